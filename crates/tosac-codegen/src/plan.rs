@@ -1,0 +1,95 @@
+//! What a runtime needs to know to run compiled kernels: which to call, in what order, on which memory.
+//!
+//! Every kernel has the C type
+//! `void (void *const *arguments, void *scratch, int32_t begin, int32_t end)`
+//! and computes the tasks `begin..end`. Tasks write disjoint memory, so any split gives the same bits.
+
+use serde::{Deserialize, Serialize};
+
+/// The order of calls and the memory that they use.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Plan {
+    /// One run of the model.
+    pub steps: Vec<Step>,
+    /// Puts the state at its initial value. Runs once on a new arena, and on every reset.
+    pub reset: Vec<Step>,
+    /// The C name of each kernel, indexed by [`Call::kernel`].
+    pub kernels: Vec<String>,
+    /// What each call computes, indexed by [`Call::layer`].
+    pub layers: Vec<Layer>,
+    /// Activations and state.
+    pub arena_bytes: usize,
+    /// Working memory that each thread needs for itself. Nothing in it lasts between calls.
+    pub scratch_bytes: usize,
+    /// Alignment of the arena, the scratch and the constants. Inputs and outputs are dense row-major
+    /// arrays that need only their element's alignment, and are never read or written past their end.
+    pub alignment: usize,
+}
+
+/// A node of the plan's tree. A condition is one byte, true when it is not zero.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Step {
+    Call(Call),
+    If {
+        condition: Address,
+        then: Vec<Step>,
+        otherwise: Vec<Step>,
+    },
+    /// Runs `test`, stops unless the condition holds, runs `body`, and repeats.
+    While {
+        test: Vec<Step>,
+        condition: Address,
+        body: Vec<Step>,
+    },
+    /// Ends the run with an error unless the condition holds.
+    Assert {
+        condition: Address,
+        message: String,
+    },
+}
+
+/// One kernel, applied to its arguments.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Call {
+    pub kernel: usize,
+    pub arguments: Vec<Address>,
+    /// The number of independent pieces of about equal cost.
+    pub tasks: usize,
+    /// A rough single-thread time for all tasks, to decide whether sharing them out pays.
+    pub estimated_ns: u64,
+    pub layer: usize,
+}
+
+/// Where an argument lives: a model input or output by position, or a byte offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Address {
+    Input(usize),
+    Output(usize),
+    Arena(usize),
+    Constant(usize),
+}
+
+/// A call in the terms of the user's model, for profiles and errors.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Layer {
+    /// The schedule, such as `contraction` or `map`.
+    pub schedule: String,
+    /// The source operators fused into the call, the main one first.
+    pub sources: Vec<Source>,
+    /// Types of the activations read, such as `i8[1,96,96,3]`.
+    pub inputs: Vec<String>,
+    pub outputs: Vec<String>,
+    pub macs: u64,
+    /// Whether the arithmetic is floating point.
+    pub float: bool,
+    /// Activations and constants read and written, as stored.
+    pub bytes: u64,
+}
+
+/// An operator of the model file.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Source {
+    pub index: usize,
+    pub operator: String,
+    pub name: String,
+}

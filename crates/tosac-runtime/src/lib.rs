@@ -1,0 +1,3 @@
+//! Toolchains, the cache, loading and worker threads.
+//!
+//! It knows no operator: it builds C and walks a plan.

@@ -1,0 +1,3 @@
+//! Target descriptions, as data.
+//!
+//! It generates no code and starts no program.

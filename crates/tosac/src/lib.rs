@@ -1,0 +1,3 @@
+//! Load, compile and run neural networks.
+//!
+//! This is the only stable crate.
