@@ -1,0 +1,73 @@
+"""What every conformance test shares: the command under test, the outside material and `--long`."""
+
+import os
+import subprocess
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+@dataclass(frozen=True)
+class Tosac:
+    """Runs the command. `str()` of it is the path of the binary."""
+
+    path: Path
+
+    def __call__(self, *arguments: object, status: int = 0) -> subprocess.CompletedProcess[str]:
+        """Run with these arguments, and fail the test on any other exit status."""
+        command = [str(word) for word in (self.path, *arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
+        assert done.returncode == status, f"{' '.join(command)}\n{done.stdout}{done.stderr}"
+        return done
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--long", action="store_true", help="also run the tests marked `long`")
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if not config.getoption("--long"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("long")])
+        items[:] = [item for item in items if not item.get_closest_marker("long")]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
+    """Keep compiled models out of the user's own cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TOSAC_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def root() -> Path:
+    """The checkout."""
+    return ROOT
+
+
+@pytest.fixture(scope="session")
+def tosac() -> Tosac:
+    """The binary that `$TOSAC` names, or the release build."""
+    path = Path(os.environ.get("TOSAC", ROOT / "target/release/tosac")).resolve()
+    if not path.is_file():
+        pytest.fail(f"{path} is missing: run `cargo build --release -p tosac-cli`, or set TOSAC")
+    return Tosac(path)
+
+
+@pytest.fixture(scope="session")
+def shared() -> Path:
+    """Outside models, images, data and judges, which are kept beside the checkout."""
+    path = ROOT.parent / "shared"
+    if not (path / "models").is_dir():
+        pytest.fail(f"{path} is missing: the conformance tests need the models in it")
+    return path
