@@ -1,3 +1,105 @@
 //! Target descriptions, as data.
 //!
-//! It generates no code and starts no program.
+//! Schedules read these fields and never a target's name. This crate generates no code and starts no
+//! program.
+
+mod catalogue;
+
+use serde::Serialize;
+
+/// Everything that the compiler knows about a machine.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Target {
+    /// The value of `--target`.
+    pub name: String,
+    /// How vector operations are spelled.
+    pub isa: Isa,
+    /// What the C compiler needs beyond its defaults.
+    pub c_flags: Vec<String>,
+    /// The vector lengths on offer, in 32-bit lanes, widest first. `[1]` is scalar code.
+    pub lanes: Vec<usize>,
+    /// Vector registers, or general ones for scalar code.
+    pub registers: usize,
+    /// Integer dot products, fastest first.
+    pub dots: Vec<Dot>,
+    /// Whether a fused multiply-add is one instruction.
+    pub fma: bool,
+    /// How the halves of a widened vector share its elements.
+    pub pair_order: PairOrder,
+    /// Whether 8-bit activations may be stored in 16 bits with their zero point taken off.
+    pub widen: bool,
+    /// Rows, columns and channels of the blocks in which convolutions want their input.
+    pub block: Option<[usize; 3]>,
+    pub l1_bytes: usize,
+    pub l2_bytes: usize,
+    /// Replaces the instructions that this machine lacks with scalar C, to test the target without them.
+    pub stand_in: bool,
+}
+
+/// A family of vector instructions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Isa {
+    /// Plain C. Vectors, if the target asks for any, are loops over their lanes.
+    Portable,
+    Avx2,
+    /// AVX-512 F, BW, DQ, VL and VNNI.
+    Avx512,
+}
+
+/// An instruction that multiplies the integers packed in each 32-bit lane and adds them to that lane.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+pub enum Dot {
+    /// Two signed 16-bit activations by two signed 16-bit weights.
+    I16,
+    /// Four unsigned 8-bit activations by four signed 8-bit weights.
+    U8,
+    /// Four signed 8-bit activations by four signed 8-bit weights.
+    I8,
+}
+
+impl Dot {
+    /// Products per lane.
+    pub fn group(self) -> usize {
+        match self {
+            Self::I16 => 2,
+            Self::U8 | Self::I8 => 4,
+        }
+    }
+}
+
+/// The order in which widening and narrowing cost no shuffle.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+pub enum PairOrder {
+    /// The first vector holds the first half.
+    Halves,
+    /// The vectors take turns, this many elements at a time: 4 on x86.
+    Runs(usize),
+}
+
+impl PairOrder {
+    /// Which of `2 * lanes` consecutive elements sits in `lane` of vector `part`.
+    pub fn element(self, lanes: usize, part: usize, lane: usize) -> usize {
+        let run = match self {
+            Self::Halves => lanes,
+            Self::Runs(run) => run.min(lanes),
+        };
+        lane / run * 2 * run + part * run + lane % run
+    }
+}
+
+impl Target {
+    /// The widest vector, in 32-bit lanes.
+    pub fn widest(&self) -> usize {
+        self.lanes[0]
+    }
+
+    /// The narrowest vector that holds `elements`, or else the widest.
+    pub fn lanes_for(&self, elements: usize) -> usize {
+        self.lanes.iter().copied().rfind(|&lanes| lanes >= elements).unwrap_or(self.widest())
+    }
+
+    /// The alignment of buffers: a cache line where there are vectors.
+    pub fn alignment(&self) -> usize {
+        if self.widest() == 1 { 8 } else { (4 * self.widest()).max(64) }
+    }
+}

@@ -1,0 +1,121 @@
+//! The targets that tosac ships, and which of them this machine runs.
+
+use crate::{Dot, Isa, PairOrder, Target};
+
+/// Results must not depend on whether the C compiler likes to fuse a multiply and an add.
+const COMMON_FLAGS: [&str; 3] = ["-O2", "-ffp-contract=off", "-fno-math-errno"];
+
+fn flags(extra: &[&str]) -> Vec<String> {
+    COMMON_FLAGS.iter().chain(extra).map(|&flag| flag.to_owned()).collect()
+}
+
+impl Target {
+    /// Every target, the most portable first.
+    pub fn all() -> Vec<Self> {
+        vec![Self::generic(), Self::x86_avx2(), Self::x86_avx512()]
+    }
+
+    /// The target called `name`. `host` is the best one that this machine runs.
+    pub fn by_name(name: &str) -> Option<Self> {
+        match name {
+            "host" => Some(Self::host()),
+            _ => Self::all().into_iter().find(|target| target.name == name),
+        }
+    }
+
+    /// The fastest target that this machine runs.
+    pub fn host() -> Self {
+        Self::all().into_iter().rfind(Self::runs_here).unwrap_or_else(Self::generic)
+    }
+
+    /// Whether this machine's processor has the target's instructions.
+    pub fn runs_here(&self) -> bool {
+        match self.isa {
+            Isa::Portable => true,
+            Isa::Avx2 => has_avx2(),
+            Isa::Avx512 if self.stand_in => has_avx2(),
+            Isa::Avx512 => has_avx2() && has_avx512(),
+        }
+    }
+
+    /// Plain C99 for any processor.
+    pub fn generic() -> Self {
+        Self {
+            name: "generic".to_owned(),
+            isa: Isa::Portable,
+            c_flags: flags(&[]),
+            lanes: vec![1],
+            registers: 14,
+            dots: Vec::new(),
+            fma: false,
+            pair_order: PairOrder::Halves,
+            widen: false,
+            block: None,
+            l1_bytes: 32 << 10,
+            l2_bytes: 256 << 10,
+            stand_in: false,
+        }
+    }
+
+    /// x86-64 with AVX2, FMA and F16C.
+    pub fn x86_avx2() -> Self {
+        Self {
+            name: "x86-avx2".to_owned(),
+            isa: Isa::Avx2,
+            c_flags: flags(&["-mavx2", "-mfma", "-mf16c", "-Wno-psabi"]),
+            lanes: vec![8, 4],
+            registers: 16,
+            dots: vec![Dot::I16],
+            fma: true,
+            pair_order: PairOrder::Runs(4),
+            widen: true,
+            l2_bytes: 512 << 10,
+            ..Self::generic()
+        }
+    }
+
+    /// x86-64 with AVX-512 and VNNI.
+    pub fn x86_avx512() -> Self {
+        let mut target = Self {
+            name: "x86-avx512".to_owned(),
+            isa: Isa::Avx512,
+            lanes: vec![16, 8, 4],
+            registers: 32,
+            dots: vec![Dot::U8, Dot::I16],
+            l2_bytes: 1 << 20,
+            ..Self::x86_avx2()
+        };
+        let extensions = ["f", "bw", "dq", "vl", "vnni"];
+        target.c_flags.extend(extensions.map(|extension| format!("-mavx512{extension}")));
+        target
+    }
+
+    /// `x86-avx512` with its 512-bit and VNNI intrinsics replaced by scalar C, for an AVX2 machine.
+    pub fn x86_avx512_stand_in() -> Self {
+        Self { c_flags: Self::x86_avx2().c_flags, stand_in: true, ..Self::x86_avx512() }
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+fn has_avx2() -> bool {
+    is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c")
+}
+
+#[cfg(target_arch = "x86_64")]
+fn has_avx512() -> bool {
+    is_x86_feature_detected!("avx512f")
+        && is_x86_feature_detected!("avx512bw")
+        && is_x86_feature_detected!("avx512dq")
+        && is_x86_feature_detected!("avx512vl")
+        && is_x86_feature_detected!("avx512vnni")
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn has_avx2() -> bool {
+    false
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn has_avx512() -> bool {
+    false
+}
