@@ -1,3 +1,48 @@
 //! Toolchains, the cache, loading and worker threads.
 //!
-//! It knows no operator: it builds C and walks a plan.
+//! It takes C text and a plan, and runs them. It knows no operator, tensor type or model file.
+
+mod build;
+mod cache;
+mod compiler;
+mod executor;
+mod library;
+mod memory;
+mod pool;
+mod profile;
+mod schedule;
+
+pub use build::{Build, Progress};
+pub use cache::{Cache, Key};
+pub use compiler::{Compiler, Family, split_words, work_folder};
+pub use executor::{Executable, Executor};
+pub use library::Library;
+pub use profile::{CallProfile, Profile, Span};
+
+/// Why kernels could not be built, loaded or run.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("no C compiler found (tried {tried}); install gcc or clang, or name one with --cc or CC")]
+    NoCompiler { tried: String },
+    #[error("cannot use the C compiler `{command}`: {reason}")]
+    BadCompiler { command: String, reason: String },
+    #[error("cannot split `{0}` into words: a quote is not closed")]
+    Quoting(String),
+    #[error("`{command}` failed ({status}):\n{log}")]
+    Compile { command: String, status: String, log: String },
+    #[error("cannot {action}: {cause}")]
+    Io { action: String, cause: std::io::Error },
+    #[error("cannot load the compiled kernels: {0}")]
+    Load(String),
+    /// A check that the model makes on its own data failed.
+    #[error("{0}")]
+    Assertion(String),
+}
+
+impl Error {
+    fn io(action: impl Into<String>) -> impl FnOnce(std::io::Error) -> Self {
+        move |cause| Self::Io { action: action.into(), cause }
+    }
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;

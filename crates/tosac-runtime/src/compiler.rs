@@ -1,0 +1,112 @@
+//! Finding and calling a C compiler.
+
+use std::ffi::OsStr;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use tempfile::TempDir;
+
+use crate::{Error, Result};
+
+/// Tried in this order when the user names no compiler. The `ziglang` Python package installs `python-zig`.
+const HOST_COMPILERS: [&str; 9] =
+    ["cc", "gcc", "clang", "clang-21", "clang-20", "clang-19", "clang-18", "zig cc", "python-zig cc"];
+
+/// The most lines of a compiler's complaint that an error repeats.
+const LOG_LINES: usize = 30;
+
+/// Which flags a compiler understands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    Gcc,
+    Clang,
+}
+
+/// A C compiler that has answered `--version`.
+#[derive(Clone, Debug)]
+pub struct Compiler {
+    /// The program and its leading arguments, such as `ccache gcc`.
+    words: Vec<String>,
+    version: String,
+}
+
+impl Compiler {
+    /// The compiler for this machine: the one named, else `$CC`, else the first usual one that works.
+    pub fn for_host(named: Option<&str>) -> Result<Self> {
+        let from_environment = std::env::var("CC").ok().filter(|command| !command.trim().is_empty());
+        match named.or(from_environment.as_deref()) {
+            Some(command) => Self::new(command),
+            None => Self::first_of(&HOST_COMPILERS),
+        }
+    }
+
+    /// The first of the commands that works.
+    pub fn first_of(commands: &[&str]) -> Result<Self> {
+        let found = commands.iter().find_map(|command| Self::new(command).ok());
+        found.ok_or_else(|| Error::NoCompiler { tried: commands.join(", ") })
+    }
+
+    /// A compiler from its path, or from a command line with a shell's quoting.
+    pub fn new(command: &str) -> Result<Self> {
+        let bad = |reason: String| Error::BadCompiler { command: command.to_owned(), reason };
+        let words =
+            if Path::new(command).is_file() { vec![command.to_owned()] } else { split_words(command)? };
+        let Some((program, leading)) = words.split_first() else {
+            return Err(bad("the command is empty".into()));
+        };
+        let answer = Command::new(program).args(leading).arg("--version").stdin(Stdio::null()).output();
+        let answer = answer.map_err(|error| bad(error.to_string()))?;
+        if !answer.status.success() {
+            return Err(bad(format!("--version ended with {}", answer.status)));
+        }
+        Ok(Self { words, version: String::from_utf8_lossy(&answer.stdout).into_owned() })
+    }
+
+    /// The command line that starts it.
+    pub fn command(&self) -> String {
+        self.words.join(" ")
+    }
+
+    /// The first line of its `--version`.
+    pub fn version(&self) -> &str {
+        self.version.lines().next().unwrap_or_default()
+    }
+
+    pub fn family(&self) -> Family {
+        if self.version.contains("clang") { Family::Clang } else { Family::Gcc }
+    }
+
+    /// Text that changes when the compiler does, for cache keys.
+    pub fn identity(&self) -> String {
+        format!("{:?} {}", self.words, self.version)
+    }
+
+    /// Runs it to its end and returns what it printed. A failure carries the start of its complaint.
+    pub fn run(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<String> {
+        let mut command = Command::new(&self.words[0]);
+        command.args(&self.words[1..]).args(arguments).stdin(Stdio::null());
+        let done = command.output().map_err(Error::io(format!("start `{}`", self.command())))?;
+        if done.status.success() {
+            return Ok(String::from_utf8_lossy(&done.stdout).into_owned());
+        }
+        let log = String::from_utf8_lossy(&done.stderr);
+        Err(Error::Compile {
+            command: self.command(),
+            status: done.status.to_string(),
+            log: log.lines().take(LOG_LINES).collect::<Vec<_>>().join("\n"),
+        })
+    }
+}
+
+/// Splits flags or a command as a shell would, without running one.
+pub fn split_words(text: &str) -> Result<Vec<String>> {
+    shlex::split(text).ok_or_else(|| Error::Quoting(text.to_owned()))
+}
+
+/// A private folder for a compiler's files, removed when it is dropped.
+pub fn work_folder() -> Result<TempDir> {
+    let mut builder = tempfile::Builder::new();
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+    builder.prefix("tosac-").tempdir().map_err(Error::io("make a temporary folder (TMPDIR chooses where)"))
+}

@@ -1,0 +1,44 @@
+//! Zeroed, aligned memory straight from the system, on huge pages where they help.
+
+use memmap2::MmapMut;
+
+use crate::{Error, Result};
+
+const HUGE_PAGE: usize = 2 << 20;
+/// Less than this fits in the first-level TLB on ordinary pages.
+const LEAST_FOR_HUGE_PAGES: usize = 256 << 10;
+
+pub(crate) struct Memory {
+    mapping: MmapMut,
+    start: usize,
+}
+
+impl Memory {
+    pub fn zeroed(bytes: usize, alignment: usize) -> Result<Self> {
+        let huge = cfg!(target_os = "linux") && bytes >= LEAST_FOR_HUGE_PAGES;
+        let alignment = alignment.max(if huge { HUGE_PAGE } else { 1 });
+        let rounded = bytes.div_ceil(alignment).saturating_add(1).saturating_mul(alignment);
+        let mapping = MmapMut::map_anon(rounded).map_err(Error::io(format!("allocate {bytes} bytes")))?;
+        #[cfg(target_os = "linux")]
+        if huge {
+            // A system without huge pages refuses, and ordinary pages serve.
+            let _ = mapping.advise(memmap2::Advice::HugePage);
+        }
+        let start = mapping.as_ptr().align_offset(alignment);
+        Ok(Self { mapping, start })
+    }
+
+    pub fn holding(content: &[u8], alignment: usize) -> Result<Self> {
+        let mut memory = Self::zeroed(content.len(), alignment)?;
+        memory.mapping[memory.start..][..content.len()].copy_from_slice(content);
+        Ok(memory)
+    }
+
+    pub fn as_ptr(&self) -> *const u8 {
+        self.mapping.as_ptr().wrapping_add(self.start)
+    }
+
+    pub fn as_mut_ptr(&mut self) -> *mut u8 {
+        self.mapping.as_mut_ptr().wrapping_add(self.start)
+    }
+}
