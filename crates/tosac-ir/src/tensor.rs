@@ -1,0 +1,208 @@
+//! Tensors that hold data.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use half::{bf16, f16};
+
+use crate::types::round_to_odd;
+use crate::{DType, Result, Scalar, TensorType, ensure};
+
+const _: () = assert!(cfg!(target_endian = "little"), "tensors are viewed in place as little-endian numbers");
+
+/// A type and its data: little-endian, aligned to eight bytes, and shared between clones until one is changed.
+/// Equality compares bits.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Tensor {
+    ty: TensorType,
+    words: Arc<Vec<u64>>,
+}
+
+impl Tensor {
+    pub fn zeros(ty: TensorType) -> Self {
+        let words = Arc::new(vec![0; ty.bytes().div_ceil(8)]);
+        Self { ty, words }
+    }
+
+    /// A tensor whose elements all equal `value`.
+    pub fn splat(ty: TensorType, value: impl Into<Scalar>) -> Self {
+        let count = ty.elements();
+        match value.into() {
+            Scalar::Int(value) => Self::from_ints(ty, std::iter::repeat_n(value, count)),
+            Scalar::Float(value) => Self::from_floats(ty, std::iter::repeat_n(value, count)),
+        }
+    }
+
+    /// Copies stored elements from outside, checking the limits and the length. Spare bits of `bool`, `i4`
+    /// and `i48` elements are made canonical, as [`DType::wrap`] does.
+    pub fn from_bytes(ty: TensorType, bytes: &[u8]) -> Result<Self> {
+        ty.check()?;
+        ensure!(
+            bytes.len() == ty.bytes(),
+            "tensor {ty} needs {} bytes of data, not {}",
+            ty.bytes(),
+            bytes.len()
+        );
+        Ok(Self::from_slice(ty, bytes))
+    }
+
+    /// Copies stored elements. Panics unless `values` has exactly the bytes of `ty`.
+    pub fn from_slice<T: Pod>(ty: TensorType, values: &[T]) -> Self {
+        let mut tensor = Self::zeros(ty);
+        tensor.bytes_mut().copy_from_slice(bytemuck::cast_slice(values));
+        if matches!(tensor.dtype(), DType::Bool | DType::I4 | DType::I48) {
+            return Self::from_ints(tensor.ty.clone(), tensor.ints());
+        }
+        tensor
+    }
+
+    /// Wraps each value into an integer type, or rounds it into a float type. Panics on a wrong count.
+    pub fn from_ints(ty: TensorType, values: impl IntoIterator<Item = i64>) -> Self {
+        let dtype = ty.dtype;
+        if dtype.is_float() {
+            return Self::from_floats(ty, values.into_iter().map(|value| value as f64).collect::<Vec<_>>());
+        }
+        let values = values.into_iter().map(|value| dtype.wrap(value));
+        match dtype.size() {
+            1 => Self::collect(ty, values.map(|value| value as i8)),
+            2 => Self::collect(ty, values.map(|value| value as i16)),
+            4 => Self::collect(ty, values.map(|value| value as i32)),
+            _ => Self::collect(ty, values),
+        }
+    }
+
+    /// Rounds each value into a float type, or truncates and wraps it into an integer type. Panics on a wrong count.
+    pub fn from_floats(ty: TensorType, values: impl IntoIterator<Item = f64>) -> Self {
+        let values = values.into_iter();
+        match ty.dtype {
+            DType::F16 => Self::collect(ty, values.map(|value| f16::from_f32(round_to_odd(value)))),
+            DType::BF16 => Self::collect(ty, values.map(|value| bf16::from_f32(round_to_odd(value)))),
+            DType::F32 => Self::collect(ty, values.map(|value| value as f32)),
+            _ => Self::from_ints(ty, values.map(|value| value as i64).collect::<Vec<_>>()),
+        }
+    }
+
+    fn collect<T: Pod>(ty: TensorType, mut values: impl Iterator<Item = T>) -> Self {
+        let mut tensor = Self::zeros(ty);
+        for slot in tensor.as_mut_slice() {
+            *slot = values.next().expect("fewer values than the tensor has elements");
+        }
+        assert!(values.next().is_none(), "more values than {} has elements", tensor.ty);
+        tensor
+    }
+
+    pub fn ty(&self) -> &TensorType {
+        &self.ty
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.ty.dtype
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.ty.shape
+    }
+
+    pub fn elements(&self) -> usize {
+        self.ty.elements()
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &bytemuck::cast_slice(&self.words)[..self.ty.bytes()]
+    }
+
+    /// The data for writing, copied first if it is shared. Keep `bool`, `i4` and `i48` elements in range.
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        let words: &mut Vec<u64> = Arc::make_mut(&mut self.words);
+        &mut bytemuck::cast_slice_mut(words)[..self.ty.bytes()]
+    }
+
+    /// The elements as stored. Panics unless `T` has their size.
+    pub fn as_slice<T: Pod>(&self) -> &[T] {
+        assert_eq!(size_of::<T>(), self.dtype().size(), "wrong element size for {}", self.ty);
+        bytemuck::cast_slice(self.bytes())
+    }
+
+    /// As [`Self::as_slice`] and [`Self::bytes_mut`].
+    pub fn as_mut_slice<T: Pod>(&mut self) -> &mut [T] {
+        assert_eq!(size_of::<T>(), self.dtype().size(), "wrong element size for {}", self.ty);
+        bytemuck::cast_slice_mut(self.bytes_mut())
+    }
+
+    fn widen<T: Pod + Into<W>, W>(&self) -> Vec<W> {
+        self.as_slice::<T>().iter().map(|&value| value.into()).collect()
+    }
+
+    /// Every element as an integer; floats are truncated and saturated.
+    pub fn ints(&self) -> Vec<i64> {
+        match self.dtype() {
+            DType::I4 | DType::I8 => self.widen::<i8, _>(),
+            DType::Bool | DType::U8 => self.widen::<u8, _>(),
+            DType::I16 => self.widen::<i16, _>(),
+            DType::U16 => self.widen::<u16, _>(),
+            DType::I32 => self.widen::<i32, _>(),
+            DType::U32 => self.widen::<u32, _>(),
+            DType::I48 | DType::I64 | DType::Shape => self.widen::<i64, _>(),
+            DType::F16 | DType::BF16 | DType::F32 => {
+                self.floats().into_iter().map(|value| value as i64).collect()
+            }
+        }
+    }
+
+    /// Every element as a float.
+    pub fn floats(&self) -> Vec<f64> {
+        match self.dtype() {
+            DType::F16 => self.widen::<f16, _>(),
+            DType::BF16 => self.widen::<bf16, _>(),
+            DType::F32 => self.widen::<f32, _>(),
+            _ => self.ints().into_iter().map(|value| value as f64).collect(),
+        }
+    }
+
+    /// The element at a row-major position.
+    pub fn get(&self, index: usize) -> Scalar {
+        match self.dtype() {
+            DType::I4 | DType::I8 => Scalar::Int(self.as_slice::<i8>()[index].into()),
+            DType::Bool | DType::U8 => Scalar::Int(self.as_slice::<u8>()[index].into()),
+            DType::I16 => Scalar::Int(self.as_slice::<i16>()[index].into()),
+            DType::U16 => Scalar::Int(self.as_slice::<u16>()[index].into()),
+            DType::I32 => Scalar::Int(self.as_slice::<i32>()[index].into()),
+            DType::U32 => Scalar::Int(self.as_slice::<u32>()[index].into()),
+            DType::I48 | DType::I64 | DType::Shape => Scalar::Int(self.as_slice::<i64>()[index]),
+            DType::F16 => Scalar::Float(self.as_slice::<f16>()[index].into()),
+            DType::BF16 => Scalar::Float(self.as_slice::<bf16>()[index].into()),
+            DType::F32 => Scalar::Float(self.as_slice::<f32>()[index].into()),
+        }
+    }
+
+    /// The one value that every element has, if there is one.
+    pub fn as_splat(&self) -> Option<Scalar> {
+        let mut elements = self.bytes().chunks_exact(self.dtype().size());
+        let first = elements.next()?;
+        elements.all(|element| element == first).then(|| self.get(0))
+    }
+
+    /// The same data in another shape. Panics unless that has as many elements.
+    pub fn reshaped(&self, shape: impl Into<Vec<usize>>) -> Self {
+        let ty = TensorType::new(self.dtype(), shape);
+        assert_eq!(ty.elements(), self.elements(), "cannot reshape {} to {ty}", self.ty);
+        Self { ty, words: Arc::clone(&self.words) }
+    }
+
+    /// The same data as another type. Panics unless that has as many bits.
+    pub fn bitcast(&self, dtype: DType) -> Self {
+        assert_eq!(dtype.bits(), self.dtype().bits(), "cannot view {} as {dtype}", self.ty);
+        Self { ty: self.ty.with_dtype(dtype), words: Arc::clone(&self.words) }
+    }
+}
+
+/// Shows the type and the first elements.
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 16;
+        let first: Vec<String> = (0..self.elements().min(SHOWN)).map(|i| self.get(i).to_string()).collect();
+        let more = if self.elements() > SHOWN { ", ..." } else { "" };
+        write!(f, "{} [{}{more}]", self.ty, first.join(", "))
+    }
+}
