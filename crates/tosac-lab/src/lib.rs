@@ -4,5 +4,6 @@
 
 pub mod git;
 pub mod machine;
+pub mod profile;
 pub mod store;
 pub mod table;

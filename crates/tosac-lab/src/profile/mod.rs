@@ -1,0 +1,19 @@
+//! Where the time goes: one profile model, filled from tosac's own kernels or from Tenstorrent's
+//! device profiler, and its outputs.
+
+mod balance;
+mod compare;
+mod export;
+mod model;
+mod page;
+mod perfetto;
+mod roofs;
+pub mod tt_metal;
+
+pub use balance::Balance;
+pub use compare::{Comparison, Pair};
+pub use export::{read_json, write_comparison_csv, write_csv, write_json};
+pub use model::{Group, Op, Part, Profile, Signpost, Slice, Unit, show_count};
+pub use page::write_page;
+pub use perfetto::write_trace;
+pub use roofs::{Bound, ComputeRoof, MemoryRoof, Roofline, Roofs};

@@ -1,0 +1,248 @@
+//! A profile as data: what every reader produces and every output shows.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::balance::Balance;
+use super::roofs::{Roofline, Roofs};
+
+/// What a profile's durations count. An emulator gives counts, which are never shown as time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Unit {
+    #[default]
+    Ns,
+    Cycles,
+    Instructions,
+    Packets,
+}
+
+impl Unit {
+    /// The unit as it ends a JSON key or a CSV heading.
+    pub fn name(self) -> &'static str {
+        match self {
+            Unit::Ns => "ns",
+            Unit::Cycles => "cycles",
+            Unit::Instructions => "instructions",
+            Unit::Packets => "packets",
+        }
+    }
+
+    /// A duration for people: `1.25 ms`, or a count such as `3.40 M`.
+    pub fn show(self, value: f64) -> String {
+        match self {
+            Unit::Ns => scaled(value, &[" ns", " µs", " ms", " s"]),
+            _ => show_count(value),
+        }
+    }
+}
+
+/// A count to three figures: `512`, `3.40 k`, `301 M`.
+pub fn show_count(value: f64) -> String {
+    scaled(value, &["", " k", " M", " G", " T"])
+}
+
+fn scaled(mut value: f64, suffixes: &[&str]) -> String {
+    let mut step = 0;
+    while value.abs() >= 999.5 && step + 1 < suffixes.len() {
+        value /= 1000.0;
+        step += 1;
+    }
+    let decimals = match value.abs() {
+        _ if step == 0 => 0,
+        size if size < 9.995 => 2,
+        size if size < 99.95 => 1,
+        _ => 0,
+    };
+    format!("{value:.decimals$}{}", suffixes[step])
+}
+
+/// Where the time of one run went. Fields named `_ns` hold [`Profile::unit`].
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Profile {
+    /// The model or the file that was profiled.
+    pub name: String,
+    /// What it ran on.
+    pub machine: String,
+    pub unit: Unit,
+    /// The sum over [`Profile::ops`].
+    pub total_ns: f64,
+    /// A whole run without probes, timed between the profiled runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unprofiled_ns: Option<f64>,
+    /// The sum over every device's rows, where several devices were merged.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub all_devices_ns: Option<f64>,
+    /// How many runs the durations are the medians of.
+    pub runs: usize,
+    pub roofs: Roofs,
+    /// The names of the timeline's rows: cores, or devices.
+    pub lanes: Vec<String>,
+    /// What a reader of the figures should know: assumptions, and rows left out.
+    pub notes: Vec<String>,
+    pub by_operator: Vec<Group>,
+    /// Work that stayed on the host. It is no part of the total.
+    pub host: Vec<Group>,
+    pub signposts: Vec<Signpost>,
+    /// The kernels, in the order that they ran.
+    pub ops: Vec<Op>,
+}
+
+/// One kernel.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Op {
+    /// The source operator's index in the model, or the line of the profiler's file.
+    pub id: usize,
+    /// The model's own name for the layer.
+    pub name: String,
+    pub operator: String,
+    /// The other source operators that the kernel computes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub fused: Vec<String>,
+    pub inputs: Vec<String>,
+    pub outputs: Vec<String>,
+    pub duration_ns: f64,
+    /// The fraction of the total.
+    pub share: f64,
+    /// Idle time since the kernel before.
+    pub gap_ns: f64,
+    pub macs: u64,
+    pub bytes: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub roofline: Option<Roofline>,
+    /// How many cores the kernel ran on.
+    pub core_count: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cores: Option<Box<Balance>>,
+    /// The spread over devices, for an operator that ran on several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub devices: Option<Box<Balance>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub slices: Vec<Slice>,
+    /// What lies inside the kernel: its loops, or the processors of a Tensix core.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub parts: Vec<Part>,
+}
+
+impl Op {
+    /// The operator with those fused into it, such as `CONV_2D+ADD`.
+    pub fn operators(&self) -> String {
+        std::iter::once(&self.operator).chain(&self.fused).map(String::as_str).collect::<Vec<_>>().join("+")
+    }
+}
+
+/// A stretch of one kernel on one lane.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Slice {
+    pub lane: usize,
+    /// From the start of the kernel.
+    pub offset_ns: f64,
+    pub duration_ns: f64,
+    /// How many tiles of the output it computed, where that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tiles: Option<usize>,
+}
+
+/// A measured piece of a kernel.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Part {
+    pub name: String,
+    pub duration_ns: f64,
+    /// How often it was entered in one run.
+    pub count: u64,
+}
+
+/// A named point of the run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Signpost {
+    pub name: String,
+    /// How many of the profile's kernels came before it.
+    pub position: usize,
+}
+
+/// All calls of one operator.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Group {
+    pub operator: String,
+    pub count: usize,
+    pub duration_ns: f64,
+    pub share: f64,
+}
+
+impl Group {
+    /// Totals by operator, the largest first.
+    pub(super) fn collect<'a>(calls: impl Iterator<Item = (&'a str, f64)>) -> Vec<Group> {
+        let mut sums: BTreeMap<&str, (usize, f64)> = BTreeMap::new();
+        for (operator, duration) in calls {
+            let (count, sum) = sums.entry(operator).or_default();
+            *count += 1;
+            *sum += duration;
+        }
+        let total = sums.values().map(|(_, sum)| sum).sum();
+        let mut groups: Vec<Group> = sums
+            .into_iter()
+            .map(|(operator, (count, duration_ns))| Group {
+                operator: operator.to_owned(),
+                count,
+                duration_ns,
+                share: fraction(duration_ns, total),
+            })
+            .collect();
+        groups.sort_by(|a, b| b.duration_ns.total_cmp(&a.duration_ns));
+        groups
+    }
+}
+
+/// `part / whole`, and zero for an empty whole.
+pub(super) fn fraction(part: f64, whole: f64) -> f64 {
+    if whole > 0.0 { part / whole } else { 0.0 }
+}
+
+impl Profile {
+    /// Derives the total, the shares and the totals by operator from the kernels.
+    pub(super) fn summarise(&mut self) {
+        self.total_ns = self.ops.iter().fold(0.0, |sum, op| sum + op.duration_ns);
+        for op in &mut self.ops {
+            op.share = fraction(op.duration_ns, self.total_ns);
+        }
+        self.by_operator = Group::collect(self.ops.iter().map(|op| (op.operator.as_str(), op.duration_ns)));
+    }
+
+    /// The `count` slowest kernels, in the order that they ran.
+    pub fn slowest(&self, count: usize) -> Vec<&Op> {
+        let mut order: Vec<usize> = (0..self.ops.len()).collect();
+        order.sort_by(|&a, &b| self.ops[b].duration_ns.total_cmp(&self.ops[a].duration_ns));
+        order.truncate(count);
+        order.sort_unstable();
+        order.into_iter().map(|index| &self.ops[index]).collect()
+    }
+
+    /// The kernels with an uneven load, those that lose the most time to it first.
+    pub fn uneven(&self) -> Vec<(&Op, &Balance)> {
+        let mut found: Vec<(&Op, &Balance)> = self
+            .ops
+            .iter()
+            .flat_map(|op| [&op.cores, &op.devices].into_iter().flatten().map(move |load| (op, &**load)))
+            .filter(|(_, load)| load.cause.is_some())
+            .collect();
+        found.sort_by(|(_, a), (_, b)| b.lost_ns().total_cmp(&a.lost_ns()));
+        found
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_show_three_figures_and_counts_are_not_time() {
+        let shown = [12.0, 999.6, 1250.0, 45_670.0, 999_206_798.0].map(|value| Unit::Ns.show(value));
+        assert_eq!(shown, ["12 ns", "1.00 µs", "1.25 µs", "45.7 µs", "999 ms"]);
+        assert_eq!(Unit::Packets.show(3_400_000.0), "3.40 M");
+    }
+}

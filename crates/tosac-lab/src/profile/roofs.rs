@@ -1,0 +1,106 @@
+//! The most that a machine can compute and move, and how near a kernel comes.
+
+use serde::{Deserialize, Serialize};
+
+/// A machine's ceilings. Empty when they are unknown.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Roofs {
+    /// Whether they were measured or are published peaks.
+    pub origin: String,
+    pub compute: Vec<ComputeRoof>,
+    /// From the smallest and fastest memory to the largest.
+    pub memory: Vec<MemoryRoof>,
+}
+
+/// The peak for one kind of arithmetic.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ComputeRoof {
+    pub name: String,
+    pub gmacs: f64,
+}
+
+/// The bandwidth of one level of memory.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MemoryRoof {
+    pub name: String,
+    pub gbs: f64,
+    /// The most data that it holds; none for main memory.
+    pub capacity: Option<u64>,
+}
+
+/// The roof that allows a kernel the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Bound {
+    Compute,
+    Memory,
+}
+
+impl Bound {
+    pub fn name(self) -> &'static str {
+        match self {
+            Bound::Compute => "compute",
+            Bound::Memory => "memory",
+        }
+    }
+}
+
+/// A kernel's rates, in billions of MACs and bytes a second, beside its roofs.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Roofline {
+    pub gmacs: f64,
+    pub gbs: f64,
+    pub roof_gmacs: Option<f64>,
+    pub roof_gbs: Option<f64>,
+    pub bound: Option<Bound>,
+    /// The fraction of the binding roof that was reached.
+    pub of_roof: Option<f64>,
+}
+
+impl Roofline {
+    /// `None` for a kernel that took no time, or whose work is unknown.
+    pub(super) fn new(
+        macs: u64,
+        bytes: u64,
+        duration_ns: f64,
+        roof_gmacs: Option<f64>,
+        roof_gbs: Option<f64>,
+    ) -> Option<Roofline> {
+        if duration_ns <= 0.0 || (macs == 0 && bytes == 0) {
+            return None;
+        }
+        let (gmacs, gbs) = (macs as f64 / duration_ns, bytes as f64 / duration_ns);
+        let binding = [(Bound::Compute, gmacs, roof_gmacs), (Bound::Memory, gbs, roof_gbs)]
+            .into_iter()
+            .filter(|&(_, rate, _)| rate > 0.0)
+            .filter_map(|(bound, rate, roof)| Some((bound, rate / roof.filter(|&roof| roof > 0.0)?)))
+            .max_by(|a, b| a.1.total_cmp(&b.1));
+        let (bound, of_roof) = binding.unzip();
+        Some(Roofline { gmacs, gbs, roof_gmacs, roof_gbs, bound, of_roof })
+    }
+}
+
+impl Roofs {
+    pub(super) fn gmacs(&self, name: &str) -> Option<f64> {
+        self.compute.iter().find(|roof| roof.name == name).map(|roof| roof.gmacs)
+    }
+
+    /// The bandwidth of the fastest memory that `bytes` fit in.
+    pub(super) fn gbs(&self, bytes: u64) -> Option<f64> {
+        self.memory.iter().find(|roof| roof.capacity.is_none_or(|most| bytes <= most)).map(|roof| roof.gbs)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_roof_that_is_nearest_binds() {
+        let at = |macs, bytes| Roofline::new(macs, bytes, 100.0, Some(50.0), Some(10.0)).unwrap();
+        assert_eq!((at(4000, 100).bound, at(4000, 100).of_roof), (Some(Bound::Compute), Some(0.8)));
+        assert_eq!((at(1000, 500).bound, at(1000, 500).of_roof), (Some(Bound::Memory), Some(0.5)));
+        assert_eq!(Roofline::new(1000, 500, 100.0, None, None).unwrap().bound, None);
+    }
+}
