@@ -92,14 +92,17 @@ impl Tensor {
         tensor
     }
 
+    #[inline]
     pub fn ty(&self) -> &TensorType {
         &self.ty
     }
 
+    #[inline]
     pub fn dtype(&self) -> DType {
         self.ty.dtype
     }
 
+    #[inline]
     pub fn shape(&self) -> &[usize] {
         &self.ty.shape
     }

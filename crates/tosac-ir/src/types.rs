@@ -58,6 +58,7 @@ impl DType {
     }
 
     /// Bits that carry the value.
+    #[inline]
     pub const fn bits(self) -> u32 {
         match self {
             Self::Bool => 1,
@@ -71,6 +72,7 @@ impl DType {
     }
 
     /// Bytes of one element, as stored.
+    #[inline]
     pub const fn size(self) -> usize {
         (self.bits() as usize).div_ceil(8).next_power_of_two()
     }
@@ -85,6 +87,7 @@ impl DType {
     }
 
     /// Whether the type has negative values, as floats do.
+    #[inline]
     pub const fn is_signed(self) -> bool {
         !matches!(self, Self::Bool | Self::U8 | Self::U16 | Self::U32)
     }
@@ -110,6 +113,7 @@ impl DType {
     }
 
     /// The least and the greatest value of a type that is not a float.
+    #[inline]
     pub const fn int_range(self) -> (i64, i64) {
         let unused = 64 - self.bits();
         if self.is_signed() {
