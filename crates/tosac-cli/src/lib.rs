@@ -3,7 +3,9 @@
 //! It owns arguments, files and tables, and holds no compiler logic.
 
 mod commands;
+mod data;
 pub mod exit;
+mod model;
 pub mod output;
 pub mod table;
 

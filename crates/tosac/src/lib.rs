@@ -1,3 +1,39 @@
-//! Load, compile and run neural networks.
+//! Load, compile and run neural networks, with the exact bits of their reference implementation.
 //!
-//! This is the only stable crate.
+//! A [`Model`] is a compiled .tflite, .tosa or .mlir file: immutable, cheap to clone and shared between
+//! threads. An [`Instance`] of it owns the working memory, the state and the worker threads.
+//!
+//! ```
+//! use tosac::{Model, Options, Tensor};
+//!
+//! # std::env::set_current_dir("../..")?;
+//! # let cache = tempfile::tempdir()?;
+//! let options = Options::new().threads(2);
+//! # let options = options.cache_dir(cache.path());
+//! let model = Model::load("examples/digits/digits.tflite", &options)?;
+//! let blank = Tensor::zeros(model.inputs()[0].ty.clone());
+//! let outputs = model.instance()?.run(&[blank])?;
+//! let scores: &[i8] = outputs[0].as_slice();
+//! assert_eq!(scores.len(), 10);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Compiling calls the system's C compiler and takes a moment; the result is cached on disk. Without a C
+//! compiler, and unless a target is named, the model runs in a slow interpreter: see [`Model::target`].
+//!
+//! This is the only crate of tosac with a stable interface. It knows no command line and prints nothing.
+
+mod error;
+mod instance;
+mod model;
+mod native;
+mod options;
+mod source;
+#[doc(hidden)]
+pub mod unstable;
+
+pub use error::{Error, ErrorKind, Result};
+pub use instance::Instance;
+pub use model::{Model, TensorInfo};
+pub use options::{Match, Options};
+pub use tosac_ir::{DType, Quantization, Tensor, TensorType};

@@ -1,0 +1,107 @@
+//! `tosac inspect`: what a model takes, gives and costs.
+
+use std::collections::{BTreeMap, HashSet};
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use tosac::TensorInfo;
+use tosac::unstable::Interface;
+use tosac_ir::{Graph, Module, Node, Op};
+
+use crate::exit::Outcome;
+use crate::model::ModelArguments;
+use crate::output;
+use crate::table::{Table, thousands};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Print the results as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    model: ModelArguments,
+}
+
+/// All source operators of one kind.
+#[derive(Default, serde::Serialize)]
+struct Usage {
+    count: u64,
+    macs: u64,
+}
+
+pub fn run(arguments: Arguments) -> Result<Outcome> {
+    let module = arguments.model.module()?;
+    let (interface, operators) = (Interface::of(&module), operators(&module));
+    let macs = operators.values().fold(0, |sum: u64, usage| sum.saturating_add(usage.macs));
+    let state_bytes: usize = module.variables.iter().map(|variable| variable.ty.bytes()).sum();
+
+    if arguments.json {
+        output::print_json(&json!({
+            "inputs": interface.inputs.iter().map(describe).collect::<Value>(),
+            "outputs": interface.outputs.iter().map(describe).collect::<Value>(),
+            "operators": operators,
+            "macs": macs,
+            "state_bytes": state_bytes,
+        }))?;
+        return Ok(Outcome::Success);
+    }
+
+    let mut ends = Table::new(["", "name", "type", "quantization"]);
+    for (kind, infos) in [("input", &interface.inputs), ("output", &interface.outputs)] {
+        infos.iter().for_each(|info| ends.row([kind, &info.name, &info.ty.to_string(), &quantization(info)]));
+    }
+    let mut kinds = Table::new(["operator", ">count", ">MACs"]);
+    for (name, usage) in &operators {
+        let macs = if usage.macs > 0 { thousands(usage.macs) } else { String::new() };
+        kinds.row([name, &thousands(usage.count), &macs]);
+    }
+    kinds.row(["total", &thousands(operators.values().map(|usage| usage.count).sum()), &thousands(macs)]);
+    let mut text = format!("{ends}\n{kinds}\n");
+    if state_bytes > 0 {
+        text += &format!("state      {} bytes\n", thousands(state_bytes as u64));
+    }
+    output::print(text)?;
+    Ok(Outcome::Success)
+}
+
+/// An input or output as JSON.
+pub fn describe(info: &TensorInfo) -> Value {
+    json!({ "name": info.name, "dtype": info.ty.dtype, "shape": info.ty.shape, "quantization": info.quantization })
+}
+
+fn quantization(info: &TensorInfo) -> String {
+    let Some(quantization) = &info.quantization else { return String::new() };
+    match (&quantization.scales[..], &quantization.zero_points[..]) {
+        ([scale], [zero_point]) => format!("scale {scale}, zero point {zero_point}"),
+        (scales, _) => format!("{} scales along axis {}", scales.len(), quantization.axis),
+    }
+}
+
+/// The operators of the user's file that are left in the graph. The body of a loop counts once.
+fn operators(module: &Module) -> BTreeMap<String, Usage> {
+    let mut operators = BTreeMap::<String, Usage>::new();
+    let mut seen = HashSet::new();
+    module.graph.walk(&mut |graph, node| {
+        if !matches!(node.op, Op::Const { .. } | Op::ConstShape { .. }) {
+            let name = node.origin.as_ref().map_or(node.op.name(), |origin| &origin.operator);
+            let usage = operators.entry(name.to_owned()).or_default();
+            usage.count += u64::from(node.origin.as_ref().is_none_or(|origin| seen.insert(origin)));
+            usage.macs = usage.macs.saturating_add(macs(graph, node));
+        }
+    });
+    operators
+}
+
+/// Multiply-accumulates, padding included.
+fn macs(graph: &Graph, node: &Node) -> u64 {
+    let operand = |position: usize| graph.ty(node.inputs[position]);
+    let result = || graph.ty(node.outputs[0]).elements();
+    let (uses, length): (usize, usize) = match node.op {
+        Op::Conv2d { .. } | Op::Conv3d { .. } => (result(), operand(1).shape[1..].iter().product()),
+        Op::DepthwiseConv2d { .. } => (result(), operand(1).shape[..2].iter().product()),
+        Op::TransposeConv2d { .. } => (operand(0).elements(), operand(1).shape[..3].iter().product()),
+        Op::MatMul { .. } => (result(), operand(0).shape[2]),
+        _ => (0, 0),
+    };
+    uses as u64 * length as u64
+}

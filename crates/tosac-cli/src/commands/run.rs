@@ -1,0 +1,210 @@
+//! `tosac run`: results for one sample, or answers and accuracy for many.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use tosac::{Tensor, TensorInfo};
+
+use crate::data::labels::Labels;
+use crate::data::outputs::{OutputArguments, OutputFiles};
+use crate::data::samples::{InputArguments, Samples};
+use crate::exit::{Outcome, usage};
+use crate::model::ModelArguments;
+use crate::output::{self, printable};
+use crate::table::Table;
+
+/// How many values of an output the terminal shows.
+const SHOWN_VALUES: usize = 16;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Class names, one a line: print the best classes of the first output
+    #[arg(long, value_name = "FILE")]
+    labels: Option<PathBuf>,
+    /// How many classes to print
+    #[arg(long, value_name = "N", default_value_t = 5)]
+    top: usize,
+    /// The true class of each sample, as a .npy file or one a line: print the accuracy.
+    /// A folder's subfolders give it too, if they are named after classes
+    #[arg(long, value_name = "FILE")]
+    truth: Option<PathBuf>,
+    /// Carry a recurrent model's state from each sample to the next
+    #[arg(long)]
+    keep_state: bool,
+    /// Print the results as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    inputs: InputArguments,
+    #[command(flatten)]
+    outputs: OutputArguments,
+    #[command(flatten)]
+    model: ModelArguments,
+}
+
+pub fn run(arguments: Arguments) -> Result<Outcome> {
+    let model = arguments.model.compile()?;
+    let samples = Samples::open(&arguments.inputs, model.inputs())?;
+    let stacked = samples.is_list().then_some(samples.count());
+    let mut files = OutputFiles::new(&arguments.outputs, model.outputs(), stacked)?;
+    let classifier = Classifier::new(&arguments, model.outputs(), &samples)?;
+
+    let mut instance = model.instance()?;
+    let (mut last, mut answers) = (Vec::new(), Vec::new());
+    for sample in 0..samples.count() {
+        if sample > 0 && !arguments.keep_state {
+            instance.reset()?;
+        }
+        last = match instance.run(&samples.get(sample)?) {
+            Err(error) if samples.is_list() => {
+                return Err(error).context(format!("sample {}", samples.name(sample)));
+            }
+            outputs => outputs?,
+        };
+        files.add(&last);
+        answers.extend(classifier.iter().flat_map(|classifier| classifier.best(&last[0], 1)));
+    }
+    files.save()?;
+
+    let mut report = Report { text: String::new(), json: json!({ "target": model.target() }) };
+    match &classifier {
+        Some(classifier) if samples.is_list() => report.answers(classifier, &samples, &answers),
+        None if samples.is_list() => report.count(&samples),
+        Some(classifier) => report.ranking(classifier, &classifier.best(&last[0], arguments.top)),
+        None => report.values(model.outputs(), &last, arguments.json),
+    }
+    if let Some(truth) = classifier.and_then(|classifier| classifier.truth) {
+        report.accuracy(&answers, &truth);
+    }
+    if arguments.json { output::print_json(&report.json) } else { output::print(report.text) }?;
+    Ok(Outcome::Success)
+}
+
+/// A class and its score, as a real number.
+type Answer = (usize, f64);
+
+/// Reads a model's first output as one score for each class.
+struct Classifier<'a> {
+    output: &'a TensorInfo,
+    labels: Labels,
+    truth: Option<Vec<usize>>,
+}
+
+impl<'a> Classifier<'a> {
+    /// `None` if nothing asks for classes.
+    fn new(arguments: &Arguments, outputs: &'a [TensorInfo], samples: &Samples<'_>) -> Result<Option<Self>> {
+        let asked = arguments.labels.is_some() || arguments.truth.is_some();
+        let is_vector =
+            |info: &&TensorInfo| info.ty.elements() > 1 && info.ty.shape.contains(&info.ty.elements());
+        let Some(output) = outputs.first().filter(is_vector) else {
+            let found = outputs.first().map_or("missing".to_owned(), ToString::to_string);
+            let message =
+                format!("--labels and --truth need one score per class, but the first output is {found}");
+            return if asked { Err(usage(message)) } else { Ok(None) };
+        };
+        let classes = output.ty.elements();
+        let labels = arguments.labels.as_ref().map(|path| Labels::read(path, classes)).transpose()?;
+        let labels = labels.unwrap_or_default();
+        let truth = match (&arguments.truth, samples.classes()) {
+            (Some(path), _) => {
+                let truth = labels.read_truth(path, classes)?;
+                let (path, found, wanted) = (path.display(), truth.len(), samples.count());
+                ensure!(found == wanted, "{path} has {found} classes for {wanted} samples");
+                Some(truth)
+            }
+            (None, Some(folders)) => {
+                let truth: Result<_> = folders.iter().map(|name| labels.class(name, classes)).collect();
+                truth.inspect_err(|error| output::note(format!("no accuracy: the subfolder {error}"))).ok()
+            }
+            (None, None) => None,
+        };
+        Ok((asked || truth.is_some()).then_some(Self { output, labels, truth }))
+    }
+
+    /// The highest scores, with the lower class first among equals.
+    fn best(&self, scores: &Tensor, count: usize) -> Vec<Answer> {
+        let mut ranking: Vec<Answer> = real_values(self.output, scores).into_iter().enumerate().collect();
+        let rank = |score: f64| if score.is_nan() { f64::NEG_INFINITY } else { score };
+        ranking.sort_by(|a, b| rank(b.1).total_cmp(&rank(a.1)));
+        ranking.truncate(count);
+        ranking
+    }
+
+    fn cells(&self, (class, score): Answer) -> [String; 3] {
+        [format!("{score:.3}"), class.to_string(), self.labels.name(class).unwrap_or_default().to_owned()]
+    }
+
+    fn json(&self, (class, score): Answer) -> Value {
+        json!({ "class": class, "label": self.labels.name(class), "score": score })
+    }
+}
+
+/// The numbers that a tensor's elements stand for.
+fn real_values(info: &TensorInfo, tensor: &Tensor) -> Vec<f64> {
+    let Some(quantization) = &info.quantization else { return tensor.floats() };
+    let stride = info.ty.strides().get(quantization.axis).copied().unwrap_or(1);
+    let channels = quantization.scales.iter().zip(&quantization.zero_points);
+    let parameters = channels.flat_map(|channel| std::iter::repeat_n(channel, stride)).cycle();
+    let real = |(value, (&scale, &zero_point))| (value - zero_point as f64) * f64::from(scale);
+    tensor.floats().into_iter().zip(parameters).map(|pair: (f64, (&f32, &i64))| real(pair)).collect()
+}
+
+/// The results, for people and for programs.
+struct Report {
+    text: String,
+    json: Value,
+}
+
+impl Report {
+    fn values(&mut self, infos: &[TensorInfo], tensors: &[Tensor], whole: bool) {
+        let mut described = Vec::new();
+        for (info, tensor) in infos.iter().zip(tensors) {
+            let shown =
+                (0..tensor.elements().min(SHOWN_VALUES)).map(|position| tensor.get(position).to_string());
+            let more = (tensor.elements() > SHOWN_VALUES).then(|| "...".to_owned());
+            let shown: Vec<String> = shown.chain(more).collect();
+            self.text += &format!("{} {} [{}]\n", printable(&info.name), info.ty, shown.join(", "));
+            if whole {
+                let mut entry = super::inspect::describe(info);
+                let float = info.ty.dtype.is_float();
+                entry["values"] = if float { json!(tensor.floats()) } else { json!(tensor.ints()) };
+                described.push(entry);
+            }
+        }
+        self.json["outputs"] = described.into();
+    }
+
+    fn ranking(&mut self, classifier: &Classifier<'_>, best: &[Answer]) {
+        let mut table = Table::new([">score", ">class", "label"]);
+        best.iter().for_each(|&answer| table.row(classifier.cells(answer)));
+        self.text = table.to_string();
+        self.json["top"] = best.iter().map(|&answer| classifier.json(answer)).collect();
+    }
+
+    fn answers(&mut self, classifier: &Classifier<'_>, samples: &Samples<'_>, answers: &[Answer]) {
+        let mut table = Table::new(["sample", ">score", ">class", "label"]);
+        let mut described = Vec::new();
+        for (sample, &answer) in answers.iter().enumerate() {
+            table.row([samples.name(sample)].into_iter().chain(classifier.cells(answer)));
+            described.push(classifier.json(answer));
+            described[sample]["sample"] = samples.name(sample).into();
+        }
+        self.text = table.to_string();
+        self.json["answers"] = described.into();
+        self.count(samples);
+    }
+
+    fn count(&mut self, samples: &Samples<'_>) {
+        self.text += &format!("ran {} samples\n", samples.count());
+        self.json["samples"] = samples.count().into();
+    }
+
+    fn accuracy(&mut self, answers: &[Answer], truth: &[usize]) {
+        let correct = answers.iter().zip(truth).filter(|((class, _), wanted)| class == *wanted).count();
+        let accuracy = correct as f64 / truth.len() as f64;
+        self.text += &format!("accuracy {:.2} % ({correct} of {})\n", 100.0 * accuracy, truth.len());
+        self.json["correct"] = correct.into();
+        self.json["accuracy"] = accuracy.into();
+    }
+}

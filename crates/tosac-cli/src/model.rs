@@ -1,0 +1,132 @@
+//! The arguments that every command with a model shares.
+
+use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use anyhow::Result;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use tosac::unstable::{self, INTERPRETER, Target};
+use tosac::{Match, Model, Options};
+use tosac_ir::Module;
+
+use crate::output;
+
+/// A model file and how to compile it.
+#[derive(clap::Args, Clone)]
+pub struct ModelArguments {
+    /// A .tflite, .tosa or .mlir file
+    pub model: PathBuf,
+    #[command(flatten)]
+    pub compiling: CompileArguments,
+}
+
+impl ModelArguments {
+    /// The model's graph.
+    pub fn module(&self) -> Result<Module> {
+        Ok(unstable::read(&self.model, &self.compiling.options())?)
+    }
+
+    /// The compiled model, from the cache if it is there.
+    pub fn compile(&self) -> Result<Model> {
+        let model = Model::load(&self.model, &self.compiling.options())?;
+        if self.compiling.fell_back(&model) {
+            output::note("no C compiler found, so the slow interpreter runs the model: see `tosac doctor`");
+        }
+        Ok(model)
+    }
+}
+
+#[derive(clap::Args, Clone)]
+#[command(next_help_heading = "Compiling")]
+pub struct CompileArguments {
+    /// What to compile for. `host` is the best that this machine runs; `interp` needs no C compiler
+    /// [default: host]
+    #[arg(long, value_parser = target_names())]
+    pub target: Option<String>,
+    /// The most threads to run on
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=Options::MAX_THREADS as i64))]
+    pub threads: u16,
+    /// Another shape for an input, such as image=1x96x96x3. A model's only input needs no name
+    #[arg(long, value_name = "[NAME=]AxBxC", value_parser = named_shape)]
+    pub shape: Vec<(String, Vec<usize>)>,
+    /// Whose rounding a quantized .tflite model reproduces
+    #[arg(long = "match", value_enum, default_value = "litert")]
+    pub matching: Reference,
+    /// The signature of a .tflite file to run
+    #[arg(long, value_name = "KEY")]
+    pub signature: Option<String>,
+    /// The C compiler [default: $CC, or the first of cc, gcc and clang]
+    #[arg(long, value_name = "COMMAND")]
+    pub cc: Option<String>,
+    /// More flags for the C compiler
+    #[arg(long, value_name = "FLAGS", allow_hyphen_values = true)]
+    pub cflags: Option<String>,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy)]
+pub enum Reference {
+    /// LiteRT's reference kernels
+    Litert,
+    /// TensorFlow Lite for Microcontrollers
+    Micro,
+}
+
+impl CompileArguments {
+    pub fn options(&self) -> Options {
+        let matching = match self.matching {
+            Reference::Litert => Match::LiteRt,
+            Reference::Micro => Match::Micro,
+        };
+        let mut options = Options::new().threads(self.threads.into()).matching(matching);
+        for (name, shape) in &self.shape {
+            options = options.shape(name, shape.clone());
+        }
+        options = self.target.iter().fold(options, Options::target);
+        options = self.signature.iter().fold(options, Options::signature);
+        options = self.cc.iter().fold(options, Options::cc);
+        options = self.cflags.iter().fold(options, Options::cflags);
+        options.on_progress(progress_bar())
+    }
+
+    /// The same arguments with the target named, so that a missing C compiler is an error.
+    pub fn without_fallback(&self) -> Self {
+        Self { target: self.target.clone().or(Some("host".into())), ..self.clone() }
+    }
+
+    fn fell_back(&self, model: &Model) -> bool {
+        self.target.is_none() && model.target() == INTERPRETER
+    }
+}
+
+fn target_names() -> clap::builder::PossibleValuesParser {
+    let compiled = Target::all().into_iter().map(|target| target.name);
+    ["host".to_owned(), INTERPRETER.to_owned()].into_iter().chain(compiled).into()
+}
+
+fn named_shape(text: &str) -> Result<(String, Vec<usize>), String> {
+    let (name, extents) = text.rsplit_once('=').unwrap_or(("", text));
+    let shape: Result<_, _> =
+        extents.split_terminator(['x', ',']).map(|extent| extent.trim().parse()).collect();
+    Ok((name.to_owned(), shape.map_err(|_| "expected whole numbers, such as 1x96x96x3")?))
+}
+
+/// A bar on a terminal's stderr, which appears only once the C compiler starts.
+fn progress_bar() -> impl Fn(usize, usize) + Send + Sync {
+    let bar = OnceLock::new();
+    move |done, steps| {
+        let bar = bar.get_or_init(|| {
+            let style = ProgressStyle::with_template("{spinner} compiling {bar:24} {pos}/{len} {elapsed}");
+            let bar = ProgressBar::new(steps as u64).with_finish(ProgressFinish::AndClear);
+            bar.set_style(style.expect("the template is valid"));
+            if !bar.is_hidden() {
+                bar.enable_steady_tick(Duration::from_millis(100));
+            }
+            bar
+        });
+        bar.set_position(done as u64);
+        if done == steps {
+            bar.finish_and_clear();
+        }
+    }
+}

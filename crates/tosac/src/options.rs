@@ -1,0 +1,116 @@
+//! The choices that a user makes about a model.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+/// Whose results a quantized .tflite model reproduces. The two round some operators differently.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Match {
+    /// LiteRT's reference kernels.
+    #[default]
+    LiteRt,
+    /// TensorFlow Lite for Microcontrollers.
+    Micro,
+}
+
+/// The options that decide which graph a file becomes.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Reading {
+    pub shapes: Vec<(String, Vec<usize>)>,
+    pub signature: Option<String>,
+    pub matching: Match,
+}
+
+#[derive(Clone)]
+pub(crate) struct Progress(pub Arc<dyn Fn(usize, usize) + Send + Sync>);
+
+impl fmt::Debug for Progress {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("Progress")
+    }
+}
+
+/// How to compile and run a model. The default is the best code for this machine, on one thread.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Options {
+    pub(crate) reading: Reading,
+    pub(crate) target: Option<String>,
+    pub(crate) threads: usize,
+    pub(crate) cc: Option<String>,
+    pub(crate) cflags: String,
+    pub(crate) cache_dir: Option<PathBuf>,
+    pub(crate) progress: Progress,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            reading: Reading::default(),
+            target: None,
+            threads: 1,
+            cc: None,
+            cflags: String::new(),
+            cache_dir: None,
+            progress: Progress(Arc::new(|_, _| {})),
+        }
+    }
+}
+
+impl Options {
+    /// The most threads that one instance may use.
+    pub const MAX_THREADS: usize = 256;
+
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// `host`, `interp`, `generic`, `x86-avx2` and so on. A target that is named never falls back.
+    pub fn target(self, name: impl Into<String>) -> Self {
+        Self { target: Some(name.into()), ..self }
+    }
+
+    /// The most threads that each instance uses, the caller's included. Results do not depend on it.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads, ..self }
+    }
+
+    /// Compiles for another shape of the input with this name. A model's only input may go unnamed.
+    pub fn shape(mut self, input: impl Into<String>, shape: impl Into<Vec<usize>>) -> Self {
+        self.reading.shapes.push((input.into(), shape.into()));
+        self
+    }
+
+    /// Runs this signature of a .tflite file, with the signature's names for inputs and outputs.
+    pub fn signature(mut self, key: impl Into<String>) -> Self {
+        self.reading.signature = Some(key.into());
+        self
+    }
+
+    pub fn matching(mut self, reference: Match) -> Self {
+        self.reading.matching = reference;
+        self
+    }
+
+    /// The C compiler: a path, or a command with a shell's quoting. The default is `$CC`, or a search.
+    pub fn cc(self, command: impl Into<String>) -> Self {
+        Self { cc: Some(command.into()), ..self }
+    }
+
+    /// More flags for the C compiler, with a shell's quoting.
+    pub fn cflags(self, flags: impl Into<String>) -> Self {
+        Self { cflags: flags.into(), ..self }
+    }
+
+    /// Where compiled models are kept. The default is `$TOSAC_CACHE_DIR`, or the user's cache folder.
+    pub fn cache_dir(self, folder: impl Into<PathBuf>) -> Self {
+        Self { cache_dir: Some(folder.into()), ..self }
+    }
+
+    /// Called, from any thread, with the steps done and the steps in all while the C compiler works.
+    pub fn on_progress(self, report: impl Fn(usize, usize) + Send + Sync + 'static) -> Self {
+        Self { progress: Progress(Arc::new(report)), ..self }
+    }
+}

@@ -1,0 +1,53 @@
+//! From a model file to a graph.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use tosac_ir::Module;
+
+use crate::options::Reading;
+use crate::{ErrorKind, Result};
+
+/// The largest model file.
+const MAX_FILE_BYTES: u64 = 4 << 30;
+
+const ONNX: &str = "an ONNX model; convert it to .tflite with `onnx2tf -i MODEL.onnx -o DIR`";
+const PYTORCH: &str = "a PyTorch model; convert it to .tflite with \
+    `litert_torch.convert(module, sample_inputs).export(\"model.tflite\")`";
+const KERAS: &str = "a Keras model; convert it to .tflite with \
+    `tf.lite.TFLiteConverter.from_keras_model(keras.saving.load_model(path)).convert()`";
+
+/// Formats that tosac does not read, by extension, each with a way to one that it does.
+const FOREIGN: [(&str, &str); 6] =
+    [("onnx", ONNX), ("pt2", PYTORCH), ("pt", PYTORCH), ("pth", PYTORCH), ("keras", KERAS), ("h5", KERAS)];
+
+pub(crate) fn read_file(path: &Path) -> Result<Vec<u8>> {
+    let unreadable = |error| ErrorKind::Io.error(format!("cannot read {}: {error}", path.display()));
+    let refuse = |reason: &str| Err(ErrorKind::Model.error(reason).in_file(path));
+    let file = File::open(path).map_err(unreadable)?;
+    let extension = path.extension().unwrap_or_default();
+    if let Some((_, advice)) = FOREIGN.iter().find(|(foreign, _)| extension.eq_ignore_ascii_case(foreign)) {
+        return refuse(&format!("this is {advice}"));
+    }
+    // A pipe reports no length, so the read is bounded too.
+    let length = file.metadata().map_err(unreadable)?.len();
+    let mut bytes = Vec::new();
+    if length <= MAX_FILE_BYTES {
+        bytes.reserve_exact(length as usize);
+        file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+    }
+    if length.max(bytes.len() as u64) > MAX_FILE_BYTES {
+        return refuse(&format!("the file is larger than the limit of {MAX_FILE_BYTES} bytes"));
+    }
+    Ok(bytes)
+}
+
+/// Reads a model of any format, told by its content.
+pub(crate) fn parse(bytes: &[u8], reading: &Reading) -> Result<Module> {
+    let _ = reading;
+    match bytes.get(4..8) {
+        _ if bytes.is_empty() => Err(ErrorKind::Model.error("the file is empty")),
+        _ => Err(ErrorKind::Model.error("this is not a .tflite, .tosa or MLIR text file")),
+    }
+}

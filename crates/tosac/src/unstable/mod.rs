@@ -1,0 +1,67 @@
+//! What the command, the lab and the Python package need beyond the stable interface. It may change.
+
+mod compare;
+mod timing;
+
+use std::path::Path;
+
+pub use compare::{Difference, Layers, difference, tolerances};
+pub use timing::{Timing, time_runs};
+pub use tosac_codegen::plan;
+use tosac_ir::Module;
+pub use tosac_runtime::{Cache, CallProfile, Profile, Span};
+pub use tosac_target::Target;
+
+use crate::model::Code;
+pub use crate::model::{INTERPRETER, Interface};
+pub use crate::native::{Toolchain, target};
+use crate::{DType, Instance, Model, Options, Result, Tensor, TensorInfo, source};
+
+/// The graph of a model file, with the options' shapes, signature and rounding.
+pub fn read(path: &Path, options: &Options) -> Result<Module> {
+    parse(&source::read_file(path)?, options).map_err(|error| error.in_file(path))
+}
+
+/// As [`read`], from the file's content.
+pub fn parse(bytes: &[u8], options: &Options) -> Result<Module> {
+    source::parse(bytes, &options.reading)
+}
+
+/// Compiles a graph. Its C text is generated each time, and the built library comes from the cache.
+pub fn compile(module: &Module, options: &Options) -> Result<Model> {
+    Model::from_module(module, options)
+}
+
+/// The calls, layers and memory of a compiled model. The interpreter has none.
+pub fn plan(model: &Model) -> Option<&plan::Plan> {
+    match &model.code {
+        Code::Interpreted(_) => None,
+        Code::Native(executable) => Some(executable.plan()),
+    }
+}
+
+/// Whether the whole model came from the cache.
+pub fn was_cached(model: &Model) -> bool {
+    model.cached
+}
+
+/// Runs the model once, and records when each thread worked on each call.
+pub fn profile(instance: &mut Instance, inputs: &[Tensor]) -> Result<Profile> {
+    instance.with_tensors(inputs, Instance::profile).map(|(_, profile)| profile)
+}
+
+/// Seeded noise: floats from -1 to 1, narrow integers over their range, and wide ones from 0 to 1000,
+/// since those are mostly counts and indices.
+pub fn random_inputs(inputs: &[TensorInfo], seed: u64) -> Vec<Tensor> {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let noise = |info: &TensorInfo| {
+        let (ty, elements) = (info.ty.clone(), 0..info.ty.elements());
+        let dtype: DType = ty.dtype;
+        if dtype.is_float() {
+            return Tensor::from_floats(ty, elements.map(|_| 2.0 * random.f64() - 1.0));
+        }
+        let (low, high) = if dtype.size() <= 2 { dtype.int_range() } else { (0, 1000) };
+        Tensor::from_ints(ty, elements.map(|_| random.i64(low..=high)))
+    };
+    inputs.iter().map(noise).collect()
+}
