@@ -3,6 +3,9 @@
 //! The IR is a small superset of TOSA 1.0, described row by row in [`Op`]. A [`Graph`] can only be made by a
 //! [`Builder`], which checks each operator as it is added, so every graph that exists is valid.
 //!
+//! Graphs, modules and tensors print with `Display` and parse with `FromStr`, in a text meant for tests:
+//! `graph(%x: i32[2]) { %y = add %x, i32[1](5)  return %y }`.
+//!
 //! It knows no file format and no target.
 //!
 //! ```
@@ -17,6 +20,7 @@
 //! # Ok::<(), tosac_ir::Error>(())
 //! ```
 
+mod attribute;
 mod builder;
 mod error;
 mod graph;
@@ -25,8 +29,10 @@ pub mod limits;
 mod module;
 mod op;
 mod tensor;
+mod text;
 mod types;
 
+pub use attribute::Attribute;
 pub use builder::Builder;
 pub use error::{Error, Result};
 pub use graph::{Graph, Node, NodeId, Origin, ValueId};

@@ -12,8 +12,9 @@
 
 use std::sync::Arc;
 
+use crate::attribute::{Field, take};
 use crate::infer::{Operand, control, elementwise, layout, reduce, window};
-use crate::{DType, Graph, Result, Scalar, Tensor, TensorType};
+use crate::{Attribute, DType, Graph, Result, Scalar, Tensor, TensorType, bail};
 
 /// What an operator that compares does with a NaN.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -77,6 +78,25 @@ macro_rules! define_ops {
                 match self {
                     $(Self::$variant { .. } => None$(.or(Some(stringify!($rest))))?,)*
                 }
+            }
+
+            /// Each field's name and value.
+            pub fn attributes(&self) -> Vec<(&'static str, Attribute)> {
+                match self {
+                    $(Self::$variant { $($($field),*)? } => vec![$($((stringify!($field), $field.to_attribute())),*)?],)*
+                }
+            }
+
+            /// The reverse of [`Self::name`] and [`Self::attributes`]. An attribute that is left over is an error.
+            pub fn from_attributes(name: &str, mut attributes: Vec<(String, Attribute)>) -> Result<Self> {
+                let op = match name {
+                    $($name => Self::$variant { $($($field: take(&mut attributes, stringify!($field))?),*)? },)*
+                    _ => bail!("there is no operator {name:?}"),
+                };
+                if let Some((key, _)) = attributes.first() {
+                    bail!("{name} has no attribute {key:?}, or has it twice");
+                }
+                Ok(op)
             }
 
             pub(crate) fn apply_rule(&self, operands: &[Operand]) -> Result<Vec<TensorType>> {

@@ -200,12 +200,8 @@ impl Tensor {
     }
 }
 
-/// Shows the type and the first elements.
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const SHOWN: usize = 16;
-        let first: Vec<String> = (0..self.elements().min(SHOWN)).map(|i| self.get(i).to_string()).collect();
-        let more = if self.elements() > SHOWN { ", ..." } else { "" };
-        write!(f, "{} [{}{more}]", self.ty, first.join(", "))
+        write!(f, "{self}")
     }
 }
