@@ -18,6 +18,7 @@ mod fft;
 mod layout;
 mod machine;
 mod number;
+pub mod random;
 mod reduce;
 mod resize;
 mod window;
