@@ -5,6 +5,7 @@
 mod commands;
 mod data;
 pub mod exit;
+mod function;
 mod model;
 pub mod output;
 pub mod table;

@@ -8,15 +8,18 @@ use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tosac::unstable::{self, INTERPRETER, Target};
 use tosac::{Match, Model, Options};
-use tosac_ir::Module;
+use tosac_ir::{DType, Module};
 
-use crate::output;
+use crate::{exit, function, output};
 
 /// A model file and how to compile it.
 #[derive(clap::Args, Clone)]
 pub struct ModelArguments {
-    /// A .tflite, .tosa or .mlir file
+    /// A .tflite, .tosa or .mlir file, or an element-wise function as op:NAME[,PARAMETER=VALUE]...
     pub model: PathBuf,
+    /// The element type of op:NAME, such as bf16 or u8 [default: f32, or i32 for integer functions]
+    #[arg(long, value_parser = tosac_ops::parse_dtype)]
+    pub dtype: Option<DType>,
     #[command(flatten)]
     pub compiling: CompileArguments,
 }
@@ -24,16 +27,32 @@ pub struct ModelArguments {
 impl ModelArguments {
     /// The model's graph.
     pub fn module(&self) -> Result<Module> {
-        Ok(unstable::read(&self.model, &self.compiling.options())?)
+        match self.function()? {
+            Some(module) => Ok(module),
+            None => Ok(unstable::read(&self.model, &self.compiling.options())?),
+        }
     }
 
     /// The compiled model, from the cache if it is there.
     pub fn compile(&self) -> Result<Model> {
-        let model = Model::load(&self.model, &self.compiling.options())?;
+        let model = match self.function()? {
+            Some(module) => unstable::compile(&module, &self.compiling.options())?,
+            None => Model::load(&self.model, &self.compiling.options())?,
+        };
         if self.compiling.fell_back(&model) {
             output::note("no C compiler found, so the slow interpreter runs the model: see `tosac doctor`");
         }
         Ok(model)
+    }
+
+    fn function(&self) -> Result<Option<Module>> {
+        match function::spec(&self.model) {
+            Some(spec) => function::module(spec, self.dtype, &self.compiling.shape).map(Some),
+            None if self.dtype.is_some() => {
+                Err(exit::usage("--dtype is for op:NAME; a file has its own types"))
+            }
+            None => Ok(None),
+        }
     }
 }
 

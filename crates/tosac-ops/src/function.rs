@@ -75,6 +75,17 @@ impl Function {
         self.build(builder, arguments).map_err(|error| error.context(self.name))
     }
 
+    /// Checks the number, kinds and element types of the arguments, as [`Self::apply`] does first.
+    pub fn check(&self, builder: &Builder, arguments: &[Argument]) -> Result<()> {
+        let checked = self.with_defaults(arguments).and_then(|all| self.operand_type(builder, &all));
+        checked.map(drop).map_err(|error| error.context(self.name))
+    }
+
+    /// Whether a result depends on where elements lie, which is so if a setting names an axis or a diagonal.
+    pub fn uses_positions(&self) -> bool {
+        self.parameters.iter().any(|parameter| matches!(parameter.name, "dim" | "diagonal"))
+    }
+
     fn build(&self, builder: &mut Builder, arguments: &[Argument]) -> Result<ValueId> {
         let arguments = self.with_defaults(arguments)?;
         let (first, dtype) = self.operand_type(builder, &arguments)?;

@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::sync::OnceLock;
 
 use tempfile::TempDir;
 
@@ -11,6 +12,9 @@ use crate::{Error, Result};
 /// Tried in this order when the user names no compiler. The `ziglang` Python package installs `python-zig`.
 const HOST_COMPILERS: [&str; 9] =
     ["cc", "gcc", "clang", "clang-21", "clang-20", "clang-19", "clang-18", "zig cc", "python-zig cc"];
+
+/// Tried after those: a compiler that the program around this library has brought along.
+static FALLBACK: OnceLock<String> = OnceLock::new();
 
 /// The most lines of a compiler's complaint that an error repeats.
 const LOG_LINES: usize = 30;
@@ -36,8 +40,15 @@ impl Compiler {
         let from_environment = std::env::var("CC").ok().filter(|command| !command.trim().is_empty());
         match named.or(from_environment.as_deref()) {
             Some(command) => Self::new(command),
-            None => Self::first_of(&HOST_COMPILERS),
+            None => {
+                Self::first_of(&[&HOST_COMPILERS, FALLBACK.get().map(String::as_str).as_slice()].concat())
+            }
         }
+    }
+
+    /// Names the host's compiler of last resort, for the rest of the process.
+    pub fn set_fallback(command: String) {
+        FALLBACK.get_or_init(|| command);
     }
 
     /// The first of the commands that works.

@@ -40,6 +40,14 @@ pub fn plan(model: &Model) -> Option<&plan::Plan> {
     }
 }
 
+/// Whether anything lasts from one run of an instance to the next.
+pub fn has_state(model: &Model) -> bool {
+    match &model.code {
+        Code::Interpreted(module) => !module.variables.is_empty(),
+        Code::Native(executable) => !executable.plan().reset.is_empty(),
+    }
+}
+
 /// Whether the whole model came from the cache.
 pub fn was_cached(model: &Model) -> bool {
     model.cached
