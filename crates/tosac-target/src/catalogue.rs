@@ -1,6 +1,6 @@
 //! The targets that tosac ships, and which of them this machine runs.
 
-use crate::{Dot, Isa, PairOrder, Target};
+use crate::{Dot, Isa, Machine, PairOrder, Target};
 
 /// Results must not depend on whether the C compiler likes to fuse a multiply and an add.
 const COMMON_FLAGS: [&str; 3] = ["-O2", "-ffp-contract=off", "-fno-math-errno"];
@@ -12,7 +12,15 @@ fn flags(extra: &[&str]) -> Vec<String> {
 impl Target {
     /// Every target, the most portable first.
     pub fn all() -> Vec<Self> {
-        vec![Self::generic(), Self::x86_avx2(), Self::x86_avx512()]
+        vec![
+            Self::generic(),
+            Self::x86_avx2(),
+            Self::x86_avx512(),
+            Self::aarch64(),
+            Self::hexagon(),
+            Self::cortex_m4(),
+            Self::cortex_m55(),
+        ]
     }
 
     /// The target called `name`. `host` is the best one that this machine runs.
@@ -31,7 +39,7 @@ impl Target {
     /// Whether this machine's processor has the target's instructions.
     pub fn runs_here(&self) -> bool {
         match self.isa {
-            Isa::Portable => true,
+            Isa::Portable => self.machine.is_native(),
             Isa::Avx2 => has_avx2(),
             Isa::Avx512 if self.stand_in => has_avx2(),
             Isa::Avx512 => has_avx2() && has_avx512(),
@@ -42,6 +50,7 @@ impl Target {
     pub fn generic() -> Self {
         Self {
             name: "generic".to_owned(),
+            machine: Machine::Any,
             isa: Isa::Portable,
             c_flags: flags(&[]),
             lanes: vec![1],
@@ -61,6 +70,7 @@ impl Target {
     pub fn x86_avx2() -> Self {
         Self {
             name: "x86-avx2".to_owned(),
+            machine: Machine::X86_64,
             isa: Isa::Avx2,
             c_flags: flags(&["-mavx2", "-mfma", "-mf16c", "-Wno-psabi"]),
             lanes: vec![8, 4],
@@ -93,6 +103,28 @@ impl Target {
     /// `x86-avx512` with its 512-bit and VNNI intrinsics replaced by scalar C, for an AVX2 machine.
     pub fn x86_avx512_stand_in() -> Self {
         Self { c_flags: Self::x86_avx2().c_flags, stand_in: true, ..Self::x86_avx512() }
+    }
+
+    /// 64-bit Arm.
+    pub fn aarch64() -> Self {
+        Self::plain_c("aarch64", Machine::Aarch64, &[])
+    }
+
+    /// Hexagon v66 with 128-byte vectors.
+    pub fn hexagon() -> Self {
+        Self::plain_c("hexagon", Machine::Hexagon, &["-mv66", "-mhvx", "-mhvx-length=128b"])
+    }
+
+    pub fn cortex_m4() -> Self {
+        Self::plain_c("cortex-m4", Machine::CortexM4, &["-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard"])
+    }
+
+    pub fn cortex_m55() -> Self {
+        Self::plain_c("cortex-m55", Machine::CortexM55, &["-mcpu=cortex-m55", "-mthumb", "-mfloat-abi=hard"])
+    }
+
+    fn plain_c(name: &str, machine: Machine, extra_flags: &[&str]) -> Self {
+        Self { name: name.to_owned(), machine, c_flags: flags(extra_flags), ..Self::generic() }
     }
 }
 

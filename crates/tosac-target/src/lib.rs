@@ -12,6 +12,8 @@ use serde::Serialize;
 pub struct Target {
     /// The value of `--target`.
     pub name: String,
+    /// The kind of processor, which decides the C compiler and the emulator.
+    pub machine: Machine,
     /// How vector operations are spelled.
     pub isa: Isa,
     /// What the C compiler needs beyond its defaults.
@@ -34,6 +36,30 @@ pub struct Target {
     pub l2_bytes: usize,
     /// Replaces the instructions that this machine lacks with scalar C, to test the target without them.
     pub stand_in: bool,
+}
+
+/// A kind of processor, with the system that it usually runs under.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Machine {
+    /// Whatever the C compiler builds for.
+    Any,
+    X86_64,
+    Aarch64,
+    Hexagon,
+    CortexM4,
+    CortexM55,
+}
+
+impl Machine {
+    /// Whether this process runs on such a processor, whatever extensions it has.
+    pub fn is_native(self) -> bool {
+        match self {
+            Self::Any => true,
+            Self::X86_64 => cfg!(target_arch = "x86_64"),
+            Self::Aarch64 => cfg!(target_arch = "aarch64"),
+            Self::Hexagon | Self::CortexM4 | Self::CortexM55 => false,
+        }
+    }
 }
 
 /// A family of vector instructions.
