@@ -1,3 +1,6 @@
 //! Model files in and out: TFLite, TOSA flatbuffers and MLIR text.
 //!
 //! It knows no target, and no later stage knows a file format.
+
+mod flatbuffer;
+pub mod tflite;

@@ -1,0 +1,54 @@
+//! The file's element types and constant data in the IR's terms.
+
+use tosac_ir::{DType, TensorType};
+
+use super::value::{Emitter, Value};
+use super::{ElementType, Result, Tensor, unsupported};
+
+impl ElementType {
+    /// The type that holds these elements in a graph. Narrow integers are widened to a byte, and a complex
+    /// number is its 64 bits, so that whatever only moves elements need not know about it.
+    pub(super) fn dtype(self) -> Result<DType> {
+        Ok(match self {
+            Self::F32 => DType::F32,
+            Self::F16 => DType::F16,
+            Self::BF16 => DType::BF16,
+            Self::Bool => DType::Bool,
+            Self::I8 | Self::I4 | Self::I2 => DType::I8,
+            Self::U8 | Self::U4 => DType::U8,
+            Self::I16 => DType::I16,
+            Self::U16 => DType::U16,
+            Self::I32 => DType::I32,
+            Self::U32 => DType::U32,
+            Self::I64 | Self::Complex64 => DType::I64,
+            _ => unsupported!("the type {self}"),
+        })
+    }
+}
+
+impl Tensor<'_> {
+    /// The type that the file declares. Its shape may be out of date after inputs have been resized.
+    pub(super) fn declared_type(&self) -> Result<TensorType> {
+        Ok(TensorType::new(self.element.dtype()?, self.shape.as_slice()))
+    }
+
+    /// The tensor's stored data as a constant of `graph`.
+    pub(super) fn load<'g>(&self, graph: &'g Emitter) -> Result<Value<'g>> {
+        if self.sparsity.is_some() {
+            unsupported!("sparse weights");
+        }
+        let ty = self.declared_type()?;
+        match self.element.bits() {
+            Some(bits @ ..8) => graph.generate(ty.dtype, &ty.shape, |position| {
+                // The first element of a byte is in its lowest bits.
+                let at_top = self.data[position * bits / 8] << (8 - bits - position * bits % 8);
+                ty.dtype.wrap(at_top.into()) >> (8 - bits)
+            }),
+            _ => {
+                graph.reserve(&ty)?;
+                let bytes = &self.data[..ty.bytes()];
+                Ok(graph.constant(tosac_ir::Tensor::from_bytes(ty, bytes)?))
+            }
+        }
+    }
+}

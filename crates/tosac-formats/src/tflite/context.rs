@@ -1,0 +1,222 @@
+//! What the legalization of one operator can see: its operands, its options and the graph.
+
+use tosac_ir::{DType, Op};
+
+use super::legalize::Frame;
+use super::quantization::Affine;
+use super::value::{Emitter, Value};
+use super::{Operator, Reference, Result, Tensor, ensure, invalid, unsupported};
+use crate::flatbuffer::Number;
+
+#[derive(Clone, Copy)]
+pub struct Context<'g> {
+    pub frame: &'g Frame<'g>,
+    pub graph: &'g Emitter,
+    pub operator: &'g Operator<'g>,
+}
+
+/// Operands, by their position among the operator's inputs.
+impl<'g> Context<'g> {
+    pub fn is_micro(self) -> bool {
+        self.frame.session.reference == Reference::Micro
+    }
+
+    /// Whether an optional input is present.
+    pub fn has(self, position: usize) -> bool {
+        matches!(self.operator.inputs.get(position), Some(Some(_)))
+    }
+
+    pub fn tensor_index(self, position: usize) -> Result<usize> {
+        match self.operator.inputs.get(position) {
+            Some(&Some(index)) => Ok(index),
+            _ => invalid!("input {position} is missing"),
+        }
+    }
+
+    /// What the file says about an input. For its shape, ask [`Self::input`].
+    pub fn tensor(self, position: usize) -> Result<&'g Tensor<'g>> {
+        Ok(&self.frame.subgraph.tensors[self.tensor_index(position)?])
+    }
+
+    /// What the file says about the first output.
+    pub fn output(self) -> Result<&'g Tensor<'g>> {
+        let Some(&index) = self.operator.outputs.first() else { invalid!("it has no output") };
+        Ok(&self.frame.subgraph.tensors[index])
+    }
+
+    pub fn output_dtype(self) -> Result<DType> {
+        self.output()?.element.dtype()
+    }
+
+    pub fn input(self, position: usize) -> Result<Value<'g>> {
+        self.frame.read(self.tensor_index(position)?)
+    }
+
+    pub fn optional(self, position: usize) -> Result<Option<Value<'g>>> {
+        self.has(position).then(|| self.input(position)).transpose()
+    }
+
+    pub fn inputs(self) -> Result<Vec<Value<'g>>> {
+        (0..self.operator.inputs.len()).map(|position| self.input(position)).collect()
+    }
+
+    /// Inputs 0 and 1, which must have one element type.
+    pub fn pair(self) -> Result<(Value<'g>, Value<'g>)> {
+        let (left, right) = (self.input(0)?, self.input(1)?);
+        ensure!(left.dtype() == right.dtype(), "its inputs {} and {} differ in type", left.ty(), right.ty());
+        Ok((left, right))
+    }
+
+    /// An input that must have one element, with rank 0.
+    pub fn scalar_input(self, position: usize) -> Result<Value<'g>> {
+        let value = self.input(position)?;
+        ensure!(value.elements() == 1, "input {position} is {}; expected one element", value.ty());
+        value.reshape(&[])
+    }
+
+    pub fn affine(self, position: usize) -> Result<Affine> {
+        Affine::of(self.tensor(position)?)
+    }
+
+    pub fn output_affine(self) -> Result<Affine> {
+        Affine::of(self.output()?)
+    }
+
+    /// Whether the first input is an integer of 8 or 16 bits that has a scale.
+    pub fn is_quantized(self) -> Result<bool> {
+        let tensor = self.tensor(0)?;
+        let narrow = matches!(tensor.element.dtype()?, DType::I8 | DType::U8 | DType::I16);
+        Ok(narrow && !tensor.quantization.scales.is_empty())
+    }
+
+    /// Gives an input that is a state tensor its value for later operators and later runs.
+    #[allow(dead_code)]
+    pub fn store(self, position: usize, value: Value) -> Result<()> {
+        let tensor = self.tensor(position)?;
+        ensure!(
+            tensor.is_variable,
+            "input {position} ({tensor}) holds state, but is not marked as a variable"
+        );
+        let variable = self.frame.state(self.tensor_index(position)?)?;
+        self.graph.push(Op::VariableWrite { variable }, &[value]).map(drop)
+    }
+}
+
+/// Operands that must be known at compile time. `what` names them in errors.
+impl Context<'_> {
+    pub fn constant(self, position: usize, what: &str) -> Result<tosac_ir::Tensor> {
+        match self.input(position)?.data() {
+            Some(data) => Ok(data),
+            None => unsupported!("{what} computed at run time"),
+        }
+    }
+
+    pub fn ints(self, position: usize, what: &str) -> Result<Vec<i64>> {
+        let data = self.constant(position, what)?;
+        ensure!(data.dtype().is_integer(), "input {position} ({what}) is {}; expected integers", data.ty());
+        ensure!(data.elements() <= MAX_LIST, "input {position} ({what}) is {}, which is too long", data.ty());
+        Ok(data.ints())
+    }
+
+    pub fn int(self, position: usize, what: &str) -> Result<i64> {
+        match self.ints(position, what)?[..] {
+            [value] => Ok(value),
+            ref values => invalid!("input {position} ({what}) has {} elements; expected one", values.len()),
+        }
+    }
+
+    /// Exactly `count` integers that are not negative.
+    pub fn sizes(self, position: usize, what: &str, count: usize) -> Result<Vec<usize>> {
+        let values = self.ints(position, what)?;
+        ensure!(
+            values.len() == count,
+            "input {position} ({what}) has {} elements; expected {count}",
+            values.len()
+        );
+        sizes(&values, what)
+    }
+
+    /// An operand that decides the output's shape. If it is only known at run time, it is taken to be
+    /// `from_output` of the shape that the file declares, and the graph checks that.
+    pub fn shape_operand(
+        self,
+        position: usize,
+        what: &str,
+        from_output: impl FnOnce(&[usize]) -> Option<Vec<usize>>,
+    ) -> Result<Vec<usize>> {
+        let operand = self.input(position)?;
+        if operand.data().is_some() {
+            return sizes(&self.ints(position, what)?, what);
+        }
+        let Some(assumed) =
+            from_output(&self.output()?.shape).filter(|list| list.len() == operand.elements())
+        else {
+            unsupported!("{what} computed at run time, for an output whose shape is not declared");
+        };
+        let expected =
+            self.graph.generate(operand.dtype(), &operand.shape(), |index| assumed[index] as i64)?;
+        operand
+            .equal(expected)?
+            .assert(format!("expected {what} of {assumed:?}, which the model was compiled for"))?;
+        Ok(assumed)
+    }
+
+    /// A number with one element that is the extent of the output's `axis`, on the same terms.
+    pub fn static_count(self, count: Value, axis: usize, what: &str) -> Result<usize> {
+        if let Some(data) = count.data() {
+            return Ok(sizes(&data.ints(), what)?[0]);
+        }
+        let Some(&declared) = self.output()?.shape.get(axis) else {
+            unsupported!("{what} computed at run time, for an output whose shape is not declared");
+        };
+        count
+            .equal(declared as i64)?
+            .assert(format!("expected {what} of {declared}, which the model was compiled for"))?;
+        Ok(declared)
+    }
+}
+
+/// The most integers that an operand which lists shapes, axes or sizes may hold.
+const MAX_LIST: usize = 1 << 16;
+
+/// Integers from the file as extents or counts.
+pub fn sizes(values: &[i64], what: &str) -> Result<Vec<usize>> {
+    let most = tosac_ir::limits::MAX_ELEMENTS as i64;
+    if let Some(value) = values.iter().find(|value| !(0..=most).contains(value)) {
+        invalid!("{value} is out of range for {what}; expected 0 to {most}");
+    }
+    Ok(values.iter().map(|&value| value as usize).collect())
+}
+
+/// Options, by their field number in the operator's options table.
+impl Context<'_> {
+    pub fn option<T: Number>(self, field: usize, default: T) -> Result<T> {
+        Ok(self.operator.options.number(field, default)?)
+    }
+
+    pub fn flag(self, field: usize) -> Result<bool> {
+        self.option(field, false)
+    }
+
+    pub fn option_list<T: Number + Into<i64>>(self, field: usize) -> Result<Vec<i64>> {
+        let list = self.operator.options.vector::<T>(field)?.iter();
+        ensure!(list.len() <= MAX_LIST, "option {field} has {} elements, which is too long", list.len());
+        Ok(list.map(Into::into).collect())
+    }
+
+    /// Options such as strides, which must be at least 1.
+    pub fn positive<const N: usize>(
+        self,
+        fields: [usize; N],
+        default: i32,
+        what: &str,
+    ) -> Result<[usize; N]> {
+        let mut values = [0; N];
+        for (value, field) in values.iter_mut().zip(fields) {
+            let found = self.option(field, default)?;
+            ensure!(found > 0, "it has a {what} of {found}; expected at least 1");
+            *value = found as usize;
+        }
+        Ok(values)
+    }
+}

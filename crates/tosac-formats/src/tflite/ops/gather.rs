@@ -1,0 +1,166 @@
+//! Reading by index. As in LiteRT, an index that is out of range stops the run.
+
+use tosac_ir::{DType, Op};
+
+use super::convert::dequantize_with;
+use crate::tflite::context::Context;
+use crate::tflite::value::{Value, resolve_axis};
+use crate::tflite::{Result, ensure, invalid};
+
+/// `indices` as `i32`, checked against `extents`: one for all, or one for each index of their last axis.
+pub fn checked_indices<'g>(indices: Value<'g>, extents: &[usize]) -> Result<Value<'g>> {
+    ensure!(indices.dtype().is_integer(), "its indices are {}; expected integers", indices.ty());
+    let indices =
+        if indices.dtype().bits() > 32 { indices.saturate(DType::I32)? } else { indices.cast(DType::I32)? };
+    let shape: &[usize] = if extents.len() == 1 { &[] } else { &[extents.len()] };
+    let limits = indices.graph.generate(DType::I32, shape, |axis| extents[axis] as i64)?;
+    indices
+        .at_least(0)?
+        .and(indices.less(limits)?)?
+        .assert(format!("an index is out of range for extents of {extents:?}"))?;
+    Ok(indices)
+}
+
+/// Row-major positions among the leading axes of `shape`, from coordinates along the last axis of `indices`.
+/// Also returns how many axes that covers.
+pub fn flat_indices<'g>(indices: Value<'g>, shape: &[usize]) -> Result<(Value<'g>, usize)> {
+    let mut outer = indices.shape();
+    let Some(extents) = outer.pop().and_then(|depth| shape.get(..depth)) else {
+        invalid!("indices of {} do not fit the shape {shape:?}", indices.ty());
+    };
+    let stride = |axis: usize| extents[axis + 1..].iter().product::<usize>() as i64;
+    let coordinates = checked_indices(indices, extents)?;
+    let positions = match extents.len() {
+        1 => coordinates,
+        depth => {
+            coordinates.times(indices.graph.generate(DType::I32, &[depth], stride)?)?.sum(outer.len())?
+        }
+    };
+    Ok((positions.reshape(&outer)?, extents.len()))
+}
+
+pub fn gather(cx: Context) -> Result<Value> {
+    let (x, indices) = (cx.input(0)?, cx.input(1)?);
+    let (shape, index_shape, axis) = (x.shape(), indices.shape(), x.axis(cx.option(0, 0i32)?)?);
+    let shared = match cx.option(1, 0i32)? {
+        count @ 0.. => count as usize,
+        count => resolve_axis(count.into(), indices.rank())?,
+    };
+    let fits = shared <= axis && index_shape.get(..shared) == Some(&shape[..shared]);
+    ensure!(
+        fits,
+        "{} and its indices {} do not share {shared} axes before axis {axis}",
+        x.ty(),
+        indices.ty()
+    );
+
+    let product = |extents: &[usize]| extents.iter().product::<usize>();
+    let (batch, outer, count) =
+        (product(&shape[..shared]), product(&shape[shared..axis]), product(&index_shape[shared..]));
+    let picks = checked_indices(indices, &[shape[axis]])?
+        .reshape(&[batch, 1, count])?
+        .broadcast_to(&[batch, outer, count])?;
+    let picked = cx.graph.op(Op::Gather, &[x.around(axis)?, picks.reshape(&[batch * outer, count])?])?;
+    picked.reshape(&[&shape[..axis], &index_shape[shared..], &shape[axis + 1..]].concat())
+}
+
+pub fn gather_nd(cx: Context) -> Result<Value> {
+    let x = cx.input(0)?;
+    let shape = x.shape();
+    let (positions, depth) = flat_indices(cx.input(1)?, &shape)?;
+    x.reshape(&[&[shape[..depth].iter().product()], &shape[depth..]].concat())?.take(0, positions)
+}
+
+/// A table of integers with a float output stays small: only the rows that are read are dequantized.
+pub fn embedding_lookup(cx: Context) -> Result<Value> {
+    let (table, tensor, to) = (cx.input(1)?, cx.tensor(1)?, cx.output_dtype()?);
+    let ids = checked_indices(cx.input(0)?, &[table.shape()[table.axis(0)?]])?;
+    let rows = table.take(0, ids)?;
+    if table.dtype() == to {
+        return Ok(rows);
+    }
+    ensure!(to.is_float(), "its table is {tensor}, but its output is {}", cx.output()?);
+    // The reference reads any 8-bit table as signed.
+    let steps = if rows.dtype() == DType::U8 { rows.bitcast(DType::I8)? } else { rows };
+    let scales = match tensor.quantization.blocks {
+        Some(blocks) => cx.frame.read(blocks.scales_tensor)?,
+        None if tensor.quantization.scales.len() > 1 => {
+            cx.graph.list(DType::F32, &tensor.quantization.scales)?
+        }
+        None => return dequantize_with(steps, tensor)?.cast(to),
+    };
+    let (count, picked) = (table.shape()[0], ids.elements());
+    let blocks = scales
+        .elements()
+        .checked_div(count)
+        .filter(|&blocks| blocks > 0 && blocks * count == scales.elements());
+    let Some(blocks) = blocks else { invalid!("its table {tensor} has {} scales", scales.elements()) };
+    let scales = scales.reshape(&[count, blocks, 1])?.take(0, ids.reshape(&[picked])?)?.cast(DType::F32)?;
+    let steps = steps.reshape(&[picked, blocks, table.elements() / count / blocks])?;
+    steps.cast(DType::F32)?.times(scales)?.reshape(&rows.shape())?.cast(to)
+}
+
+pub fn one_hot(cx: Context) -> Result<Value> {
+    let indices = cx.input(0)?;
+    let mut shape = indices.shape();
+    let axis = resolve_axis(cx.option(0, 0i32)?.into(), shape.len() + 1)?;
+    shape.insert(axis, 1);
+    let depth = cx.static_count(cx.scalar_input(1)?, axis, "a depth")?;
+    let classes = cx.graph.iota(depth, axis, shape.len())?.cast(indices.dtype())?;
+    indices.reshape(&shape)?.equal(classes)?.select(cx.scalar_input(2)?, cx.scalar_input(3)?)
+}
+
+pub fn reverse_sequence(cx: Context) -> Result<Value> {
+    let (x, lengths) = (cx.input(0)?, cx.input(1)?);
+    let (shape, axis, batch) = (x.shape(), x.axis(cx.option(0, 0i32)?)?, x.axis(cx.option(1, 0i32)?)?);
+    let fits = axis != batch && lengths.shape() == [shape[batch]];
+    ensure!(
+        fits,
+        "lengths of {} do not fit batch axis {batch} and sequence axis {axis} of {}",
+        lengths.ty(),
+        x.ty()
+    );
+    let lengths = checked_indices(lengths, &[shape[axis] + 1])?.along(0, 2)?;
+    let places = cx.graph.iota(shape[axis], 1, 2)?;
+    let sources = places.less(lengths)?.select(lengths.minus(1)?.minus(places)?, places)?;
+
+    let order: Vec<usize> = [batch, axis]
+        .into_iter()
+        .chain((0..shape.len()).filter(|&other| other != batch && other != axis))
+        .collect();
+    let mut back: Vec<usize> = (0..order.len()).collect();
+    back.sort_by_key(|&position| order[position]);
+    let moved = x.transpose(&order)?;
+    cx.graph.op(Op::Gather, &[moved.around(1)?, sources])?.reshape(&moved.shape())?.transpose(&back)
+}
+
+/// `diagonals` where row and column are equal in a stack of matrices of this size, and `others` elsewhere.
+fn on_diagonal<'g>(
+    diagonals: Value<'g>,
+    [rows, columns]: [usize; 2],
+    others: Value<'g>,
+) -> Result<Value<'g>> {
+    let graph = diagonals.graph;
+    let down_rows = diagonals.reshape(&[&diagonals.shape()[..], &[1]].concat())?;
+    let down_rows = down_rows.pad_axis(diagonals.axis(-1)?, [0, rows - rows.min(columns)], 0)?;
+    graph.iota(rows, 0, 2)?.equal(graph.iota(columns, 1, 2)?)?.select(down_rows, others)
+}
+
+pub fn matrix_diag(cx: Context) -> Result<Value> {
+    let x = cx.input(0)?;
+    let zero = if cx.is_quantized()? { cx.affine(0)?.zero_point } else { 0 };
+    on_diagonal(x, [x.shape()[x.axis(-1)?]; 2], cx.graph.scalar(x.dtype(), zero))
+}
+
+pub fn matrix_set_diag(cx: Context) -> Result<Value> {
+    let (x, diagonals) = cx.pair()?;
+    let shape = x.shape();
+    let (rows, columns) = (shape[x.axis(-2)?], shape[x.axis(-1)?]);
+    let expected = [&shape[..shape.len() - 2], &[rows.min(columns)]].concat();
+    ensure!(
+        diagonals.shape() == expected,
+        "its diagonals are {}; expected the shape {expected:?}",
+        diagonals.ty()
+    );
+    on_diagonal(diagonals, [rows, columns], x)
+}

@@ -1,0 +1,163 @@
+//! What convolutions and dense layers share: weights, a bias, and the way from sums to outputs.
+
+use std::ops::Range;
+
+use tosac_ir::{DType, Op};
+
+use super::activation::Activation;
+use super::convert::dequantize_with;
+use super::rounding::round_product;
+use crate::tflite::context::Context;
+use crate::tflite::quantization::{Affine, Multiplier, Rule, channel_scales, rescale_by};
+use crate::tflite::value::Value;
+use crate::tflite::{ElementType, Result, ensure};
+
+/// Where an operator keeps what a layer needs.
+#[derive(Clone, Copy)]
+pub struct Layout {
+    pub input: usize,
+    pub weights: usize,
+    pub bias: usize,
+    /// The axis of the weights that counts output channels.
+    pub channel_axis: usize,
+    /// The option that names the fused activation.
+    pub activation: usize,
+    /// The option that names the type of the bias, and so of the sums, if the operator has one.
+    pub bias_type: Option<usize>,
+    pub is_dense: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Rounding {
+    Multiplier(Rule),
+    /// The product with the scale in `f64`, with ties away from zero.
+    Product,
+}
+
+struct Quantized {
+    input_zero: i64,
+    weight_zero: i64,
+    /// From sums to output steps: one for each channel, or one for all.
+    scales: Vec<f64>,
+    rounding: Rounding,
+    output: Affine,
+}
+
+pub struct Layer<'g> {
+    pub input: Value<'g>,
+    pub weights: Value<'g>,
+    /// One for each channel, in the type of the sums.
+    pub bias: Value<'g>,
+    activation: Activation,
+    quantized: Option<Quantized>,
+}
+
+impl<'g> Layer<'g> {
+    pub fn read(cx: Context<'g>, layout: Layout) -> Result<Self> {
+        let (input, mut weights) = (cx.input(layout.input)?, cx.input(layout.weights)?);
+        let channels = weights.shape()[weights.axis(layout.channel_axis as i64)?];
+        let bias = cx.optional(layout.bias)?;
+        if let Some(bias) = bias {
+            let count = bias.elements();
+            ensure!(
+                count == channels,
+                "its bias has {count} elements; expected {channels} (one per output channel)"
+            );
+            let fits = bias.dtype().is_float() == input.dtype().is_float();
+            ensure!(fits, "its bias is {}, but its input is {}", bias.ty(), input.ty());
+        }
+        let (sum_type, quantized) = if input.dtype().is_float() {
+            weights = dequantize_with(weights, cx.tensor(layout.weights)?)?;
+            (input.dtype(), None)
+        } else {
+            let wide = input.dtype() == DType::I16 && !has_narrow_sums(cx, layout, bias)?;
+            let quantized = Quantized::read(cx, layout, channels, wide)?;
+            (if input.dtype() == DType::I16 { DType::I48 } else { DType::I32 }, Some(quantized))
+        };
+        let bias = match bias {
+            Some(bias) => bias.reshape(&[channels])?.cast(sum_type)?,
+            None => cx.graph.generate(sum_type, &[channels], |_| 0)?,
+        };
+        Ok(Self { input, weights, bias, activation: Activation::read(cx, layout.activation)?, quantized })
+    }
+
+    pub fn channels(&self) -> Range<usize> {
+        0..self.bias.elements()
+    }
+
+    pub fn sum_type(&self) -> DType {
+        self.bias.dtype()
+    }
+
+    /// The zero points of the input and the weights, as operands.
+    pub fn zero_points(&self) -> [Value<'g>; 2] {
+        let (input, weight) =
+            self.quantized.as_ref().map_or((0, 0), |known| (known.input_zero, known.weight_zero));
+        let graph = self.input.graph;
+        [graph.single(self.input.dtype(), input), graph.single(self.weights.dtype(), weight)]
+    }
+
+    /// Some of the layer's output channels, from a convolution and the input and weights that it needs for them.
+    pub fn convolve(
+        &self,
+        op: Op,
+        input: Value<'g>,
+        weights: Value<'g>,
+        channels: Range<usize>,
+    ) -> Result<Value<'g>> {
+        let bias = self.bias.slice_axis(0, channels.start, channels.len())?;
+        let [input_zero, weight_zero] = self.zero_points();
+        self.finish(input.graph.op(op, &[input, weights, bias, input_zero, weight_zero])?, channels)
+    }
+
+    /// Outputs from sums that include the bias, and whose last axis is `channels`.
+    pub fn finish(&self, sums: Value<'g>, channels: Range<usize>) -> Result<Value<'g>> {
+        let Some(Quantized { scales, rounding, output, .. }) = &self.quantized else {
+            return self.activation.apply(sums);
+        };
+        let scales = if scales.len() == 1 { scales } else { &scales[channels] };
+        let stored = match *rounding {
+            Rounding::Product => round_product(sums, scales, *output)?,
+            Rounding::Multiplier(rule) => {
+                let multipliers: Vec<_> = scales.iter().map(|&scale| Multiplier::new(scale)).collect();
+                let sums = if rule == Rule::Short { sums } else { sums.cast(DType::I32)? };
+                rescale_by(rule, sums, 0, &multipliers, *output)?
+            }
+        };
+        self.activation.apply_quantized(stored, *output)
+    }
+}
+
+/// Whether the reference keeps the sums of a 16-bit layer in 32 bits, and so rounds them as it does 8-bit ones.
+fn has_narrow_sums(cx: Context, layout: Layout, bias: Option<Value>) -> Result<bool> {
+    let declared =
+        layout.bias_type.map(|field| cx.option(field, 0u8)).transpose()?.and_then(ElementType::from_code);
+    Ok(bias.map_or(declared == Some(ElementType::I32), |bias| bias.dtype() == DType::I32))
+}
+
+impl Quantized {
+    fn read(cx: Context, layout: Layout, channels: usize, wide: bool) -> Result<Self> {
+        let (input, weights, output) =
+            (cx.affine(layout.input)?, cx.tensor(layout.weights)?, cx.output_affine()?);
+        let weight_scales = channel_scales(weights, layout.channel_axis, channels)?;
+        let weight_type = weights.element.dtype()?;
+        let per_tensor = weight_scales.len() == 1;
+
+        let rule = if wide || weight_type == DType::I16 { Rule::Short } else { Rule::Double };
+        let by_product = layout.is_dense && !cx.is_micro() && weight_type != DType::I16;
+        let rounding = if by_product { Rounding::Product } else { Rounding::Multiplier(rule) };
+        // Kernels that date from before per-channel scales multiply the two scales in f32 and use the
+        // zero point of the weights. The others take that to be 0.
+        let is_old = per_tensor && (layout.is_dense || input.dtype == DType::U8);
+        let product = |weight: f32| match is_old && !by_product {
+            true => f64::from(input.scale * weight),
+            false => input.wide_scale() * f64::from(weight),
+        };
+        let has_zero = is_old || weight_type == DType::U8;
+        let weight_zero = if has_zero { weights.quantization.zero_points[0] } else { 0 };
+        let fits = weight_type.is_integer() && weight_type.wrap(weight_zero) == weight_zero;
+        ensure!(fits, "weights {weights} should be integers that can hold their zero point, {weight_zero}");
+        let scales = weight_scales.iter().map(|&weight| product(weight) / output.wide_scale()).collect();
+        Ok(Self { input_zero: input.zero_point, weight_zero, scales, rounding, output })
+    }
+}

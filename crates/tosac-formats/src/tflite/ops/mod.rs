@@ -1,0 +1,36 @@
+//! The legalization of each operator. A function takes the operator's context and returns its results.
+//!
+//! Where a scale is worked out in `f32` and only then widened, that is what the reference kernel does, and
+//! the difference shows in results.
+
+pub mod activation;
+pub mod arithmetic;
+pub mod comparison;
+pub mod complex;
+pub mod convert;
+pub mod convolution;
+pub mod curve;
+pub mod dense;
+pub mod gather;
+pub mod layer;
+pub mod normalize;
+pub mod padding;
+pub mod pool;
+pub mod reduce;
+pub mod resize;
+pub mod rounding;
+pub mod scatter;
+pub mod shape;
+pub mod slice;
+pub mod unary;
+pub mod window;
+
+use super::Result;
+use super::value::Value;
+
+/// A function of the element-wise library.
+fn library<'g>(name: &str, operands: &[Value<'g>]) -> Result<Value<'g>> {
+    let graph = operands[0].graph;
+    let arguments: Vec<_> = operands.iter().map(|operand| operand.id.into()).collect();
+    Ok(graph.value(graph.with_builder(|builder| tosac_ops::apply(builder, name, &arguments))?))
+}
