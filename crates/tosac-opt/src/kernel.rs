@@ -1,0 +1,279 @@
+//! The kernel graph: which loops run, what each fuses, and how the tensors between them lie.
+
+use std::sync::Arc;
+
+use tosac_ir::{Origin, Tensor, TensorType};
+use tosac_target::Dot;
+
+use crate::expr::{Body, Id, Kind, Range, Term};
+pub use crate::fuse::stored_elements;
+use crate::index::Index;
+use crate::layout::Layout;
+
+/// A position in [`KernelGraph::tensors`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct TensorId(pub usize);
+
+#[derive(Clone, Debug, Default)]
+pub struct KernelGraph {
+    pub tensors: Vec<Edge>,
+    pub steps: Vec<Step>,
+    /// Gives the state its initial value.
+    pub reset: Vec<Step>,
+}
+
+/// A tensor that exists in memory.
+#[derive(Clone, Debug)]
+pub struct Edge {
+    pub ty: TensorType,
+    pub home: Home,
+    pub layout: Layout,
+    /// Bounds on an integer tensor's values.
+    pub range: Range,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Home {
+    Input(usize),
+    Output(usize),
+    Constant(Tensor),
+    /// Lasts between runs.
+    State,
+    /// Lives from its first writer to its last reader. Only these tensors have layouts other than plain.
+    Temporary,
+}
+
+/// A condition is a tensor of one `bool`.
+#[derive(Clone, Debug)]
+pub enum Step {
+    Kernel(Box<Kernel>),
+    If { condition: TensorId, then: Vec<Step>, otherwise: Vec<Step> },
+    While { test: Vec<Step>, condition: TensorId, body: Vec<Step> },
+    Assert { condition: TensorId, message: String },
+}
+
+/// For every point of `shape`: computes the anchor, then `result`, and stores that.
+///
+/// Counter `n` of the body's indices runs along axis `n` of `shape`. The anchor's value is argument 0.
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    pub shape: Vec<usize>,
+    pub anchor: Anchor,
+    pub body: Body,
+    pub result: Id,
+    pub destination: TensorId,
+    pub coordinates: Vec<Index>,
+    /// A term that is added to the destination's position. Such a kernel runs in order, on one thread.
+    pub scatter: Option<Id>,
+    /// The source operators, the anchor's first.
+    pub origins: Vec<Arc<Origin>>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Anchor {
+    None,
+    /// Every output channel sums over a window and all input channels.
+    Contraction(Convolution),
+    /// Every channel sums over a window of its own input channel.
+    Window(Convolution),
+    Reduction(Reduction),
+    /// Stores the result in this much of the destination's halo, and nowhere else.
+    Halo([usize; 4]),
+}
+
+/// An NHWC tensor that is read through a sliding window.
+#[derive(Clone, Debug)]
+pub struct Source {
+    pub tensor: TensorId,
+    /// The tensor's own shape or, if it is dense, any with as many elements.
+    pub shape: [usize; 4],
+    pub pad: [usize; 4],
+    /// What the padding holds, as loaded: for a convolution, the zero point.
+    pub fill: i64,
+}
+
+/// `bias + Σ (input - zero point) · (weight - zero point)`, in wrapping `i32` or in `f32`.
+#[derive(Clone, Debug)]
+pub struct Convolution {
+    pub input: Source,
+    pub weights: Weights,
+    pub weight_zero_point: i64,
+    /// One for each output channel; floats as their bits.
+    pub bias: Vec<i64>,
+    pub kernel: [usize; 2],
+    pub stride: [usize; 2],
+    pub dilation: [usize; 2],
+    pub kind: Kind,
+    /// The instruction that the input's layout suits, or `None` for one product a lane.
+    pub dot: Option<Dot>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Weights {
+    /// `[OC, KH, KW, IC]` for a contraction and `[KH, KW, C, 1]` for a window.
+    Constant(Tensor),
+    /// A dense `[N, IC, OC]` tensor that is known only at run time.
+    Activation(TensorId),
+}
+
+/// Folds `term` over `extents`, whose counters are numbered after those of the kernel's shape.
+#[derive(Clone, Debug)]
+pub struct Reduction {
+    pub extents: Vec<usize>,
+    pub body: Body,
+    pub term: Id,
+    pub identity: Id,
+    /// Joins arguments 0 and 1. The order of folding is the schedule's choice.
+    pub combine: Id,
+    /// The tensor that `term` reads with padding.
+    pub window: Option<Source>,
+}
+
+impl KernelGraph {
+    pub fn edge(&self, tensor: TensorId) -> &Edge {
+        &self.tensors[tensor.0]
+    }
+
+    pub(crate) fn add(&mut self, ty: &TensorType, home: Home) -> TensorId {
+        let range = match &home {
+            Home::Constant(data) if !ty.dtype.is_float() => Range::of(stored_elements(data)),
+            _ => Range::stored(ty.dtype),
+        };
+        let layout = Layout::plain(ty.dtype);
+        self.tensors.push(Edge { ty: ty.clone(), home, layout, range });
+        TensorId(self.tensors.len() - 1)
+    }
+
+    /// A kernel that stores the same bits everywhere.
+    pub(crate) fn fill(&self, tensor: TensorId, bits: i64) -> Kernel {
+        let (mut body, ty) = (Body::default(), &self.edge(tensor).ty);
+        let result = body.literal(Kind::stored(ty.dtype), bits);
+        Kernel::map(ty.shape.clone(), body, result, tensor, Index::counters(0, &ty.shape))
+    }
+
+    /// A kernel that copies one tensor to another with as many elements.
+    pub(crate) fn copy(&self, from: TensorId, to: TensorId) -> Kernel {
+        let shape = self.edge(to).ty.shape.clone();
+        let coordinates = Index::counters(0, &shape);
+        let source = self.edge(from);
+        let read = Index::linear(&coordinates, &shape).coordinates(&source.ty.shape);
+        let mut body = Body::default();
+        let result = body.insert(Term::Load(from, read), Kind::stored(source.ty.dtype), source.range);
+        Kernel::map(shape, body, result, to, coordinates)
+    }
+}
+
+impl Anchor {
+    /// The name of the schedule that runs it.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::None => "map",
+            Self::Contraction(_) => "contraction",
+            Self::Window(_) => "window",
+            Self::Reduction(_) => "reduction",
+            Self::Halo(_) => "halo",
+        }
+    }
+}
+
+impl Edge {
+    pub fn bytes(&self) -> usize {
+        self.layout.bytes(&self.ty.shape)
+    }
+
+    /// The position in memory of the element at `coordinates`.
+    pub fn address(&self, coordinates: &[Index]) -> Index {
+        self.layout.address(&self.ty.shape, coordinates)
+    }
+}
+
+impl Kernel {
+    pub(crate) fn map(
+        shape: Vec<usize>,
+        body: Body,
+        result: Id,
+        to: TensorId,
+        coordinates: Vec<Index>,
+    ) -> Self {
+        let (anchor, origins) = (Anchor::None, Vec::new());
+        Self { shape, anchor, body, result, destination: to, coordinates, scatter: None, origins }
+    }
+
+    /// The terms that are used: the result's and the scatter offset's.
+    pub fn terms(&self) -> Vec<Id> {
+        self.body.needed(&[self.result, self.scatter.unwrap_or(self.result)])
+    }
+
+    /// Every tensor that is read, the anchor's first, each once.
+    pub fn reads(&self) -> Vec<TensorId> {
+        let mut tensors = Vec::new();
+        match &self.anchor {
+            Anchor::Contraction(convolution) | Anchor::Window(convolution) => {
+                tensors.push(convolution.input.tensor);
+                if let Weights::Activation(weights) = convolution.weights {
+                    tensors.push(weights);
+                }
+            }
+            Anchor::Reduction(Reduction { body, term, .. }) => {
+                tensors.extend(body.needed(&[*term]).into_iter().filter_map(|id| body.term(id).tensor()));
+            }
+            Anchor::None | Anchor::Halo(_) => {}
+        }
+        tensors.extend(self.terms().into_iter().filter_map(|id| self.body.term(id).tensor()));
+        let mut seen = std::collections::HashSet::new();
+        tensors.retain(|&tensor| seen.insert(tensor));
+        tensors
+    }
+
+    /// Multiplications that feed an accumulator.
+    pub fn macs(&self) -> u64 {
+        let each = match &self.anchor {
+            Anchor::Contraction(it) => it.kernel[0] * it.kernel[1] * it.input.shape[3],
+            Anchor::Window(it) => it.kernel[0] * it.kernel[1],
+            Anchor::Reduction(it) if it.body.as_apply(it.term, crate::expr::Op::Mul).is_some() => {
+                it.extents.iter().product()
+            }
+            _ => 0,
+        };
+        each as u64 * self.shape.iter().product::<usize>() as u64
+    }
+
+    /// Rebuilds the body: see [`Body::rebuild`].
+    pub fn rebuild(&mut self, replace: impl FnMut(&Body, &mut Body, Id, &[Id]) -> Option<Id>) {
+        let mut roots: Vec<&mut Id> = [&mut self.result].into_iter().chain(&mut self.scatter).collect();
+        self.body = self.body.rebuild(&mut roots, replace);
+    }
+
+    /// Runs over `shape` instead, which has as many points, in the same order.
+    pub fn reshape(&mut self, shape: &[usize]) {
+        let old = Index::linear(&Index::counters(0, shape), shape).coordinates(&self.shape);
+        self.rebuild(|from, into, id, operands| {
+            let term = from.term(id).with_operands(operands).at(&old)?;
+            Some(into.insert(term, from.kind(id), from.range(id)))
+        });
+        self.coordinates = self.coordinates.iter().map(|coordinate| coordinate.at(&old)).collect();
+        self.shape = shape.to_vec();
+    }
+}
+
+impl Reduction {
+    /// Rebuilds the body: see [`Body::rebuild`].
+    pub fn rebuild(&mut self, replace: impl FnMut(&Body, &mut Body, Id, &[Id]) -> Option<Id>) {
+        self.body = self.body.rebuild(&mut [&mut self.term, &mut self.identity, &mut self.combine], replace);
+    }
+}
+
+/// Calls `visit` on every kernel of `steps`, in the order of the text.
+pub fn walk<'a>(steps: &'a [Step], visit: &mut impl FnMut(&'a Kernel)) {
+    for step in steps {
+        match step {
+            Step::Kernel(kernel) => visit(kernel),
+            Step::If { then: first, otherwise: second, .. }
+            | Step::While { test: first, body: second, .. } => {
+                walk(first, visit);
+                walk(second, visit);
+            }
+            Step::Assert { .. } => {}
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Graph rewrites: constants are folded, views cancel, and every operator becomes one that has a kernel.
+//!
+//! A rule sees one operator whose operands are already in the new graph. It builds the replacement there, or
+//! declines with `None`. Passes repeat until no rule applies.
+
+mod convolution;
+mod fold;
+mod fourier;
+mod reduce;
+mod resize;
+mod views;
+
+use std::collections::HashMap;
+
+use tosac_ir::{Builder, Error, Graph, Node, Op, Result, Tensor, TensorType, ValueId};
+
+/// More passes than any chain of rules needs; reaching it is a bug, not a property of a model.
+const MAX_PASSES: usize = 64;
+/// Constants up to this size are merged when they are equal, so that their users can be.
+const MAX_MERGED_ELEMENTS: usize = 16;
+
+type Replacement = Result<Option<Vec<ValueId>>>;
+type Rule = fn(&mut Site) -> Replacement;
+
+const RULES: [Rule; 17] = [
+    fold::empty_results,
+    fold::constants,
+    fold::known_branch,
+    views::identity,
+    views::merge,
+    views::sink_transposes,
+    convolution::in_f32,
+    convolution::variable_bias,
+    convolution::absorb_padding,
+    convolution::reshape_into_conv2d,
+    convolution::transposed,
+    reduce::merge,
+    reduce::argmax,
+    reduce::assert_all,
+    resize::separate,
+    fourier::butterflies,
+    transcendental,
+];
+
+/// An operator that is about to be added to the new graph.
+struct Site<'a> {
+    builder: &'a mut Builder,
+    op: &'a Op,
+    inputs: &'a [ValueId],
+    results: &'a [TensorType],
+    /// For each operand, whether this is its only use.
+    sole: Vec<bool>,
+}
+
+impl Site<'_> {
+    fn ty(&self, operand: usize) -> TensorType {
+        self.builder.ty(self.inputs[operand]).clone()
+    }
+
+    fn constant(&self, operand: usize) -> Option<Tensor> {
+        self.builder.constant_value(self.inputs[operand]).cloned()
+    }
+
+    fn producer(&self, operand: usize) -> Option<Node> {
+        let graph = self.builder.graph();
+        graph.producer(self.inputs[operand]).map(|id| graph.node(id).clone())
+    }
+
+    /// Adds `op` on this operator's operands, with some of them changed.
+    fn rebuilt(&mut self, op: Op, changes: &[(usize, ValueId)]) -> Result<ValueId> {
+        let mut inputs = self.inputs.to_vec();
+        changes.iter().for_each(|&(operand, value)| inputs[operand] = value);
+        self.builder.op(op, &inputs)
+    }
+}
+
+fn one(value: Result<ValueId>) -> Replacement {
+    value.map(|value| Some(vec![value]))
+}
+
+fn transcendental(site: &mut Site) -> Replacement {
+    Ok(tosac_ops::expand(site.builder, site.op, site.inputs)?.map(|value| vec![value]))
+}
+
+/// An equivalent graph that holds only operators with kernels.
+pub fn simplify(graph: &Graph) -> Result<Graph> {
+    let mut graph = graph.pruned();
+    let mut first = true;
+    for _ in 0..MAX_PASSES {
+        let (next, changed) = pass(&graph, std::mem::take(&mut first))?;
+        graph = next.pruned();
+        if !changed {
+            return Ok(graph);
+        }
+    }
+    Err(Error::new(format!("the graph still changes after {MAX_PASSES} passes of rewriting")))
+}
+
+/// One walk over `graph`, and into its regions if asked. Says whether any rule applied.
+fn pass(graph: &Graph, regions: bool) -> Result<(Graph, bool)> {
+    let mut builder = Builder::new();
+    let mut moved: HashMap<ValueId, ValueId> = HashMap::new();
+    for &input in graph.inputs() {
+        moved.insert(input, builder.input(graph.ty(input).clone())?);
+    }
+    let mut known: HashMap<(Op, Vec<ValueId>), Vec<ValueId>> = HashMap::new();
+    let (counts, mut changed) = (graph.use_counts(), false);
+    for node in graph.nodes() {
+        builder.set_origin(node.origin.clone());
+        let op = if regions { node.op.map_regions(simplify)? } else { node.op.clone() };
+        let key = (op, node.inputs.iter().map(|input| moved[input]).collect::<Vec<_>>());
+        let mergeable = match &key.0 {
+            Op::Const { value } => value.elements() <= MAX_MERGED_ELEMENTS,
+            op => op.regions().is_empty() && op.is_pure(),
+        };
+        let outputs = if let Some(outputs) = mergeable.then(|| known.get(&key)).flatten() {
+            outputs.clone()
+        } else {
+            let (results, sole) =
+                (graph.types(&node.outputs), node.inputs.iter().map(|it| counts[it.index()] == 1));
+            let mut site = Site {
+                builder: &mut builder,
+                op: &key.0,
+                inputs: &key.1,
+                results: &results,
+                sole: sole.collect(),
+            };
+            let placed = |error: Error| node.origin.iter().fold(error, Error::context);
+            let replacement =
+                RULES.iter().find_map(|rule| rule(&mut site).transpose()).transpose().map_err(placed)?;
+            changed |= replacement.is_some();
+            let outputs =
+                replacement.map_or_else(|| builder.push(key.0.clone(), &key.1).map_err(placed), Ok)?;
+            if mergeable {
+                known.insert(key, outputs.clone());
+            }
+            outputs
+        };
+        moved.extend(node.outputs.iter().copied().zip(outputs));
+    }
+    Ok((builder.finish(&graph.outputs().iter().map(|output| moved[output]).collect::<Vec<_>>()), changed))
+}
