@@ -4,9 +4,10 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use tosac_formats::tflite;
 use tosac_ir::Module;
 
-use crate::options::Reading;
+use crate::options::{Match, Reading};
 use crate::{ErrorKind, Result};
 
 /// The largest model file.
@@ -45,8 +46,19 @@ pub(crate) fn read_file(path: &Path) -> Result<Vec<u8>> {
 
 /// Reads a model of any format, told by its content.
 pub(crate) fn parse(bytes: &[u8], reading: &Reading) -> Result<Module> {
-    let _ = reading;
     match bytes.get(4..8) {
+        Some(b"TFL3") => {
+            let options = tflite::Options {
+                reference: match reading.matching {
+                    Match::LiteRt => tflite::Reference::LiteRt,
+                    Match::Micro => tflite::Reference::Micro,
+                },
+                signature: reading.signature.clone(),
+                shapes: reading.shapes.clone(),
+                extra_outputs: Vec::new(),
+            };
+            tflite::load(bytes, &options).map_err(|error| ErrorKind::Model.error(error.to_string()))
+        }
         _ if bytes.is_empty() => Err(ErrorKind::Model.error("the file is empty")),
         _ => Err(ErrorKind::Model.error("this is not a .tflite, .tosa or MLIR text file")),
     }
