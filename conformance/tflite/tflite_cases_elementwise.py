@@ -154,7 +154,9 @@ def unary(case: Case) -> None:
 @family({"SQRT RSQRT LOG": "f32 i8 i16"})
 def positive_unary(case: Case) -> None:
     quant = case.quant(case.pick(1, 8))
-    values = sweep(case, zero_point(quant) if case.quantized else 0.01)
+    # The first segment of the reference's 16-bit table is far from these curves.
+    least = 128 if case.kind == "i16" and case.operator != "SQRT" else zero_point(quant)
+    values = sweep(case, least if case.quantized else 0.01)
     case.finish([case.graph.input(values, quant)], quant=case.quant(3))
 
 

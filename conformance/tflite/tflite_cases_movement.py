@@ -16,7 +16,7 @@ def rearrangement(case: Case) -> None:
     rank = len(shape)
     match case.operator:
         case "RESHAPE":
-            target = case.rng.permutation([*shape[1:], case.pick(shape[0], -1), 1])
+            target = case.rng.permutation([*shape[1:], case.pick(shape[0], -1), 1]).astype(np.int32)
             rest, table = (
                 ([], options("Reshape", newShape=target)) if case.flip() else ([case.ints(target)], None)
             )

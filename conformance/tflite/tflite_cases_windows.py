@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from tflite_builder import ABSENT, SAME, VALID, Quant, options, type_code
+from tflite_builder import ABSENT, SAME, VALID, Array, Quant, options, type_code
 from tflite_cases_elementwise import activation
 from tflite_random import Case, Shape, family
 
@@ -11,21 +11,22 @@ from tflite_random import Case, Shape, family
 class Layer:
     """Quantization, weights and bias for an operator that sums `depth` products."""
 
-    def __init__(self, case: Case, weights: Shape, axis: int, depth: int, bias: bool = True) -> None:
+    def __init__(self, case: Case, weights: Shape, axis: int, depth: int) -> None:
         graph, channels = case.graph, weights[axis]
         self.input, self.output = case.quant(), case.quant(2 * math.sqrt(depth))
         self.bias_type = 0
-        bias = bias and case.integer(0, 3) > 0
+        # LiteRT insists on a bias for CONV_2D.
+        bias = case.integer(0, 3) > 0 or case.operator == "CONV_2D"
         if self.input is None:
             self.weights = self.operand(case, case.values(weights), None)
             self.bias = graph.constant(case.values([channels])) if bias else ABSENT
             return
-        narrow = (
-            case.kind != "u8"
-            and not case.micro
-            and case.operator != "TRANSPOSE_CONV"
-            and case.integer(0, 4) == 0
+        # LiteRT's 16-bit depthwise kernel forgets to unpack 4-bit weights.
+        takes_narrow = case.operator in ("CONV_2D", "FULLY_CONNECTED") or (case.operator, case.kind) == (
+            "DEPTHWISE_CONV_2D",
+            "i8",
         )
+        narrow = takes_narrow and case.kind != "u8" and not case.micro and case.integer(0, 4) == 0
         count = channels if case.kind != "u8" and case.flip() else 1
         scales = np.float32([case.scale(1 / (8 if narrow else 128)) for _ in range(count)])
         if narrow:
@@ -42,7 +43,7 @@ class Layer:
         self.bias = graph.constant(values, Quant(scales * np.float32(self.input.scale))) if bias else ABSENT
 
     @staticmethod
-    def operand(case: Case, values: np.ndarray, quant: Quant | None) -> int:  # type: ignore[type-arg]
+    def operand(case: Case, values: Array, quant: Quant | None) -> int:
         add = case.graph.input if case.integer(0, 5) == 0 else case.graph.constant
         return add(values, quant)
 
@@ -159,7 +160,8 @@ def pool(case: Case) -> None:
     case.finish([case.input([case.pick(1, 2), *image, case.pick(1, 5, 18)], quant)], table, quant)
 
 
-@family({"LOCAL_RESPONSE_NORMALIZATION": "f32"})
+# The reference leaves the last channel out of each window.
+@family({"LOCAL_RESPONSE_NORMALIZATION": "f32"}, default_kernels=True)
 def local_response(case: Case) -> None:
     table = options("LocalResponseNormalization", radius=case.integer(0, 9), bias=case.pick(1.0, 2.0))
     table.alpha, table.beta = case.pick(1e-4, 0.3), case.pick(0.5, 0.75, 1.0)
@@ -231,3 +233,53 @@ def spectrum(case: Case) -> None:
     case.graph.operator("RFFT2D", [case.input(case.shape(2, 3, 12)), case.ints(lengths)], [transform])
     for case.operator in ("REAL", "COMPLEX_ABS", "IMAG"):
         case.finish([transform])
+
+
+@family(
+    {
+        "CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV FULLY_CONNECTED MUL PRELU DIV": "i8 u8 i16",
+        "RELU LEAKY_RELU QUANTIZE SUM ADD SUB": "i8 u8 i16",
+        "BATCH_MATMUL ABS": "i8 i16",
+    }
+)
+def near_ties(case: Case) -> None:
+    """Scales whose ratio is 3/4 but for their rounding, so that results show the precision it was worked out in."""
+    name, zero = case.operator, 128 if case.kind == "u8" else 0
+    first, second = case.rng.uniform(0.01, 0.1, 2)
+    is_layer = "CONV" in name or name == "FULLY_CONNECTED"
+    # Sums of 64 bits are scaled by 15 bits, so there it is the multiplier that lies halfway.
+    ratio = 0.75 + (2**-16 if case.kind == "i16" and ("CONV" in name or name == "BATCH_MATMUL") else 0)
+    steps = np.arange(-100, 100) * (201 if case.kind == "i16" and ratio != 0.75 else 1)
+    x = case.graph.input((steps + zero).astype(case.dtype).reshape(1, 1, -1, 1), Quant(first, zero))
+    dtype = np.int8 if case.kind == "i16" and (is_layer or name == "PRELU") else case.dtype
+    ones = np.full([1, 1] if name in ("FULLY_CONNECTED", "BATCH_MATMUL") else [1, 1, 1, 1], zero + 1, dtype)
+    inputs, table, unit = [x, case.graph.constant(ones, Quant(second, zero))], None, first * second
+    if is_layer:
+        bias = np.zeros(1, np.int64 if case.kind == "i16" else np.int32)
+        inputs.append(case.graph.constant(bias, Quant(first * second)))
+    match name:
+        case "CONV_2D":
+            table = options("Conv2D", strideH=1, strideW=1)
+        case "DEPTHWISE_CONV_2D":
+            table = options("DepthwiseConv2D", strideH=1, strideW=1, depthMultiplier=1)
+        case "TRANSPOSE_CONV":
+            inputs[:2] = [case.ints([1, 1, len(steps), 1]), inputs[1], x]
+            table = options("TransposeConv", strideH=1, strideW=1)
+        case "FULLY_CONNECTED" | "BATCH_MATMUL" | "MUL":
+            table = options(
+                {"FULLY_CONNECTED": "FullyConnected", "BATCH_MATMUL": "BatchMatMul", "MUL": "Mul"}[name]
+            )
+        case "DIV":
+            table, unit = options("Div"), first / second
+        case "PRELU":
+            unit = case.pick(unit, first)
+        case "LEAKY_RELU":
+            inputs, table, unit = [x], options("LeakyRelu", alpha=second), case.pick(unit, first)
+        case "SUM":
+            inputs, table, unit = [x, case.ints([3])], options("Reducer"), first
+        case "ADD" | "SUB":
+            inputs[1] = case.graph.constant(ones - 1, Quant(second, zero))
+            table, unit = options(name.title(), potScaleInt16=False), first
+        case _:
+            inputs, unit = [x], first
+    case.finish(inputs, table, Quant(unit / ratio, zero))

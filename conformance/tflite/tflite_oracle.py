@@ -144,10 +144,15 @@ class Runner:
         assert "panicked" not in done.stderr
         return done.stderr
 
-    def check(self, *graphs: Graph, tolerance: float = FLOAT_TOLERANCE) -> list[Array]:
+    def check(
+        self,
+        *graphs: Graph,
+        tolerance: float = FLOAT_TOLERANCE,
+        kernels: OpResolverType = OpResolverType.BUILTIN_REF,
+    ) -> list[Array]:
         """Asserts that tosac matches LiteRT on the first graph's samples, and returns the outputs."""
         model, main = serialize(*graphs), graphs[0]
-        expected = litert(model, main.samples)
+        [expected] = litert_steps(model, [main.samples], kernels)
         results = self.run(model, main.samples, len(expected))
         faults = [
             f"{main.tensors[tensor].name}: {fault}"

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from ai_edge_litert.interpreter import OpResolverType
 from tflite_builder import Array, Graph, Quant
+from tflite_oracle import FLOAT_TOLERANCE
 
 DTYPES: dict[str, np.dtype[Any]] = {
     name: np.dtype(dtype)
@@ -121,7 +123,8 @@ class Family:
     build: Callable[[Case], None]
     pairs: list[tuple[str, str]]
     """Each operator and type that it can build."""
-    tolerance: float | None
+    tolerance: float
+    kernels: OpResolverType
 
     def graph(
         self, seeds: range, pairs: Sequence[tuple[str, str]] | None = None, micro: bool = False
@@ -137,13 +140,19 @@ class Family:
 FAMILIES: dict[str, Family] = {}
 
 
-def family(types: dict[str, str], tolerance: float | None = None) -> Callable[[Callable[[Case], None]], None]:
+def family(
+    types: dict[str, str], tolerance: float = FLOAT_TOLERANCE, default_kernels: bool = False
+) -> Callable[[Callable[[Case], None]], None]:
     """Registers a family. `types` maps operators to types, each a list separated by spaces."""
     pairs = [
         (name, kind) for names, kinds in types.items() for name in names.split() for kind in kinds.split()
     ]
 
+    kernels = (
+        OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES if default_kernels else OpResolverType.BUILTIN_REF
+    )
+
     def register(build: Callable[[Case], None]) -> None:
-        FAMILIES[build.__name__] = Family(build, pairs, tolerance)
+        FAMILIES[build.__name__] = Family(build, pairs, tolerance, kernels)
 
     return register

@@ -60,7 +60,7 @@ pub fn relu(cx: Context, min: f32, max: f32) -> Result<Value> {
     if input == output || (cx.is_micro() && max == 6.0) {
         return activation.apply_quantized(x, input);
     }
-    let multiplier = Multiplier::new((input.scale / output.scale).into());
+    let multiplier = Multiplier::new(cx.narrow_in_micro(input.wide_scale() / output.wide_scale()));
     x.tabulate(|x| activation.apply_quantized(rescale(x, input.zero_point, &[multiplier], output)?, output))
 }
 
@@ -70,8 +70,9 @@ pub fn leaky_relu(cx: Context) -> Result<Value> {
         return x.greater(0)?.select(x, x.times(slope)?);
     }
     let (input, output) = (cx.affine(0)?, cx.output_affine()?);
-    let above = Multiplier::new((input.scale / output.scale).into());
-    let below = Multiplier::new((input.scale * slope / output.scale).abs().into());
+    let above = Multiplier::new(cx.narrow_in_micro(input.wide_scale() / output.wide_scale()));
+    let sloped = cx.narrow_in_micro(input.wide_scale() * f64::from(slope.abs()));
+    let below = Multiplier::new(cx.narrow_in_micro(sloped / output.wide_scale()));
     x.tabulate(|x| {
         let negative = match slope < 0.0 {
             true => output.store(below.apply(input.centre(x)?)?.negated()?)?,
@@ -87,13 +88,10 @@ pub fn prelu(cx: Context) -> Result<Value> {
         return x.at_least(0)?.select(x, x.times(slopes)?);
     }
     let (input, slope, output) = (cx.affine(0)?, cx.affine(1)?, cx.output_affine()?);
-    let above = match cx.is_micro() {
-        true => input.wide_scale() / output.wide_scale(),
-        false => (input.scale / output.scale).into(),
-    };
+    let above = input.wide_scale() / output.wide_scale();
     let positive = rescale(x, input.zero_point, &[Multiplier::new(above)], output)?;
     let product = input.centre(x)?.times(slope.centre(slopes)?)?;
-    let below = super::arithmetic::product_multiplier(cx, input, slope, output);
+    let below = super::arithmetic::product_multiplier(input, slope, output);
     x.at_least(input.zero_point)?.select(positive, rescale(product, 0, &[below], output)?)
 }
 

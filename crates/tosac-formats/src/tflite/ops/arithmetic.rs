@@ -90,11 +90,8 @@ pub fn add_n(cx: Context) -> Result<Value> {
 }
 
 /// From the product of two inputs' steps to the output's.
-pub fn product_multiplier(cx: Context, first: Affine, second: Affine, output: Affine) -> Multiplier {
-    Multiplier::new(match cx.is_micro() {
-        true => first.wide_scale() * second.wide_scale() / output.wide_scale(),
-        false => (first.scale * second.scale / output.scale).into(),
-    })
+pub fn product_multiplier(first: Affine, second: Affine, output: Affine) -> Multiplier {
+    Multiplier::new(first.wide_scale() * second.wide_scale() / output.wide_scale())
 }
 
 /// A product that wraps within its operands' type.
@@ -109,7 +106,7 @@ pub fn multiply(cx: Context) -> Result<Value> {
         return activation.apply(wrapping_product(cx)?);
     }
     let (first, second, output) = (cx.affine(0)?, cx.affine(1)?, cx.output_affine()?);
-    let multiplier = product_multiplier(cx, first, second, output);
+    let multiplier = product_multiplier(first, second, output);
     combine(cx, |left, right| {
         let product = first.centre(left)?.times(second.centre(right)?)?;
         let stored = match (first.dtype, output.dtype) {
@@ -156,7 +153,8 @@ pub fn divide(cx: Context) -> Result<Value> {
         return activation.apply(dividend.over(divisor)?);
     }
     let (first, second, output) = (cx.affine(0)?, cx.affine(1)?, cx.output_affine()?);
-    let multiplier = Multiplier::new((first.scale / (second.scale * output.scale)).into());
+    let below = cx.narrow_in_micro(second.wide_scale() * output.wide_scale());
+    let multiplier = Multiplier::new(cx.narrow_in_micro(first.wide_scale() / below));
     combine(cx, |left, right| {
         let (dividend, divisor) = (first.centre(left)?, second.centre(right)?);
         let dividend = divisor.less(0)?.select(dividend.negated()?, dividend)?;

@@ -57,11 +57,21 @@ pub fn select(cx: Context) -> Result<Value> {
     if condition.rank() == 1 && chosen.rank() > 1 {
         condition = condition.along(0, chosen.rank())?;
     }
-    condition.select(chosen, cx.input(2)?)
+    choose(cx, condition)
 }
 
 pub fn select_v2(cx: Context) -> Result<Value> {
-    cx.input(0)?.select(cx.input(1)?, cx.input(2)?)
+    choose(cx, cx.input(0)?)
+}
+
+/// Among single elements of any ranks, the result keeps the shape that the file declares.
+fn choose<'g>(cx: Context<'g>, condition: Value<'g>) -> Result<Value<'g>> {
+    let (result, declared) = (condition.select(cx.input(1)?, cx.input(2)?)?, cx.output()?.declared_type()?);
+    if result.elements() == 1 && declared.elements() == 1 {
+        result.reshape(&declared.shape)
+    } else {
+        Ok(result)
+    }
 }
 
 /// How many boundaries each value has reached.

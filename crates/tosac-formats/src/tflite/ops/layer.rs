@@ -146,11 +146,11 @@ impl Quantized {
         let rule = if wide || weight_type == DType::I16 { Rule::Short } else { Rule::Double };
         let by_product = layout.is_dense && !cx.is_micro() && weight_type != DType::I16;
         let rounding = if by_product { Rounding::Product } else { Rounding::Multiplier(rule) };
-        // Kernels that date from before per-channel scales multiply the two scales in f32 and use the
-        // zero point of the weights. The others take that to be 0.
+        // Kernels that date from before per-channel scales use the zero point of the weights,
+        // which the others take to be 0.
         let is_old = per_tensor && (layout.is_dense || input.dtype == DType::U8);
-        let product = |weight: f32| match is_old && !by_product {
-            true => f64::from(input.scale * weight),
+        let product = |weight: f32| match is_old {
+            true => cx.narrow_in_micro(input.wide_scale() * f64::from(weight)),
             false => input.wide_scale() * f64::from(weight),
         };
         let has_zero = is_old || weight_type == DType::U8;

@@ -1,0 +1,25 @@
+"""Seeded random cases of every operator and type, against LiteRT's reference kernels."""
+
+import pytest
+import tflite_cases_elementwise  # noqa: F401  (each registers its families)
+import tflite_cases_movement  # noqa: F401
+import tflite_cases_windows  # noqa: F401
+from tflite_oracle import Runner
+from tflite_random import FAMILIES
+
+
+def check(runner: Runner, name: str, seeds: range) -> None:
+    family = FAMILIES[name]
+    runner.check(family.graph(seeds), tolerance=family.tolerance, kernels=family.kernels)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_family(runner: Runner, name: str) -> None:
+    check(runner, name, range(6))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("first_seed", range(6, 96, 30))
+@pytest.mark.parametrize("name", FAMILIES)
+def test_family_with_many_seeds(runner: Runner, name: str, first_seed: int) -> None:
+    check(runner, name, range(first_seed, first_seed + 30))
