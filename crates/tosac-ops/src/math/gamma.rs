@@ -112,6 +112,6 @@ pub fn polygamma(x: Expr, n: u32) -> Expr {
     if odd {
         negative.select(-reflection - zeta, zeta)
     } else {
-        negative.select(-(reflection * cotangent) - zeta, -zeta)
+        negative.select(x.floor().eq(x).select(NAN, -(reflection * cotangent) - zeta), -zeta)
     }
 }

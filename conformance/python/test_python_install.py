@@ -1,0 +1,64 @@
+"""Installs the package into clean environments outside the checkout. These need a package index."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.long
+
+CLASSIFY = """
+import numpy, tosac
+interpreter = tosac.Interpreter("digits.tflite", target="host")
+interpreter.allocate_tensors()
+interpreter.invoke()
+print(interpreter.get_tensor(interpreter.get_output_details()[0]["index"]).shape)
+print(tosac.fuse(tosac.ops.exp2, target="host")(numpy.float32([3]))[0])
+"""
+
+
+def run(*command: object, cwd: Path, env: dict[str, str] | None = None) -> str:
+    done = subprocess.run(
+        list(map(str, command)), cwd=cwd, env=env, capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def wheel(root: Path, tmp_path_factory: pytest.TempPathFactory) -> Path:
+    folder = tmp_path_factory.mktemp("wheel")
+    run(sys.executable, "-m", "maturin", "build", "--release", "--out", folder, cwd=root)
+    (built,) = folder.glob("tosac-*-abi3-*.whl")
+    return built
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_install_classifies_the_example(
+    source: str, root: Path, tmp_path: Path, request: pytest.FixtureRequest
+) -> None:
+    url = request.getfixturevalue("wheel").as_uri() if source == "wheel" else f"git+{root.as_uri()}"
+    scripts, work = tmp_path / "clean environment/bin", tmp_path / "work"
+    shutil.copytree(root / "examples/digits", work)
+    inherited = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "CC")}
+
+    def classify(path: str, cache: str) -> None:
+        env = inherited | {
+            "PATH": path,
+            "TOSAC_CACHE_DIR": str(tmp_path / cache),
+            "XDG_CACHE_HOME": str(tmp_path),
+        }
+        arguments = ["digits.tflite", "--input", "seven.png", "--labels", "labels.txt", "--target", "host"]
+        assert "seven" in run(scripts / "tosac", "run", *arguments, cwd=work, env=env).splitlines()[1]
+        assert run(scripts / "python", "-c", CLASSIFY, cwd=work, env=env).splitlines() == ["(1, 10)", "8.0"]
+
+    run(sys.executable, "-m", "venv", scripts.parent, cwd=work)
+    run(scripts / "python", "-m", "pip", "install", f"tosac @ {url}", cwd=work, env=inherited)
+    classify(os.environ["PATH"], "system compiler")
+
+    # The installed package satisfies this, so only its extra is fetched.
+    run(scripts / "python", "-m", "pip", "install", "tosac[cc]", cwd=work, env=inherited)
+    classify(str(tmp_path / "no programs"), "ziglang")

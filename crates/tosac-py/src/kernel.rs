@@ -1,0 +1,189 @@
+//! A compiled model that runs straight on the memory of NumPy arrays.
+
+use numpy::PyArrayDescr;
+use pyo3::prelude::*;
+use pyo3::types::{PyList, PyTuple};
+use tosac::{Model, Tensor, TensorInfo};
+
+use crate::array::{Buffers, Dense};
+use crate::dtype;
+use crate::instances::{Instances, Worker};
+
+/// Name, type, shape, scales, zero points and quantized axis.
+pub type Port<'py> = (String, Bound<'py, PyArrayDescr>, Vec<usize>, Vec<f32>, Vec<i64>, usize);
+
+pub fn ports<'py>(py: Python<'py>, ends: &[TensorInfo]) -> PyResult<Vec<Port<'py>>> {
+    let port = |TensorInfo { name, ty, quantization, .. }: &TensorInfo| {
+        let (scales, zero_points, axis) =
+            quantization.clone().map(|q| (q.scales, q.zero_points, q.axis)).unwrap_or_default();
+        Ok((name.clone(), dtype::to_numpy(py, ty.dtype)?, ty.shape.clone(), scales, zero_points, axis))
+    };
+    ends.iter().map(port).collect()
+}
+
+/// Calls return `None`, having done nothing, for arrays that cannot be used as they are. Python then copies
+/// them or explains what is wrong, which keeps both off this path.
+#[pyclass(frozen, module = "tosac._native")]
+pub struct Kernel {
+    instances: Instances,
+    input_types: Vec<Py<PyArrayDescr>>,
+    output_types: Vec<Py<PyArrayDescr>>,
+    /// Whether even a single result comes in a tuple.
+    always_tuple: bool,
+}
+
+type Results<'py> = PyResult<Option<Bound<'py, PyAny>>>;
+
+#[pymethods]
+impl Kernel {
+    fn inputs<'py>(&self, py: Python<'py>) -> PyResult<Vec<Port<'py>>> {
+        ports(py, self.model().inputs())
+    }
+
+    fn outputs<'py>(&self, py: Python<'py>) -> PyResult<Vec<Port<'py>>> {
+        ports(py, self.model().outputs())
+    }
+
+    fn target(&self) -> &str {
+        self.model().target()
+    }
+
+    fn reset(&self, py: Python) -> PyResult<()> {
+        self.instances.with(py, |worker| worker.instance.reset())
+    }
+
+    /// Runs the model on arrays of exactly its shapes.
+    fn run<'py>(&self, arrays: &Bound<'py, PyTuple>, out: Option<&Bound<'py, PyAny>>) -> Results<'py> {
+        let Some(inputs) = dense(arrays, &self.input_types) else { return Ok(None) };
+        if !inputs.iter().zip(self.model().inputs()).all(|(array, info)| array.shape() == info.ty.shape) {
+            return Ok(None);
+        }
+        let shape_of = |index: usize| &self.model().outputs()[index].ty.shape[..];
+        self.call(arrays.py(), &inputs, out, shape_of, |worker, mut buffers| {
+            worker.instance.run_into(&buffers.inputs, &mut buffers.outputs)
+        })
+    }
+
+    /// Runs an element-wise model, whose tensors are scalars or blocks of one length, along arrays of any
+    /// one shape.
+    fn map<'py>(&self, arrays: &Bound<'py, PyTuple>, out: Option<&Bound<'py, PyAny>>) -> Results<'py> {
+        let Some(inputs) = dense(arrays, &self.input_types) else { return Ok(None) };
+        let Some(shape) = inputs.iter().map(Dense::shape).find(|shape| !shape.is_empty()) else {
+            return Ok(None);
+        };
+        let fits = |(array, info): (&Dense, &TensorInfo)| match info.ty.rank() {
+            0 => array.shape().is_empty(),
+            _ => array.shape() == shape,
+        };
+        if !inputs.iter().zip(self.model().inputs()).all(fits) {
+            return Ok(None);
+        }
+        let (model, elements) = (self.model(), shape.iter().product());
+        self.call(
+            arrays.py(),
+            &inputs,
+            out,
+            |_| shape,
+            |worker, buffers| run_blocks(model, worker, buffers, elements),
+        )
+    }
+}
+
+impl Kernel {
+    pub fn new(py: Python, model: Model, always_tuple: bool) -> PyResult<Self> {
+        let types = |ends: &[TensorInfo]| -> PyResult<_> {
+            ends.iter().map(|info| Ok(dtype::to_numpy(py, info.ty.dtype)?.unbind())).collect()
+        };
+        let (input_types, output_types) = (types(model.inputs())?, types(model.outputs())?);
+        Ok(Self { instances: Instances::new(model), input_types, output_types, always_tuple })
+    }
+
+    fn model(&self) -> &Model {
+        &self.instances.model
+    }
+
+    fn call<'py, 'shape>(
+        &self,
+        py: Python<'py>,
+        inputs: &[Dense<'py>],
+        out: Option<&Bound<'py, PyAny>>,
+        shape_of: impl Fn(usize) -> &'shape [usize],
+        work: impl FnOnce(&mut Worker, Buffers) -> tosac::Result<()> + Send,
+    ) -> Results<'py> {
+        let outputs = match out {
+            Some(out) => self.given_outputs(out),
+            None => {
+                let empty =
+                    |(index, dtype): (_, &Py<PyArrayDescr>)| Dense::empty(shape_of(index), dtype.bind(py));
+                Some(self.output_types.iter().enumerate().map(empty).collect::<PyResult<_>>()?)
+            }
+        };
+        let fits =
+            |outputs: &Vec<Dense>| (0..outputs.len()).all(|index| outputs[index].shape() == shape_of(index));
+        let Some(mut outputs) = outputs.filter(fits) else { return Ok(None) };
+        let Some(buffers) = Buffers::borrow(inputs, &mut outputs) else { return Ok(None) };
+        self.instances.with(py, |worker| work(worker, buffers))?;
+        Ok(Some(match &outputs[..] {
+            [only] if !self.always_tuple => only.array.clone().into_any(),
+            all => PyTuple::new(py, all.iter().map(|output| &output.array))?.into_any(),
+        }))
+    }
+
+    fn given_outputs<'py>(&self, out: &Bound<'py, PyAny>) -> Option<Vec<Dense<'py>>> {
+        if let Ok(tuple) = out.cast::<PyTuple>() {
+            return dense(tuple, &self.output_types);
+        }
+        if let Ok(list) = out.cast::<PyList>() {
+            return dense(&list.to_tuple(), &self.output_types);
+        }
+        let [dtype] = &self.output_types[..] else { return None };
+        Some(vec![Dense::of(out.clone(), dtype.bind(out.py()))?])
+    }
+}
+
+fn dense<'py>(arrays: &Bound<'py, PyTuple>, dtypes: &[Py<PyArrayDescr>]) -> Option<Vec<Dense<'py>>> {
+    if arrays.len() != dtypes.len() {
+        return None;
+    }
+    arrays.iter().zip(dtypes).map(|(array, dtype)| Dense::of(array, dtype.bind(arrays.py()))).collect()
+}
+
+/// Whole blocks run in place. What is left is copied into a padded block, and its results are copied out.
+fn run_blocks(model: &Model, worker: &mut Worker, buffers: Buffers, elements: usize) -> tosac::Result<()> {
+    let Buffers { inputs: mut unread, outputs: mut unwritten } = buffers;
+    let block = model.outputs()[0].ty.elements();
+    let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
+    for _ in 0..elements / block {
+        for (rest, info) in unread.iter_mut().zip(model.inputs()) {
+            inputs.push(if info.ty.rank() == 0 {
+                *rest
+            } else {
+                rest.split_off(..info.ty.bytes()).unwrap_or_default()
+            });
+        }
+        for (rest, info) in unwritten.iter_mut().zip(model.outputs()) {
+            outputs.push(rest.split_off_mut(..info.ty.bytes()).unwrap_or_default());
+        }
+        worker.instance.run_into(&inputs, &mut outputs)?;
+        inputs.clear();
+        outputs.clear();
+    }
+    if elements.is_multiple_of(block) {
+        return Ok(());
+    }
+
+    let Worker { instance, padded_inputs, padded_outputs } = worker;
+    if padded_outputs.is_empty() {
+        let zeros = |ends: &[TensorInfo]| ends.iter().map(|info| Tensor::zeros(info.ty.clone())).collect();
+        (*padded_inputs, *padded_outputs) = (zeros(model.inputs()), zeros(model.outputs()));
+    }
+    for (padded, rest) in padded_inputs.iter_mut().zip(unread) {
+        padded.bytes_mut()[..rest.len()].copy_from_slice(rest);
+    }
+    let inputs: Vec<_> = padded_inputs.iter().map(Tensor::bytes).collect();
+    instance.run_into(&inputs, &mut padded_outputs.iter_mut().map(Tensor::bytes_mut).collect::<Vec<_>>())?;
+    for (padded, rest) in padded_outputs.iter().zip(unwritten) {
+        rest.copy_from_slice(&padded.bytes()[..rest.len()]);
+    }
+    Ok(())
+}

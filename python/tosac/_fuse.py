@@ -1,0 +1,122 @@
+"""Turns a Python function of element-wise operators into one kernel."""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, overload
+
+import numpy as np
+
+from . import _arrays, _native
+from ._arrays import Array, DType, Out, Shape
+from ._traced import Recording, ShapesMatter, Traced
+
+# Arrays of one shape share a kernel that computes a block of this size, whatever that shape is. It is large
+# enough to hide the cost of a call, and small enough that padding a short array is cheap.
+BLOCK_BYTES = 16384
+MOST_KERNELS = 256
+
+_STATIC = (int, float, str, type, np.dtype, type(None))
+
+
+class Fused:
+    """A function that is traced and compiled for each combination of argument types that it meets."""
+
+    def __init__(self, function: Callable[..., Any], target: str | None = None, threads: int = 1) -> None:
+        self._function = function
+        self._options = _native.Options(target, threads)
+        self._threads = threads
+        # `None` marks arguments for which there is no block kernel.
+        self._kernels: dict[Hashable, _native.Kernel | None] = {}
+        # Block kernels of calls with nothing but positional arrays, by the type of the last.
+        self._shortcuts: dict[DType, _native.Kernel] = {}
+
+    def __call__(self, /, *arguments: Any, out: Out = None, **keywords: Any) -> Any:
+        if arguments and not keywords and type(last := arguments[-1]) is np.ndarray:
+            kernel = self._shortcuts.get(last.dtype)
+            if kernel is not None and (results := kernel.map(arguments, out)) is not None:
+                return results
+        if any(isinstance(argument, Traced) for argument in (*arguments, *keywords.values())):
+            if out is not None:
+                raise TypeError("`out` cannot be used inside a fused function")
+            return self._function(*arguments, **keywords)
+        return self._dispatch(arguments, keywords, out)
+
+    def _dispatch(self, arguments: Sequence[Any], keywords: dict[str, Any], out: Out) -> Any:
+        values = [
+            value if isinstance(value, _STATIC) else _arrays.dense(value)
+            for value in (*arguments, *keywords.values())
+        ]
+        arrays = tuple(value for value in values if isinstance(value, np.ndarray))
+        if not arrays:
+            raise TypeError("at least one argument must be an array")
+        names = tuple(keywords)
+        # `repr` tells 0.0 from -0.0 and 1 from 1.0, and finds a NaN again.
+        kinds = tuple((v.dtype, v.ndim > 0) if isinstance(v, np.ndarray) else repr(v) for v in values)
+
+        if self._threads == 1 and len({array.shape for array in arrays if array.ndim}) == 1:
+            kernel = self._cached((kinds, names), lambda: self._compile_block(values, names))
+            if kernel is not None:
+                self._note_shortcut(kernel, values, names)
+                return _arrays.call(kernel.map, arrays, out)
+        key = (kinds, names, tuple(array.shape for array in arrays))
+        kernel = self._cached(key, lambda: self._compile(values, names, None))
+        assert kernel is not None
+        return _arrays.call(kernel.run, arrays, out)
+
+    def _note_shortcut(self, kernel: _native.Kernel, values: list[Any], names: tuple[str, ...]) -> None:
+        if not names and all(isinstance(value, np.ndarray) for value in values):
+            self._shortcuts[values[-1].dtype] = kernel
+
+    def _cached(self, key: Hashable, make: Callable[[], _native.Kernel | None]) -> _native.Kernel | None:
+        try:
+            return self._kernels[key]
+        except KeyError:
+            pass
+        if len(self._kernels) >= MOST_KERNELS:
+            self._kernels.clear()
+        kernel = self._kernels[key] = make()
+        return kernel
+
+    def _compile_block(self, values: list[Any], names: tuple[str, ...]) -> _native.Kernel | None:
+        widest = max(value.itemsize for value in values if isinstance(value, np.ndarray))
+        try:
+            return self._compile(values, names, (BLOCK_BYTES // max(widest, 1),))
+        except ShapesMatter:
+            return None
+
+    def _compile(self, values: list[Any], names: tuple[str, ...], block: Shape | None) -> _native.Kernel:
+        recording = Recording(in_blocks=block is not None)
+
+        def stand_in(array: Array) -> Traced:
+            return recording.input(array.dtype, block if block and array.ndim else array.shape)
+
+        traced = [stand_in(value) if isinstance(value, np.ndarray) else value for value in values]
+        positional = len(traced) - len(names)
+        returned = self._function(*traced[:positional], **dict(zip(names, traced[positional:], strict=True)))
+        several = isinstance(returned, tuple | list)
+        results = list(returned) if several else [returned]
+        if not results or not all(isinstance(result, Traced) for result in results):
+            raise TypeError(f"a fused function must return values made from its arrays, not {returned!r}")
+        outputs = [recording.value(result) for result in results]
+        if any(tuple(output.shape) != block for output in outputs):
+            recording.require_shapes()
+        return recording.builder.finish(outputs).compile(self._options, always_tuple=several)
+
+
+@overload
+def fuse(
+    function: Callable[..., Any], *, target: str | None = ..., threads: int = ...
+) -> Callable[..., Any]: ...
+@overload
+def fuse(
+    *, target: str | None = ..., threads: int = ...
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]: ...
+def fuse(function: Callable[..., Any] | None = None, *, target: str | None = None, threads: int = 1) -> Any:
+    """Compiles a function of element-wise operators, so that a chain of them is one pass over memory.
+
+    Array arguments become the kernel's inputs. Python numbers, and whatever else the function reads, are
+    fixed when it is traced. The result has the bits that calling each operator in turn would give.
+    """
+    if function is None:
+        return functools.partial(fuse, target=target, threads=threads)
+    return functools.update_wrapper(Fused(function, target, threads), function, updated=())

@@ -1,0 +1,93 @@
+"""The functions of `tosac.ops`, made from the compiler's own table."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from . import _native
+from ._arrays import Out
+from ._fuse import Fused
+from ._traced import Traced
+
+
+class Function(Fused):
+    """One element-wise function. Arrays broadcast as in NumPy and must share a type."""
+
+    def __init__(self, entry: "_native._Function") -> None:
+        super().__init__(self._record)
+        self.__name__ = self.__qualname__ = entry["name"]
+        self.__module__ = "tosac.ops"
+        self.__doc__ = entry["doc"]
+        self.family = entry["family"]
+        self.aliases = entry["aliases"]
+        self.dtypes = entry["dtypes"]
+        self.kinds = {name: kind for name, kind, _ in entry["parameters"]}
+        self.operands = [name for name, kind in self.kinds.items() if kind in ("operand", "condition")]
+        parameter = inspect.Parameter
+        parameters = [
+            parameter(
+                name, parameter.POSITIONAL_OR_KEYWORD, default=parameter.empty if given is None else given
+            )
+            for name, _, given in entry["parameters"]
+        ]
+        self.__signature__ = inspect.Signature(
+            [*parameters, parameter("out", parameter.KEYWORD_ONLY, default=None)]
+        )
+
+    def __repr__(self) -> str:
+        return f"<tosac.ops.{self.__name__}>"
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+    def _bind(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
+        """One value for each parameter up to the last that was given, with `None` for a default."""
+        if keywords or not len(self.operands) <= len(arguments) <= len(self.kinds):
+            try:
+                given = self.__signature__.bind(*arguments, **keywords).arguments
+            except TypeError as error:
+                raise TypeError(f"{self.__name__}: {error}") from None
+            arguments = [given.get(name) for name in self.kinds]
+        return [_plain(kind, value) for kind, value in zip(self.kinds.values(), arguments, strict=False)]
+
+    def _record(self, *arguments: Any, **keywords: Any) -> Traced:
+        traced = next(value for value in (*arguments, *keywords.values()) if isinstance(value, Traced))
+        return traced._recording.apply(self.__name__, self._bind(arguments, keywords))
+
+    def _dispatch(self, arguments: Sequence[Any], keywords: dict[str, Any], out: Out) -> Any:
+        """Passes number operands as inputs, so that each new value does not need a new kernel."""
+        values = self._bind(arguments, keywords)
+        operands = [index for index, kind in enumerate(self.kinds.values()) if kind == "operand"][
+            : len(values)
+        ]
+        dtypes = [values[index].dtype for index in operands if isinstance(values[index], np.ndarray)]
+        dtype = next(
+            (dtype for dtype in dtypes if dtype.kind != "b"), dtypes[0] if dtypes else np.dtype("f4")
+        )
+        for index in operands:
+            if isinstance(values[index], int | float):
+                values[index] = _as_element(values[index], dtype)
+        return super()._dispatch(values, {}, out)
+
+
+def _plain(kind: str, value: Any) -> Any:
+    if value is None or isinstance(value, Traced):
+        return value
+    if kind == "type":
+        return np.dtype(value)
+    if isinstance(value, np.generic) and (kind == "setting" or value.itemsize == 8):
+        return value.item()
+    return value if isinstance(value, int | float) else np.asarray(value)
+
+
+def _as_element(number: float, dtype: np.dtype[Any]) -> Any:
+    """A number that an integer type cannot hold is left for the library to judge."""
+    if dtype.kind in "iub":
+        least, greatest = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        return np.array(number, dtype) if least <= number <= greatest and number % 1 == 0 else number
+    return np.array(float(number), dtype)
+
+
+FUNCTIONS = {entry["name"]: Function(entry) for entry in _native.functions()}

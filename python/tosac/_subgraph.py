@@ -1,0 +1,302 @@
+"""One subgraph of a .tflite file under `Interpreter`: its tensors' shapes and memory, and its kernel."""
+
+import operator
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from . import _native
+from ._arrays import Array, Shape
+
+
+@dataclass(frozen=True)
+class Settings:
+    content: bytes
+    has_state: bool
+    options: _native.Options
+    preserve_all_tensors: bool
+    compress_zero_points: bool
+
+
+def has_state(described: dict[str, Any]) -> bool:
+    return any(tensor["is_variable"] for tensor in described["tensors"]) or any(
+        entry["name"] in ("VAR_HANDLE", "CALL_ONCE") for entry in described["operators"]
+    )
+
+
+class _Lease:
+    """The base of a view of a tensor, which counts as held for as long as any array made from it lives."""
+
+    def __init__(self, array: Array, held: set[int]) -> None:
+        self.__array_interface__ = array.__array_interface__
+        self._array = array
+        self._held = held
+        held.add(id(self))
+
+    def __del__(self) -> None:
+        self._held.discard(id(self))
+
+
+def _numpy_type(name: str) -> Any:
+    """LiteRT unpacks narrow integers, and shows what NumPy has no type for as objects."""
+    special = {"string": np.bytes_, "resource": np.object_, "variant": np.object_, "bool": np.bool_}
+    special |= {"i2": np.int8, "i4": np.int8, "u4": np.uint8, "f8e4m3": np.uint8, "f8e5m2": np.uint8}
+    if name in special:
+        return special[name]
+    if name == "bf16":
+        import ml_dtypes
+
+        return ml_dtypes.bfloat16
+    return np.dtype(name if name.startswith("complex") else f"{name[0]}{int(name[1:]) // 8}").type
+
+
+def _int32(values: Any) -> Array:
+    return np.array(values, np.int64).astype(np.int32)
+
+
+def _sparsity(stored: dict[str, Any] | None) -> dict[str, Any]:
+    if stored is None:
+        return {}
+    result: dict[str, Any] = {"traversal_order": _int32(stored["traversal_order"])}
+    if stored["block_map"]:
+        result["block_map"] = _int32(stored["block_map"])
+    result["dim_metadata"] = [
+        {"format": 0, "dense_size": dimension}
+        if isinstance(dimension, int)
+        else {"format": 1, "array_segments": _int32(dimension[0]), "array_indices": _int32(dimension[1])}
+        for dimension in stored["dimensions"]
+    ]
+    return result
+
+
+class Subgraph:
+    """State lives in arrays here and not inside the kernel, so that scripts can read and set it, and so that
+    signatures share their resource variables."""
+
+    def __init__(
+        self,
+        described: dict[str, Any],
+        position: int,
+        signatures: list[dict[str, Any]],
+        settings: Settings,
+        resources: dict[Any, Array],
+    ) -> None:
+        self.tensors: list[dict[str, Any]] = described["tensors"]
+        self.operators: list[dict[str, Any]] = described["operators"]
+        self.inputs: list[int] = described["inputs"]
+        self.outputs: list[int] = described["outputs"]
+        self._settings = settings
+        self._resources = resources
+        self._shapes: list[Shape] = [tuple(tensor["shape"]) for tensor in self.tensors]
+        # The tensor behind each input and output of the legalized graph.
+        self._ends = (self.inputs, self.outputs)
+        # The first subgraph is the default entry point; the others are reached through a signature.
+        self._signature: str | None = None
+        if position and (found := [entry for entry in signatures if entry["subgraph"] == position]):
+            self._signature = found[0]["key"]
+            self._ends = (
+                [index for _, index in found[0]["inputs"]],
+                [index for _, index in found[0]["outputs"]],
+            )
+        self._arrays: dict[int, Array] = {}
+        self._kernel: _native.Kernel | None = None
+        self._sources: tuple[Array, ...] = ()
+        self._targets: tuple[Array, ...] = ()
+        self._feedback: list[tuple[memoryview, memoryview]] = []
+        self._initial_states: list[tuple[Array, Array]] = []
+        self._inner_shapes_stale = False
+
+    def checked(self, index: Any) -> int:
+        if not 0 <= (index := operator.index(index)) < len(self.tensors):
+            raise ValueError(f"Invalid tensor index {index}: the subgraph has {len(self.tensors)} tensors")
+        return int(index)
+
+    def numpy_type(self, index: int) -> Any:
+        return _numpy_type(self.tensors[index]["type"])
+
+    def details(self, index: int) -> dict[str, Any]:
+        tensor = self.tensors[index]
+        scales, zero_points, shape = tensor["scales"], tensor["zero_points"], self._shape(index)
+        if self._settings.compress_zero_points and len(set(zero_points)) == 1:
+            zero_points = zero_points[:1]
+        return {
+            "name": tensor["name"],
+            "index": index,
+            "shape": _int32(shape),
+            "shape_signature": _int32(tensor["shape_signature"] or shape),
+            "dtype": self.numpy_type(index),
+            "quantization": (scales[0], zero_points[0]) if len(scales) == 1 else (0.0, 0),
+            "quantization_parameters": {
+                "scales": np.array(scales, np.float32),
+                "zero_points": _int32(zero_points),
+                "quantized_dimension": tensor["quantized_dimension"],
+                "block_size": tensor["block_size"],
+            },
+            "sparsity_parameters": _sparsity(tensor["sparsity"]),
+        }
+
+    def resize(self, index: int, shape: Shape, strict: bool) -> None:
+        if index not in self.inputs:
+            # LiteRT lets scripts resize outputs as well, and then infers their shapes anyway.
+            if 0 <= index < len(self.tensors) and self.tensors[index]["data"] is None:
+                return
+            raise RuntimeError(f"Cannot resize tensor {index}: the inputs are {self.inputs}")
+        if any(extent < 0 for extent in shape):
+            raise RuntimeError(f"Cannot resize tensor {index} to {list(shape)}: an extent is negative")
+        pattern = self.tensors[index]["shape_signature"] or list(self._shapes[index])
+        if strict and (
+            len(shape) != len(pattern) or any(p not in (-1, s) for p, s in zip(pattern, shape, strict=True))
+        ):
+            raise RuntimeError(
+                f"Cannot resize tensor {index} to {list(shape)}: a strict resize changes only the extents"
+                f" that are -1 in {pattern}"
+            )
+        if shape != self._shapes[index]:
+            self._shapes[index] = shape
+            self._arrays.pop(index, None)
+            self._kernel = None
+
+    def allocate(self) -> None:
+        if self._kernel is not None:
+            return
+        preserved = self._inner_tensors() if self._settings.preserve_all_tensors else []
+        try:
+            kernel, variables = self._compile(preserved)
+        except ValueError as error:
+            raise RuntimeError(str(error)) from None
+        sources = [np.zeros(shape, dtype) for _, dtype, shape, *_ in kernel.inputs()]
+        targets = [np.zeros(shape, dtype) for _, dtype, shape, *_ in kernel.outputs()]
+        self._arrays = dict(zip([*self._ends[1], *preserved], targets, strict=False))
+        self._arrays.update(zip(self._ends[0], sources, strict=False))
+        for index, array in self._arrays.items():
+            self._shapes[index] = array.shape
+
+        first = len(self._ends[0])
+        sources[first:] = self._hold_state(variables, sources[first:])
+        pairs = zip(sources[first:], targets[len(targets) - len(variables) :], strict=True)
+        self._feedback = [(_bytes_of(state), _bytes_of(following)) for state, following in pairs]
+        self._sources, self._targets = tuple(sources), tuple(targets)
+        self._inner_shapes_stale = not preserved
+        self._kernel = kernel
+
+    def invoke(self) -> None:
+        if self._kernel is None:
+            raise RuntimeError("Invoke called on model that is not ready: call allocate_tensors() first")
+        self._kernel.run(self._sources, self._targets)
+        for state, following in self._feedback:
+            state[:] = following
+
+    def reset_variables(self) -> None:
+        for state, initial in self._initial_states:
+            state[...] = initial
+
+    def store(self, index: int, value: object) -> None:
+        array, tensor, shape = np.asarray(value), self.tensors[index], self._shape(index)
+        target = self._arrays.get(index)
+        dtype = np.dtype(self.numpy_type(index)) if target is None else target.dtype
+        if array.dtype != dtype and array.dtype.name != dtype.name:
+            raise ValueError(
+                f"Cannot set tensor: Got value of type {array.dtype.name.upper()} but expected type"
+                f" {dtype.name.upper()} for input {index}, name: {tensor['name']}"
+            )
+        if array.shape != shape:
+            raise ValueError(
+                f"Cannot set tensor: Dimension mismatch. Got {array.shape} but expected {shape}"
+                f" for input {index}"
+            )
+        if target is None:
+            reason = "it is not an input or state" if self._kernel else "call allocate_tensors() first"
+            raise ValueError(f"Cannot set tensor {index}: {reason}")
+        target[...] = array
+
+    def array(self, index: int) -> Array:
+        """The tensor's own memory."""
+        if (array := self._arrays.get(index)) is not None:
+            return array
+        if self.tensors[index]["data"] is not None:
+            return self._constant(index)
+        if self._kernel is None:
+            raise ValueError("Tensor data is null. Run allocate_tensors() first")
+        raise ValueError(
+            f"Tensor {index} is not kept: pass experimental_preserve_all_tensors=True to read it"
+        )
+
+    def view(self, index: int, held: set[int]) -> Array:
+        array = self.array(index)
+        return np.asarray(_Lease(array, held)).view(array.dtype)
+
+    def _constant(self, index: int) -> Array:
+        tensor = self.tensors[index]
+        start, end = tensor["data"]
+        stored = memoryview(self._settings.content)[start:end]
+        if tensor["type"] == "string":
+            offsets = np.frombuffer(stored, "<i4", int.from_bytes(stored[:4], "little") + 1, 4)
+            strings = [bytes(stored[a:b]) for a, b in zip(offsets, offsets[1:], strict=False)]
+            return np.array(strings, object).reshape(tensor["shape"])
+        values: Array = np.frombuffer(stored, self.numpy_type(index))
+        if tensor["type"] in ("i2", "i4", "u4"):
+            bits = int(tensor["type"][1])
+            top_aligned = values[:, None] << np.arange(8 - bits, -1, -bits, dtype=values.dtype)
+            values = (top_aligned >> (8 - bits)).ravel()[: int(np.prod(tensor["shape"]))]
+        return values if tensor["sparsity"] else values.reshape(tensor["shape"])
+
+    def _inner_tensors(self) -> list[int]:
+        made = {index for entry in self.operators for index in entry["outputs"]} - set(self._ends[1])
+        opaque = ("resource", "variant", "string", "complex64", "i2", "i4", "u4")
+        return sorted(index for index in made if self.tensors[index]["type"] not in opaque)
+
+    def _resized_inputs(self) -> list[tuple[str, Shape]]:
+        """By position, because tensors' names need not be unique."""
+        return [
+            (str(position), self._shapes[index])
+            for position, index in enumerate(self._ends[0])
+            if self._shapes[index] != tuple(self.tensors[index]["shape"])
+        ]
+
+    def _legalize(self, extra_outputs: list[int]) -> _native.Graph:
+        content = self._settings.content
+        return _native.Graph.from_tflite(content, self._resized_inputs(), self._signature, extra_outputs)
+
+    def _compile(self, preserved: list[int]) -> tuple[_native.Kernel, list[tuple[str, bytes]]]:
+        """The kernel and its variables. A file that needs no change can come whole from the cache."""
+        content, options = self._settings.content, self._settings.options
+        if not preserved and not self._settings.has_state:
+            shapes = self._resized_inputs()
+            return _native.compile_file(content, options, shapes, self._signature, always_tuple=True), []
+        graph = self._legalize(preserved)
+        return graph.with_external_state().compile(options, always_tuple=True), graph.variables()
+
+    def _shape(self, index: int) -> Shape:
+        """Shapes inside the graph take another legalization, so they are found only when asked for."""
+        if self._inner_shapes_stale and self._kernel and index not in self._arrays:
+            inner = self._inner_tensors()
+            ports = self._legalize(inner).outputs()[len(self._ends[1]) :]
+            for tensor, (_, _, shape, *_) in zip(inner, ports, strict=True):
+                self._shapes[tensor] = tuple(shape)
+            self._inner_shapes_stale = False
+        return self._shapes[index]
+
+    def _hold_state(self, variables: list[tuple[str, bytes]], fresh: list[Array]) -> list[Array]:
+        """The array of each variable. State tensors start anew; resource variables last, as in LiteRT."""
+        state_tensors = [index for index, tensor in enumerate(self.tensors) if tensor["is_variable"]]
+        self._initial_states = []
+        seen: Counter[str] = Counter()
+        states = []
+        for (name, initial), state in zip(variables, fresh, strict=True):
+            _bytes_of(state)[:] = initial
+            tensors = [index for index in state_tensors if self.tensors[index]["name"] == name]
+            if tensors:
+                self._initial_states.append((state, state.copy()))
+            else:
+                state = self._resources.setdefault((name, seen[name], state.dtype, state.shape), state)
+            if len(tensors) == 1:
+                self._arrays[tensors[0]] = state
+            seen[name] += 1
+            states.append(state)
+        return states
+
+
+def _bytes_of(array: Array) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data
