@@ -1,7 +1,6 @@
 //! The legalization of each operator. A function takes the operator's context and returns its results.
 //!
-//! Where a scale is worked out in `f32` and only then widened, that is what the reference kernel does, and
-//! the difference shows in results.
+//! Whether a scale is worked out in `f32` or in `f64` follows the reference kernel, because it shows in results.
 
 pub mod activation;
 pub mod arithmetic;

@@ -83,19 +83,18 @@ pub fn softmax(cx: Context) -> Result<Value> {
 fn softmax_i16<'g>(cx: Context<'g>, x: Value<'g>, beta: f32) -> Result<Value<'g>> {
     ensure!(beta >= 0.0, "its beta is {beta}; on integers it must not be negative");
     // One table holds e^x over -10..0, the other 1 / (1 + x) over 0..1.
-    let (exp_table, inverse_table, step) = match cx.is_micro() {
+    let (exp_table, inverse_table) = match cx.is_micro() {
         true => (
             sample_in_f32(10.0 / 65535.0, 32767, 2.0 / 65535.0, f32::exp),
             sample_in_f32(1.0 / 65535.0, -32768, 2.0 / 65535.0, |real| 1.0 / (1.0 + real)),
-            cx.affine(0)?.wide_scale() * f64::from(beta),
         ),
         false => (
             sample_in_f64(10.0 / 65535.0, 32767, 2.0 / 65535.0, f64::exp),
             sample_in_f64(1.0 / 65535.0, -32768, 2.0 / 65535.0, |real| 1.0 / (1.0 + real)),
-            f64::from(cx.affine(0)?.scale * beta),
         ),
     };
     let below = x.cast(DType::I32)?.minus(row_max(x)?.cast(DType::I32)?)?;
+    let step = cx.affine(0)?.wide_scale() * f64::from(beta);
     let exponents = Multiplier::new(step / (10.0 / 65535.0)).apply(below)?;
     let values = interpolate(exponents.plus(32767)?.saturate(DType::I16)?, &exp_table)?;
 
