@@ -6,11 +6,14 @@ mod commands;
 mod data;
 pub mod exit;
 mod function;
+#[cfg(feature = "lab")]
+mod lab;
 mod model;
 pub mod output;
 pub mod table;
 
 use std::ffi::OsString;
+use std::sync::OnceLock;
 
 use clap::Parser;
 
@@ -20,6 +23,18 @@ use clap::Parser;
 struct Arguments {
     #[command(subcommand)]
     command: commands::Command,
+}
+
+static OWN_COMMAND: OnceLock<Vec<OsString>> = OnceLock::new();
+
+/// Says how to start the command again, for a host such as Python whose executable is not `tosac`.
+pub fn set_own_command(words: Vec<OsString>) {
+    OWN_COMMAND.get_or_init(|| words);
+}
+
+#[cfg(feature = "lab")]
+fn own_command() -> std::io::Result<Vec<OsString>> {
+    OWN_COMMAND.get().cloned().map_or_else(|| Ok(vec![std::env::current_exe()?.into()]), Ok)
 }
 
 /// Runs the command and returns its exit status: 0 success, 1 a failure or finding, 2 wrong usage.

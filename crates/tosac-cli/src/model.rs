@@ -91,6 +91,15 @@ pub enum Reference {
     Micro,
 }
 
+impl Default for CompileArguments {
+    /// What an empty command line gives.
+    fn default() -> Self {
+        let matches =
+            <Self as clap::Args>::augment_args(clap::Command::new("tosac")).get_matches_from(["tosac"]);
+        clap::FromArgMatches::from_arg_matches(&matches).expect("every argument has a default")
+    }
+}
+
 impl CompileArguments {
     pub fn options(&self) -> Options {
         let matching = match self.matching {
@@ -118,7 +127,7 @@ impl CompileArguments {
     }
 }
 
-fn target_names() -> clap::builder::PossibleValuesParser {
+pub fn target_names() -> clap::builder::PossibleValuesParser {
     let compiled = Target::all().into_iter().map(|target| target.name);
     ["host".to_owned(), INTERPRETER.to_owned()].into_iter().chain(compiled).into()
 }

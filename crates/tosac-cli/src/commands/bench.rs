@@ -19,6 +19,9 @@ pub struct Arguments {
     /// Print the results as JSON
     #[arg(long)]
     json: bool,
+    #[cfg(feature = "lab")]
+    #[command(flatten)]
+    recording: crate::lab::Recording,
     #[command(flatten)]
     inputs: InputArguments,
     #[command(flatten)]
@@ -59,6 +62,13 @@ pub fn run(mut arguments: Arguments) -> Result<Outcome> {
         arena_bytes: unstable::plan(&model).map(|plan| plan.arena_bytes),
     };
     if arguments.json { output::print_json(&report) } else { output::print(report.text()) }?;
+    #[cfg(feature = "lab")]
+    {
+        let target = tosac_lab::profile::series_target(report.target, report.threads.into());
+        let name = crate::lab::model_name(&arguments.model);
+        let median = tosac_lab::store::Measurement::timed(name, vec![1000.0 * report.timing.median_us]);
+        arguments.recording.record("bench", &target, || vec![median])?;
+    }
     Ok(Outcome::Success)
 }
 

@@ -4,7 +4,15 @@ mod bench;
 mod check;
 mod completions;
 mod inspect;
+#[cfg(feature = "lab")]
+mod profile;
 mod run;
+#[cfg(feature = "lab")]
+mod sweep;
+#[cfg(feature = "lab")]
+mod trace;
+#[cfg(feature = "lab")]
+mod ttperf;
 
 // The lab's commands: each of their lines in this file carries `#[cfg(feature = "lab")]`.
 
@@ -22,6 +30,18 @@ pub enum Command {
     Bench(bench::Arguments),
     /// Compare a target with the interpreter, and name the first layer that differs
     Check(check::Arguments),
+    /// Show where the time goes, in a model or in a report of tt-metal's profiler
+    #[cfg(feature = "lab")]
+    Profile(profile::Arguments),
+    /// Time the kernels of a pytest test or of one operator, as ttperf does
+    #[cfg(feature = "lab")]
+    Ttperf(ttperf::Arguments),
+    /// Keep the operator configurations that models use
+    #[cfg(feature = "lab")]
+    Trace(trace::Arguments),
+    /// Test and time many configurations, and judge coverage
+    #[cfg(feature = "lab")]
+    Sweep(sweep::Arguments),
     /// Print a completion script for a shell
     Completions(completions::Arguments),
 }
@@ -33,6 +53,14 @@ impl Command {
             Self::Inspect(arguments) => inspect::run(arguments),
             Self::Bench(arguments) => bench::run(arguments),
             Self::Check(arguments) => check::run(arguments),
+            #[cfg(feature = "lab")]
+            Self::Profile(arguments) => profile::run(arguments),
+            #[cfg(feature = "lab")]
+            Self::Ttperf(arguments) => ttperf::run(arguments),
+            #[cfg(feature = "lab")]
+            Self::Trace(arguments) => trace::run(arguments),
+            #[cfg(feature = "lab")]
+            Self::Sweep(arguments) => sweep::run(arguments),
             Self::Completions(arguments) => completions::run(arguments),
         }
     }

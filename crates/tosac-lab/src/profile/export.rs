@@ -115,6 +115,14 @@ pub fn write_comparison_csv(comparison: &Comparison, out: impl Write) -> Result<
 }
 
 impl Profile {
+    /// The name without the time that tt-metal puts in a report's, so that runs form a series.
+    pub fn series(&self) -> &str {
+        let stem = self.name.strip_suffix(".csv");
+        let undated = stem.map(|stem| stem.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_'));
+        let is_dated = stem.zip(undated).is_some_and(|(stem, undated)| stem.len() - undated.len() >= 20);
+        if is_dated { undated } else { stem }.unwrap_or(&self.name)
+    }
+
     /// The total as `PREFIX/total` and each layer as `PREFIX/NAME`. Kernels of one name are summed, so
     /// a tt-metal profile gives one benchmark for each operator.
     pub fn measurements(&self, prefix: &str) -> Vec<Measurement> {

@@ -66,6 +66,8 @@ pub struct Profile {
     pub name: String,
     /// What it ran on.
     pub machine: String,
+    /// The target or the chip, as the tracker names it.
+    pub target: String,
     pub unit: Unit,
     /// The sum over [`Profile::ops`].
     pub total_ns: f64,

@@ -8,6 +8,7 @@ use rusqlite::{Connection, OptionalExtension};
 #[rustfmt::skip]
 const AREAS: &[(&str, &[&str])] = &[
     ("runs", &[include_str!("schema/runs_1.sql")]),
+    ("sweeps", &[include_str!("schema/sweeps_1.sql")]),
 ];
 
 /// "TOSA" in SQLite's header marks the file as ours.

@@ -58,6 +58,11 @@ pub fn profile(instance: &mut Instance, inputs: &[Tensor]) -> Result<Profile> {
     instance.with_tensors(inputs, Instance::profile).map(|(_, profile)| profile)
 }
 
+/// As [`profile`], on the caller's buffers.
+pub fn profile_into(instance: &mut Instance, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<Profile> {
+    instance.profile(inputs, outputs)
+}
+
 /// Seeded noise: floats from -1 to 1, narrow integers over their range, and wide ones from 0 to 1000,
 /// since those are mostly counts and indices.
 pub fn random_inputs(inputs: &[TensorInfo], seed: u64) -> Vec<Tensor> {

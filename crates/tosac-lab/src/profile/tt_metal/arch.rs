@@ -67,11 +67,16 @@ const CHIPS: [Chip; 5] = [
     },
 ];
 
+/// What `tosac ttperf` names as the chip in the reports that it writes itself. It has no peaks.
+const TOSAC: Chip = Chip { title: "tosac's kernels", spellings: &[OWN_KERNELS], dram_gbs: 0.0, ..WORMHOLE };
+pub(crate) const OWN_KERNELS: &str = "tosac";
+
 impl FromStr for Arch {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Arch, String> {
-        let known = CHIPS.iter().find(|chip| chip.spellings.contains(&name.to_lowercase().as_str()));
+        let known =
+            CHIPS.iter().chain([&TOSAC]).find(|chip| chip.spellings.contains(&name.to_lowercase().as_str()));
         known.map(Arch).ok_or_else(|| {
             format!("unknown chip {name:?}; the chips are {}", CHIPS.map(|chip| chip.spellings[0]).join(", "))
         })
@@ -100,6 +105,9 @@ impl Arch {
 
     /// One whole chip's peaks, at the fidelities that `rows` use.
     pub(super) fn roofs(self, cores: usize, rows: &[Row]) -> Roofs {
+        if *self.0 == TOSAC {
+            return Roofs::default();
+        }
         let used = (0..FIDELITIES.len()).filter(|&index| rows.iter().any(|row| row.fidelity == Some(index)));
         let roof = |index: usize| ComputeRoof {
             name: FIDELITIES[index].to_owned(),

@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 
 pub use arch::Arch;
+pub(crate) use arch::OWN_KERNELS;
 use device_log::DeviceLog;
 pub use rows::{DURATION, is_ops_header};
 use rows::{Kind, OpsFile};
@@ -22,7 +23,7 @@ use super::model::{Group, Profile};
 use crate::table::TableReader;
 
 /// Which part of a report to profile, and how. The default is all of it, with devices merged.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Options {
     /// Keeps what follows the first signpost of this name.
     pub start_signpost: Option<String>,
@@ -122,6 +123,7 @@ fn analyse(name: &str, files: Vec<OpsFile>, log: Option<&DeviceLog>, options: &O
             0 | 1 => chip.title().to_owned(),
             count => format!("{count} x {}", chip.title()),
         },
+        target: chip.title().to_owned(),
         runs: 1,
         roofs: chip.roofs(worker_cores, &rows),
         host: Group::collect(host_rows.map(|row| (row.op.operator.as_str(), row.op.duration_ns))),

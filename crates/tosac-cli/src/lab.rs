@@ -1,0 +1,105 @@
+//! What the profiling and sweeping commands share.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use tosac_lab::store::{self, Measurement, Run, Store};
+use tosac_lab::sweep::Runner;
+
+use crate::model::ModelArguments;
+use crate::output::ReaderLeft;
+
+#[derive(clap::Args)]
+pub struct Database {
+    /// The lab's database
+    #[arg(long, global = true, value_name = "FILE", env = "TOSAC_DB", default_value = store::DEFAULT_PATH)]
+    pub db: PathBuf,
+}
+
+/// For commands that only measure, unless they are given a database.
+#[derive(clap::Args)]
+pub struct Recording {
+    /// Also record the results in this database, for `tosac track`
+    #[arg(long, value_name = "FILE")]
+    db: Option<PathBuf>,
+}
+
+impl Recording {
+    /// Stores `results` as a run of the current commit on this machine.
+    pub fn record(
+        &self,
+        source: &str,
+        target: &str,
+        results: impl FnOnce() -> Vec<Measurement>,
+    ) -> Result<()> {
+        if let Some(db) = &self.db {
+            Store::open(db)?.record(&[Run { results: results(), ..Run::here(source, target) }])?;
+        }
+        Ok(())
+    }
+}
+
+/// A model's name in traces and benchmarks: its file's, wherever that lies, and what the flags make of it.
+pub fn model_name(arguments: &ModelArguments) -> String {
+    let ModelArguments { model, dtype, compiling, .. } = arguments;
+    let mut name = model.file_name().unwrap_or(model.as_os_str()).to_string_lossy().into_owned();
+    name.extend(dtype.map(|dtype| format!(" {dtype}")));
+    name.extend(compiling.shape.iter().map(|(input, shape)| format!(" {input}{shape:?}")));
+    name.extend(compiling.signature.iter().map(|key| format!(" {key}")));
+    name
+}
+
+/// Runs cases in further processes of this program, by default on all cores.
+pub fn runner(jobs: Option<usize>) -> Result<Runner> {
+    let mut worker = crate::own_command()?;
+    worker.extend(["sweep", "case"].map(OsString::from));
+    let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+    Ok(Runner { worker, jobs: jobs.unwrap_or_else(cores) })
+}
+
+/// Streams output that may be large to a file, or for `-` to stdout.
+pub fn stream_to(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    if path != Path::new("-") {
+        let written =
+            File::create(path).map_err(Into::into).and_then(|file| write(&mut BufWriter::new(file)));
+        return written.with_context(|| format!("cannot write {}", path.display()));
+    }
+    let mut stdout = BufWriter::with_capacity(1 << 16, Stdout { is_closed: false });
+    let written = write(&mut stdout);
+    if stdout.get_ref().is_closed { Err(ReaderLeft.into()) } else { written }
+}
+
+/// Remembers a closed pipe, which serialisers would report in an error of their own.
+struct Stdout {
+    is_closed: bool,
+}
+
+impl Stdout {
+    fn watched<T>(&mut self, result: io::Result<T>) -> io::Result<T> {
+        result.inspect_err(|error| self.is_closed |= error.kind() == io::ErrorKind::BrokenPipe)
+    }
+}
+
+impl Write for Stdout {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.watched(io::stdout().write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.watched(io::stdout().flush())
+    }
+}
+
+/// At most `width` characters. The middle goes, since names differ at both ends.
+pub fn shortened(text: &str, width: usize) -> String {
+    let count = text.chars().count();
+    if count <= width {
+        return text.to_owned();
+    }
+    let head = width / 3;
+    let (start, end) = (text.chars().take(head), text.chars().skip(count - (width - head - 1)));
+    start.chain(['…']).chain(end).collect()
+}

@@ -1,0 +1,190 @@
+//! Profiles of a model that runs in this process.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use tosac::unstable::plan::Layer;
+use tosac::unstable::{self, CallProfile, INTERPRETER, Span};
+use tosac::{Model, Tensor};
+use tosac_interp::Interpreter;
+use tosac_ir::Module;
+
+use super::balance::Balance;
+use super::measure::{FLOAT, INTEGER};
+use super::model::{Op, Profile, Slice};
+use super::roofs::{Roofline, Roofs};
+use crate::machine::Machine;
+use crate::store::median;
+
+const LEAST_RUNS: usize = 3;
+/// Bounds the memory of the runs that are kept.
+const MOST_CALLS: usize = 500_000;
+
+/// What to run, and for how long.
+pub struct Sampling<'a> {
+    pub name: &'a str,
+    pub inputs: &'a [Tensor],
+    pub threads: usize,
+    pub duration: Duration,
+}
+
+/// The tracker's name for a target, which keeps thread counts in series of their own.
+pub fn series_target(target: &str, threads: usize) -> String {
+    if threads == 1 { target.to_owned() } else { format!("{target}, {threads} threads") }
+}
+
+/// Runs a compiled model with and without probes in turn. Each kernel shows its median run.
+pub fn profile_model(model: &Model, roofs: Roofs, sampling: &Sampling) -> Result<Profile> {
+    let layers = &unstable::plan(model).context("the interpreter has no kernels to profile")?.layers;
+    let mut instance = model.instance()?;
+    let mut outputs = instance.run(sampling.inputs)?;
+    let inputs: Vec<&[u8]> = sampling.inputs.iter().map(Tensor::bytes).collect();
+    let mut outputs: Vec<&mut [u8]> = outputs.iter_mut().map(Tensor::bytes_mut).collect();
+
+    let (mut runs, mut plain, mut calls) = (Vec::new(), Vec::new(), 0);
+    let start = Instant::now();
+    while runs.len() < LEAST_RUNS || (start.elapsed() < sampling.duration && calls < MOST_CALLS) {
+        let before = Instant::now();
+        instance.run_into(&inputs, &mut outputs)?;
+        plain.push(before.elapsed().as_nanos() as f64);
+        let run = unstable::profile_into(&mut instance, &inputs, &mut outputs)?;
+        calls += run.calls.len() + 1;
+        runs.push(run);
+    }
+    let mut profile = Profile {
+        name: sampling.name.to_owned(),
+        machine: format!("{} on {}", series_target(model.target(), sampling.threads), Machine::current().cpu),
+        target: series_target(model.target(), sampling.threads),
+        unprofiled_ns: median(&plain),
+        lanes: (0..sampling.threads).map(|thread| format!("core {thread}")).collect(),
+        roofs,
+        ..Profile::default()
+    };
+    add_kernels(&mut profile, layers, runs);
+    Ok(profile)
+}
+
+/// A model with state or control flow may take another path each time. The commonest one is shown.
+fn add_kernels(profile: &mut Profile, layers: &[Layer], runs: Vec<unstable::Profile>) {
+    let count = runs.len();
+    let mut paths: BTreeMap<Vec<usize>, Vec<Vec<CallProfile>>> = BTreeMap::new();
+    for run in runs {
+        paths.entry(run.calls.iter().map(|call| call.layer).collect()).or_default().push(run.calls);
+    }
+    let (path, runs) = paths.into_iter().max_by_key(|(_, runs)| runs.len()).unwrap_or_default();
+    if runs.len() < count {
+        profile
+            .notes
+            .push(format!("{} of {count} runs took other branches and are left out", count - runs.len()));
+    }
+    profile.runs = runs.len();
+    for (position, &layer) in path.iter().enumerate() {
+        let mut order: Vec<&Vec<CallProfile>> = runs.iter().collect();
+        order.sort_by_key(|calls| calls[position].end_ns - calls[position].start_ns);
+        let calls = order[order.len() / 2];
+        let previous_end = position.checked_sub(1).map_or(0, |previous| calls[previous].end_ns);
+        let mut op = timed(profile, &layers[layer], &calls[position]);
+        op.gap_ns = calls[position].start_ns.saturating_sub(previous_end) as f64;
+        profile.ops.push(op);
+    }
+    profile.summarise();
+}
+
+fn timed(profile: &Profile, layer: &Layer, call: &CallProfile) -> Op {
+    let duration_ns = (call.end_ns - call.start_ns) as f64;
+    let slice = |span: &Span| Slice {
+        lane: span.thread,
+        offset_ns: span.start_ns.saturating_sub(call.start_ns) as f64,
+        duration_ns: (span.end_ns - span.start_ns) as f64,
+        tiles: Some(span.tasks.len()),
+    };
+    let slices: Vec<Slice> = call.spans.iter().map(slice).collect();
+    let lanes = &profile.lanes;
+    let compute = profile.roofs.gmacs(if layer.float { FLOAT } else { INTEGER });
+    Op {
+        duration_ns,
+        roofline: Roofline::new(
+            layer.macs,
+            layer.bytes,
+            duration_ns,
+            compute,
+            profile.roofs.gbs(layer.bytes),
+        ),
+        core_count: (0..lanes.len()).filter(|&lane| slices.iter().any(|slice| slice.lane == lane)).count(),
+        cores: Balance::of_threads(&slices, lanes, duration_ns).filter(|_| lanes.len() > 1).map(Box::new),
+        slices,
+        ..describe_layer(layer)
+    }
+}
+
+/// A kernel in the model's own terms, without any time.
+pub(crate) fn describe_layer(layer: &Layer) -> Op {
+    let (id, operator, name) = match layer.sources.first() {
+        Some(source) => (source.index, source.operator.as_str(), source.name.as_str()),
+        None => (0, layer.schedule.as_str(), layer.schedule.as_str()),
+    };
+    Op {
+        fused: layer.sources.iter().skip(1).map(|source| source.operator.clone()).collect(),
+        inputs: layer.inputs.clone(),
+        outputs: layer.outputs.clone(),
+        macs: layer.macs,
+        bytes: layer.bytes,
+        ..named(id, operator, name)
+    }
+}
+
+fn named(id: usize, operator: &str, name: &str) -> Op {
+    let name = if name.is_empty() { format!("{operator} {id}") } else { name.to_owned() };
+    Op { id, name, operator: operator.to_owned(), ..Op::default() }
+}
+
+/// The interpreter's time for each source operator.
+pub fn profile_interpreter(module: &Module, sampling: &Sampling) -> Result<Profile> {
+    let graph = &module.graph;
+    let (mut ops, mut op_of_node) = (Vec::new(), Vec::new());
+    for nodes in graph.nodes().chunk_by(|a, b| a.origin.is_some() && a.origin == b.origin) {
+        let op = match &nodes[0].origin {
+            Some(origin) => named(origin.index, &origin.operator, &origin.name),
+            None => named(op_of_node.len(), nodes[0].op.name(), ""),
+        };
+        let is_own = |value| nodes.iter().any(|node| node.outputs.contains(value));
+        let read = nodes.iter().flat_map(|node| &node.inputs);
+        let read = read.filter(|&value| graph.constant(*value).is_none() && !is_own(value));
+        let inputs = read.map(|&value| graph.ty(value).to_string()).collect();
+        let outputs =
+            nodes[nodes.len() - 1].outputs.iter().map(|&value| graph.ty(value).to_string()).collect();
+        op_of_node.extend(nodes.iter().map(|_| ops.len()));
+        ops.push(Op { inputs, outputs, core_count: 1, ..op });
+    }
+
+    let mut interpreter = Interpreter::new(module.clone())?;
+    let (mut runs, start) = (Vec::new(), Instant::now());
+    while runs.is_empty()
+        || (start.elapsed() < sampling.duration && runs.len() * (ops.len() + 1) < MOST_CALLS)
+    {
+        let (mut times, mut last) = (vec![0.0; ops.len()], Instant::now());
+        interpreter.run_observed(sampling.inputs, &mut |value, _| {
+            let elapsed = std::mem::replace(&mut last, Instant::now()).elapsed();
+            if let Some(node) = graph.producer(value).filter(|_| graph.constant(value).is_none()) {
+                times[op_of_node[node.index()]] += elapsed.as_nanos() as f64;
+            }
+        })?;
+        runs.push(times);
+    }
+    for (index, op) in ops.iter_mut().enumerate() {
+        op.duration_ns = median(&runs.iter().map(|times| times[index]).collect::<Vec<_>>()).unwrap_or(0.0);
+    }
+    ops.retain(|op| op.duration_ns > 0.0);
+    let (machine, target) = (format!("{INTERPRETER} on {}", Machine::current().cpu), INTERPRETER.to_owned());
+    let mut profile = Profile {
+        name: sampling.name.to_owned(),
+        machine,
+        target,
+        runs: runs.len(),
+        ops,
+        ..Profile::default()
+    };
+    profile.summarise();
+    Ok(profile)
+}
