@@ -142,6 +142,19 @@ class Graph:
     def output(self, *tensors: int) -> None:
         self.outputs += tensors
 
+    def ending_in(
+        self,
+        name: str,
+        inputs: Sequence[int],
+        dtype: DTypeLike,
+        quant: Quant | None = None,
+        table: Any = None,
+    ) -> "Graph":
+        """Adds an operator whose one result is an output."""
+        self.output(self.tensor(dtype, quant))
+        self.operator(name, inputs, self.outputs[-1:], table)
+        return self
+
 
 def operator_code(name: str) -> Any:
     code = schema.OperatorCodeT()

@@ -264,3 +264,21 @@ def bucketize(case: Case) -> None:
     boundaries = np.sort(case.values([case.integer(1, 6)], "f32"))
     x = case.graph.input(case.values(case.shape(2, 3), low=-5, high=5))
     case.finish([x], options("Bucketize", boundaries=boundaries), kind="i32")
+
+
+@family({"HARD_SWISH RSQRT": "i8", "SOFTMAX": "i16"})
+def curves_near_ties(case: Case) -> None:
+    """Scales that put a multiplier or a result next to a tie, where the precision of the scales shows."""
+    scale = case.rng.uniform(0.02, 0.05)
+    if case.operator == "SOFTMAX":
+        pairs = np.stack([np.zeros(500), -np.arange(500)], 1).astype(np.int16)
+        x = case.graph.input(pairs, Quant(0.75 * 10 / 65535 / scale))
+        case.finish([x], options("Softmax", beta=scale), Quant(1 / 32768))
+    elif case.operator == "RSQRT":
+        case.finish(
+            [case.graph.input(sweep(case), Quant(scale, -128))],
+            quant=Quant(scale**-0.5 / (200.5 - 2**-13), -128),
+        )
+    else:
+        mantissa = (case.integer(16384, 32766) + 0.5) / 32768
+        case.finish([case.graph.input(sweep(case), Quant(scale))], quant=Quant(scale / mantissa, -100))

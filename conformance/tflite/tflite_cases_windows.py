@@ -11,14 +11,14 @@ from tflite_random import Case, Shape, family
 class Layer:
     """Quantization, weights and bias for an operator that sums `depth` products."""
 
-    def __init__(self, case: Case, weights: Shape, axis: int, depth: int) -> None:
+    def __init__(self, case: Case, weights: Shape, axis: int, depth: int, input: Quant | None = None) -> None:
         graph, channels = case.graph, weights[axis]
-        self.input, self.output = case.quant(), case.quant(2 * math.sqrt(depth))
+        self.input, self.output = input or case.quant(), case.quant(2 * math.sqrt(depth))
         self.bias_type = 0
         # LiteRT insists on a bias for CONV_2D.
         bias = case.integer(0, 3) > 0 or case.operator == "CONV_2D"
         if self.input is None:
-            self.weights = self.operand(case, case.values(weights), None)
+            self.weights = self.operand(case, case.values(weights) / np.float32(2 * math.sqrt(depth)), None)
             self.bias = graph.constant(case.values([channels])) if bias else ABSENT
             return
         # LiteRT's 16-bit depthwise kernel forgets to unpack 4-bit weights.

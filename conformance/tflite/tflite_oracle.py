@@ -15,6 +15,7 @@ from typing import TypeVar
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from tflite_builder import Array, Graph, serialize
+from tflite_micro import runtime
 
 T = TypeVar("T")
 
@@ -79,8 +80,6 @@ def micro_steps(model: bytes, steps: Sequence[Sequence[Array]], outputs: int) ->
     """As `litert_steps`. TFLite Micro infers no shapes, so the file must declare them."""
 
     def work() -> list[list[Array]]:
-        from tflite_micro import runtime
-
         interpreter = runtime.Interpreter.from_bytes(model, arena_size=16 << 20)
         results = []
         for inputs in steps:
@@ -153,7 +152,20 @@ class Runner:
         """Asserts that tosac matches LiteRT on the first graph's samples, and returns the outputs."""
         model, main = serialize(*graphs), graphs[0]
         [expected] = litert_steps(model, [main.samples], kernels)
-        results = self.run(model, main.samples, len(expected))
+        return self.compare(model, main, expected, tolerance)
+
+    def check_micro(self, graph: Graph) -> list[Array]:
+        """As `check`, for `--match micro` against TFLite Micro. LiteRT supplies the shapes of the outputs."""
+        for tensor, value in zip(graph.outputs, litert(serialize(graph), graph.samples), strict=True):
+            graph.tensors[tensor].shape = list(value.shape)
+        model = serialize(graph)
+        [expected] = micro_steps(model, [graph.samples], len(graph.outputs))
+        return self.compare(model, graph, expected, FLOAT_TOLERANCE, "--match", "micro")
+
+    def compare(
+        self, model: bytes, main: Graph, expected: Sequence[Array], tolerance: float, *flags: str
+    ) -> list[Array]:
+        results = self.run(model, main.samples, len(expected), *flags)
         faults = [
             f"{main.tensors[tensor].name}: {fault}"
             for tensor, got, want in zip(main.outputs, results, expected, strict=True)

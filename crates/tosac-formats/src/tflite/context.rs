@@ -21,11 +21,6 @@ impl<'g> Context<'g> {
         self.frame.session.reference == Reference::Micro
     }
 
-    /// Rounds a step of working out a multiplier to `f32`, where TFLite Micro does so and LiteRT does not.
-    pub fn narrow_in_micro(self, value: f64) -> f64 {
-        if self.is_micro() { f64::from(value as f32) } else { value }
-    }
-
     /// Whether an optional input is present.
     pub fn has(self, position: usize) -> bool {
         matches!(self.operator.inputs.get(position), Some(Some(_)))

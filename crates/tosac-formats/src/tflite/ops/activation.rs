@@ -60,7 +60,7 @@ pub fn relu(cx: Context, min: f32, max: f32) -> Result<Value> {
     if input == output || (cx.is_micro() && max == 6.0) {
         return activation.apply_quantized(x, input);
     }
-    let multiplier = Multiplier::new(cx.narrow_in_micro(input.wide_scale() / output.wide_scale()));
+    let multiplier = Multiplier::new(input.wide_scale() / output.wide_scale());
     x.tabulate(|x| activation.apply_quantized(rescale(x, input.zero_point, &[multiplier], output)?, output))
 }
 
@@ -70,9 +70,9 @@ pub fn leaky_relu(cx: Context) -> Result<Value> {
         return x.greater(0)?.select(x, x.times(slope)?);
     }
     let (input, output) = (cx.affine(0)?, cx.output_affine()?);
-    let above = Multiplier::new(cx.narrow_in_micro(input.wide_scale() / output.wide_scale()));
-    let sloped = cx.narrow_in_micro(input.wide_scale() * f64::from(slope.abs()));
-    let below = Multiplier::new(cx.narrow_in_micro(sloped / output.wide_scale()));
+    let above = Multiplier::new(input.wide_scale() / output.wide_scale());
+    let sloped = input.wide_scale() * f64::from(slope.abs());
+    let below = Multiplier::new(sloped / output.wide_scale());
     x.tabulate(|x| {
         let negative = match slope < 0.0 {
             true => output.store(below.apply(input.centre(x)?)?.negated()?)?,
@@ -102,9 +102,11 @@ pub fn hard_swish(cx: Context) -> Result<Value> {
     }
     let (input, output) = (cx.affine(0)?, cx.output_affine()?);
     // The reference works in 16 bits, on inputs shifted left by 7.
-    let fine_scale = input.scale / 128.0;
-    let to_output = Multiplier::new((fine_scale / output.scale).into());
-    let to_gate = Multiplier::new((fine_scale / (3.0 / 32768.0)).into());
+    let ratio_to = |scale: f32| match cx.is_micro() {
+        true => Multiplier::new(input.wide_scale() / 128.0 / f64::from(scale)),
+        false => Multiplier::new((input.scale / 128.0 / scale).into()),
+    };
+    let (to_output, to_gate) = (ratio_to(output.scale), ratio_to(3.0 / 32768.0));
     ensure!(to_output.exponent <= 0, "the input scale {} is over 128 times the output's", input.scale);
 
     let times =

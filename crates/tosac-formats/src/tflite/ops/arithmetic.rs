@@ -63,14 +63,11 @@ pub fn add(cx: Context, op: Op) -> Result<Value> {
         return activation.apply_quantized(output.store(sum)?, output);
     }
     let headroom = if first.dtype == DType::I16 { 15 } else { 20 };
-    let in_f32 = cx.is_micro() && op == Op::Sub;
-    let ratio =
-        |above: f64, below: f64| if in_f32 { f64::from((above / below) as f32) } else { above / below };
     let common = 2.0 * first.wide_scale().max(second.wide_scale());
-    let back = Multiplier::new(ratio(common, 2f64.powi(headroom) * output.wide_scale()));
+    let back = Multiplier::new(common / (2f64.powi(headroom) * output.wide_scale()));
     combine(cx, |left, right| {
-        let left = to_common_scale(left, first, ratio(first.wide_scale(), common), headroom)?;
-        let right = to_common_scale(right, second, ratio(second.wide_scale(), common), headroom)?;
+        let left = to_common_scale(left, first, first.wide_scale() / common, headroom)?;
+        let right = to_common_scale(right, second, second.wide_scale() / common, headroom)?;
         activation.apply_quantized(rescale(left.binary(op.clone(), right)?, 0, &[back], output)?, output)
     })
 }
@@ -153,8 +150,8 @@ pub fn divide(cx: Context) -> Result<Value> {
         return activation.apply(dividend.over(divisor)?);
     }
     let (first, second, output) = (cx.affine(0)?, cx.affine(1)?, cx.output_affine()?);
-    let below = cx.narrow_in_micro(second.wide_scale() * output.wide_scale());
-    let multiplier = Multiplier::new(cx.narrow_in_micro(first.wide_scale() / below));
+    let below = second.wide_scale() * output.wide_scale();
+    let multiplier = Multiplier::new(first.wide_scale() / below);
     combine(cx, |left, right| {
         let (dividend, divisor) = (first.centre(left)?, second.centre(right)?);
         let dividend = divisor.less(0)?.select(dividend.negated()?, dividend)?;

@@ -131,8 +131,8 @@ pub fn rsqrt(cx: Context) -> Result<Value> {
         );
     }
     const FRACTION_BITS: i32 = 20;
-    let root = cx.narrow_in_micro(input.wide_scale().sqrt());
-    let multiplier = Multiplier::new(1.0 / cx.narrow_in_micro(root * output.wide_scale()));
+    let root = input.wide_scale().sqrt();
+    let multiplier = Multiplier::new(1.0 / (root * output.wide_scale()));
     x.tabulate(|x| {
         let steps = input.centre(x)?;
         let (mantissa, exponent) = fixed_point::inverse_sqrt(steps)?;

@@ -79,8 +79,7 @@ pub fn batch_matmul(cx: Context) -> Result<Value> {
         return batch_sums(left, right, cx.output_dtype()?, [zero(left, 0), zero(right, 0)], Ok);
     }
     let (first, second, output) = (cx.affine(0)?, cx.affine(1)?, cx.output_affine()?);
-    let multiplier =
-        Multiplier::new(cx.narrow_in_micro(first.wide_scale() * second.wide_scale()) / output.wide_scale());
+    let multiplier = Multiplier::new(first.wide_scale() * second.wide_scale() / output.wide_scale());
     let (sum_type, rule) =
         if first.dtype == DType::I16 { (DType::I48, Rule::Short) } else { (DType::I32, Rule::Double) };
     let zeros = [zero(left, first.zero_point), zero(right, second.zero_point)];

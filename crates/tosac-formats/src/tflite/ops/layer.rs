@@ -148,16 +148,14 @@ impl Quantized {
         let rounding = if by_product { Rounding::Product } else { Rounding::Multiplier(rule) };
         // Kernels that date from before per-channel scales use the zero point of the weights,
         // which the others take to be 0.
-        let is_old = per_tensor && (layout.is_dense || input.dtype == DType::U8);
-        let product = |weight: f32| match is_old {
-            true => cx.narrow_in_micro(input.wide_scale() * f64::from(weight)),
-            false => input.wide_scale() * f64::from(weight),
-        };
-        let has_zero = is_old || weight_type == DType::U8;
+        let has_zero = (per_tensor && layout.is_dense) || weight_type == DType::U8;
         let weight_zero = if has_zero { weights.quantization.zero_points[0] } else { 0 };
         let fits = weight_type.is_integer() && weight_type.wrap(weight_zero) == weight_zero;
         ensure!(fits, "weights {weights} should be integers that can hold their zero point, {weight_zero}");
-        let scales = weight_scales.iter().map(|&weight| product(weight) / output.wide_scale()).collect();
+        let scales = weight_scales
+            .iter()
+            .map(|&weight| input.wide_scale() * f64::from(weight) / output.wide_scale())
+            .collect();
         Ok(Self { input_zero: input.zero_point, weight_zero, scales, rounding, output })
     }
 }

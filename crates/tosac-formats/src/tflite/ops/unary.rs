@@ -14,7 +14,7 @@ fn rescaled<'g>(cx: Context<'g>, function: impl Fn(Value<'g>) -> Result<Value<'g
         return function(x);
     }
     let (input, output) = (cx.affine(0)?, cx.output_affine()?);
-    let multiplier = Multiplier::new(cx.narrow_in_micro(input.wide_scale() / output.wide_scale()));
+    let multiplier = Multiplier::new(input.wide_scale() / output.wide_scale());
     x.tabulate(|x| rescale(function(input.centre(x)?)?, 0, &[multiplier], output))
 }
 
