@@ -2,4 +2,78 @@
 //!
 //! It knows no file format, thread or toolchain, and does no I/O.
 
+mod c;
+mod link;
+mod loops;
+mod memory;
 pub mod plan;
+mod schedule;
+
+use std::fmt::Write;
+
+pub use c::{KernelSources, Standalone};
+use tosac_ir::{Module, Port, Result, TensorType};
+use tosac_opt::kernel::KernelGraph;
+use tosac_target::Target;
+
+/// Choices that do not come from the target.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// Standalone C calls the macros `TOSAC_ENTER(layer)` and `TOSAC_LEAVE(layer)` around each kernel.
+    pub instrument: bool,
+    /// The name of the reference that the module rounds like, for the header of standalone C.
+    pub rounding: String,
+}
+
+/// A stage that [`Program::emit`] prints.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Kernels,
+    Loops,
+    Plan,
+}
+
+/// A compiled module, ready for a C compiler.
+pub struct Program {
+    pub plan: plan::Plan,
+    /// What [`plan::Address::Constant`] points into.
+    pub constants: Vec<u8>,
+    kernels: KernelGraph,
+    functions: Vec<loops::Function>,
+    inputs: Vec<(Port, TensorType)>,
+    outputs: Vec<(Port, TensorType)>,
+    target: Target,
+    options: Options,
+}
+
+pub fn compile(module: &Module, target: &Target, options: &Options) -> Result<Program> {
+    module.verify()?;
+    let kernels = tosac_opt::kernel_graph(module, target)?;
+    let link::Linked { plan, constants, functions } = link::link(&kernels, target)?;
+    let typed = |ports: &[Port], values| ports.iter().cloned().zip(module.graph.types(values)).collect();
+    let (inputs, outputs) = (typed(&module.inputs, module.graph.inputs()), typed(&module.outputs, module.graph.outputs()));
+    Ok(Program { plan, constants, kernels, functions, inputs, outputs, target: target.clone(), options: options.clone() })
+}
+
+impl Program {
+    /// The kernels as C, with the symbols [`plan::Plan::kernels`]. No weight is in it.
+    pub fn kernel_sources(&self) -> KernelSources {
+        c::kernel_sources(&self.functions, &self.plan.kernels, &self.target, "")
+    }
+
+    /// The whole model as C, with the functions `NAME_reset` and `NAME_run`.
+    pub fn standalone(&self, name: &str) -> Result<Standalone> {
+        c::standalone(self, name)
+    }
+
+    pub fn emit(&self, stage: Stage) -> String {
+        match stage {
+            Stage::Kernels => self.kernels.to_string(),
+            Stage::Plan => self.plan.to_string(),
+            Stage::Loops => self.plan.kernels.iter().zip(&self.functions).fold(String::new(), |mut text, (name, function)| {
+                let _ = write!(text, "kernel {name}\n{function}");
+                text
+            }),
+        }
+    }
+}

@@ -4,6 +4,8 @@
 //! `void (void *const *arguments, void *scratch, int32_t begin, int32_t end)`
 //! and computes the tasks `begin..end`. Tasks write disjoint memory, so any split gives the same bits.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 /// The order of calls and the memory that they use.
@@ -92,4 +94,50 @@ pub struct Source {
     pub index: usize,
     pub operator: String,
     pub name: String,
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Input(at) => write!(f, "input {at}"),
+            Self::Output(at) => write!(f, "output {at}"),
+            Self::Arena(offset) => write!(f, "arena+{offset}"),
+            Self::Constant(offset) => write!(f, "constants+{offset}"),
+        }
+    }
+}
+
+impl Plan {
+    fn print(&self, f: &mut fmt::Formatter<'_>, heading: &str, steps: &[Step], indent: &str) -> fmt::Result {
+        writeln!(f, "{indent}{heading}")?;
+        let indent = format!("{indent}  ");
+        for step in steps {
+            match step {
+                Step::Call(call) => {
+                    let arguments: Vec<String> = call.arguments.iter().map(Address::to_string).collect();
+                    writeln!(f, "{indent}{}({}) in {} tasks", self.kernels[call.kernel], arguments.join(", "), call.tasks)?;
+                }
+                Step::Assert { condition, message } => writeln!(f, "{indent}assert {condition} {message:?}")?,
+                Step::If { condition, then, otherwise } => {
+                    self.print(f, &format!("if {condition}"), then, &indent)?;
+                    self.print(f, "else", otherwise, &indent)?;
+                }
+                Step::While { test, condition, body } => {
+                    self.print(f, "loop", test, &indent)?;
+                    self.print(f, &format!("while {condition}"), body, &indent)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "arena of {} bytes", self.arena_bytes)?;
+        if !self.reset.is_empty() {
+            self.print(f, "reset", &self.reset, "")?;
+        }
+        self.print(f, "run", &self.steps, "")
+    }
 }

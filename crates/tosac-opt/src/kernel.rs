@@ -164,6 +164,20 @@ impl KernelGraph {
 }
 
 impl Anchor {
+    /// The tensors that it reads, perhaps with repeats.
+    pub fn reads(&self) -> Vec<TensorId> {
+        match self {
+            Self::Contraction(it) | Self::Window(it) => match it.weights {
+                Weights::Activation(weights) => vec![it.input.tensor, weights],
+                Weights::Constant(_) => vec![it.input.tensor],
+            },
+            Self::Reduction(Reduction { body, term, .. }) => {
+                body.needed(&[*term]).into_iter().filter_map(|id| body.term(id).tensor()).collect()
+            }
+            Self::None | Self::Halo(_) => Vec::new(),
+        }
+    }
+
     /// The name of the schedule that runs it.
     pub fn name(&self) -> &'static str {
         match self {
@@ -206,19 +220,7 @@ impl Kernel {
 
     /// Every tensor that is read, the anchor's first, each once.
     pub fn reads(&self) -> Vec<TensorId> {
-        let mut tensors = Vec::new();
-        match &self.anchor {
-            Anchor::Contraction(convolution) | Anchor::Window(convolution) => {
-                tensors.push(convolution.input.tensor);
-                if let Weights::Activation(weights) = convolution.weights {
-                    tensors.push(weights);
-                }
-            }
-            Anchor::Reduction(Reduction { body, term, .. }) => {
-                tensors.extend(body.needed(&[*term]).into_iter().filter_map(|id| body.term(id).tensor()));
-            }
-            Anchor::None | Anchor::Halo(_) => {}
-        }
+        let mut tensors = self.anchor.reads();
         tensors.extend(self.terms().into_iter().filter_map(|id| self.body.term(id).tensor()));
         let mut seen = std::collections::HashSet::new();
         tensors.retain(|&tensor| seen.insert(tensor));

@@ -56,6 +56,7 @@ impl Target {
             lanes: vec![1],
             registers: 14,
             dots: Vec::new(),
+            dots_accumulate: false,
             fma: false,
             pair_order: PairOrder::Halves,
             widen: false,
@@ -92,6 +93,7 @@ impl Target {
             lanes: vec![16, 8, 4],
             registers: 32,
             dots: vec![Dot::U8, Dot::I16],
+            dots_accumulate: true,
             l2_bytes: 1 << 20,
             ..Self::x86_avx2()
         };

@@ -24,6 +24,8 @@ pub struct Target {
     pub registers: usize,
     /// Integer dot products, fastest first.
     pub dots: Vec<Dot>,
+    /// Whether a dot product adds to its accumulator in the same instruction.
+    pub dots_accumulate: bool,
     /// Whether a fused multiply-add is one instruction.
     pub fma: bool,
     /// How the halves of a widened vector share its elements.

@@ -9,8 +9,10 @@ use crate::expr::{Body, Factor, Id, Kind, Op, Range, Term};
 use crate::index::Index;
 use crate::kernel::{Anchor, Convolution, Reduction, Source, Weights};
 
-/// A window schedule writes every tap out. Larger windows are plain reductions.
+/// A window schedule writes out every tap, and every pixel that meets padding. Beyond these sizes, a
+/// window is a plain reduction.
 const MAX_WINDOW_TAPS: usize = 128;
+const MAX_WINDOW_PADDING: usize = 24;
 
 /// How a window moves over its input.
 #[derive(Clone, Copy)]
@@ -242,7 +244,8 @@ impl Fuser<'_> {
         let bias = graph.constant(node.inputs[2]).ok_or_else(|| Error::new("the bias must be a constant"))?;
         let bias: Vec<i64> = stored_elements(bias).into_iter().cycle().take(channels).collect();
         let input = self.image(node, geometry.pad, input_zp);
-        let fits_schedule = !depthwise || geometry.kernel[0] * geometry.kernel[1] <= MAX_WINDOW_TAPS;
+        let small = geometry.kernel[0] * geometry.kernel[1] <= MAX_WINDOW_TAPS;
+        let fits_schedule = !depthwise || small && geometry.pad.iter().all(|&pad| pad <= MAX_WINDOW_PADDING);
         if let Some(weights) = graph.constant(node.inputs[1]).filter(|_| fits_schedule) {
             let each = weights.elements() / channels;
             let channel = |at: usize| if depthwise { at % channels } else { at / each };

@@ -1,0 +1,148 @@
+//! The loop IR as C.
+//!
+//! Every operation is a call of a small inline helper. An instruction set spells the helpers that it has
+//! instructions for; all others fall back to portable C, so any loop runs on any target.
+
+mod helper;
+mod portable;
+mod standalone;
+mod x86;
+
+use std::collections::BTreeSet;
+use std::fmt::Write;
+
+use helper::{Helper, Library};
+pub use standalone::{Standalone, standalone};
+use tosac_opt::expr::{Kind, Op};
+use tosac_target::Target;
+
+use crate::loops::{Expr, Function, Place, Statement, Type, Var};
+
+/// Any of the kernels, after the prelude, make a translation unit.
+#[derive(Clone, Debug)]
+pub struct KernelSources {
+    pub prelude: String,
+    pub kernels: Vec<String>,
+}
+
+/// Prints functions under their names. `qualifiers` goes in front of each.
+pub fn kernel_sources(functions: &[Function], names: &[String], target: &Target, qualifiers: &str) -> KernelSources {
+    let mut library = Library::new(target);
+    let print = |(function, name): (&Function, &String)| {
+        let mut printer = Printer { function, library: &mut library, text: String::new(), used: BTreeSet::new() };
+        printer.block(&function.body, 1);
+        let mut text = format!("{qualifiers}void {name}(void *const *arguments, void *scratch, int32_t begin, int32_t end) {{\n");
+        for argument in printer.used {
+            let constness = if argument + 1 == function.arguments { "" } else { "const " };
+            let _ = writeln!(text, "  {constness}char *const p{argument} = (char *)arguments[{argument}];");
+        }
+        format!("{text}  (void)scratch;\n{}}}\n", printer.text)
+    };
+    let kernels = functions.iter().zip(names).map(print).collect();
+    KernelSources { prelude: library.prelude(), kernels }
+}
+
+struct Printer<'a, 't> {
+    function: &'a Function,
+    library: &'a mut Library<'t>,
+    text: String,
+    /// The arguments that the text mentions.
+    used: BTreeSet<usize>,
+}
+
+impl Printer<'_, '_> {
+    fn line(&mut self, depth: usize, line: &str) {
+        let _ = writeln!(self.text, "{:indent$}{line}", "", indent = 2 * depth);
+    }
+
+    fn block(&mut self, statements: &[Statement], depth: usize) {
+        for statement in statements {
+            let line = self.statement(statement, depth);
+            self.line(depth, &line);
+        }
+    }
+
+    /// Prints all of a statement but its last line, which is returned.
+    fn statement(&mut self, statement: &Statement, depth: usize) -> String {
+        let mut nested = |opening: String, body: &[Statement]| {
+            self.line(depth, &opening);
+            self.block(body, depth + 1);
+            "}".to_owned()
+        };
+        match statement {
+            Statement::For { counter, start, end, body } => {
+                nested(format!("for (ptrdiff_t i{0} = {start}; i{0} < {end}; i{0}++) {{", counter.id), body)
+            }
+            Statement::Tasks { counter, body } => {
+                nested(format!("for (ptrdiff_t i{0} = begin; i{0} < end; i{0}++) {{", counter.id), body)
+            }
+            Statement::If { index, bound, then, otherwise } => {
+                nested(format!("if ({index} < {bound}) {{"), then);
+                nested("} else {".to_owned(), otherwise)
+            }
+            Statement::Let(var, expr) => {
+                let ty = self.function.ty(*var);
+                format!("{} {var} = {};", self.library.ty(ty), self.expression(expr, ty))
+            }
+            Statement::Set(var, expr) => format!("{var} = {};", self.expression(expr, self.function.ty(*var))),
+            Statement::Pin(var) => format!("TOSAC_PIN({var});"),
+            Statement::Prefetch(place) => format!("TOSAC_PREFETCH(p{}, {});", place.argument, place.bytes),
+            Statement::Store { place, values, count, clamp } => {
+                let (storage, ty) = (place.storage, self.function.ty(values[0]));
+                let helper = Helper::Store { storage, ty, parts: values.len(), count: *count, clamps: clamp.is_some() };
+                let bounds = clamp.map(|it| format!(", {}, {}", it.0, it.1)).unwrap_or_default();
+                format!("{}({}, {}{bounds});", self.library.need(helper), self.address(place), Var::list(values))
+            }
+        }
+    }
+
+    fn address(&mut self, place: &Place) -> String {
+        self.used.insert(place.argument);
+        let offset = place.offset.map(|offset| format!(" + {} * (ptrdiff_t){offset}", place.storage.size()));
+        match (place.bytes.as_constant(), offset) {
+            (Some(0), None) => format!("p{}", place.argument),
+            (_, offset) => format!("p{} + ({}{})", place.argument, place.bytes, offset.unwrap_or_default()),
+        }
+    }
+
+    fn literal(&mut self, kind: Kind, bits: i64) -> String {
+        match kind {
+            Kind::F32 if f32::from_bits(bits as u32).is_finite() => format!("{:?}f", f32::from_bits(bits as u32)),
+            Kind::F32 => {
+                let helper = Helper::Apply(Op::Bitcast(Kind::F32), Type { kind: Kind::I32, lanes: 1 });
+                format!("{}({})", self.library.need(helper), self.literal(Kind::I32, Kind::I32.wrap(bits)))
+            }
+            _ if bits == kind.range().0 => format!("INT{}_MIN", kind.bits()),
+            _ => bits.to_string(),
+        }
+    }
+
+    fn expression(&mut self, expr: &Expr, ty: Type) -> String {
+        let (helper, arguments) = match expr {
+            Expr::Literal(bits) if ty.lanes == 1 => return self.literal(ty.kind, *bits),
+            Expr::Position(index) => return format!("(i32)({index})"),
+            Expr::Copy(var) => return var.to_string(),
+            Expr::Assemble(lanes) => return format!("({ty}){{{}}}", Var::list(lanes)),
+            Expr::Lane(var, lane) => return format!("{var}[{lane}]"),
+            Expr::Shuffle(a, b, picks) => {
+                let mask = self.library.ty(Type { kind: if ty.kind == Kind::I64 { Kind::I64 } else { Kind::I32 }, ..ty });
+                let picks: Vec<String> = picks.iter().map(usize::to_string).collect();
+                return format!("TOSAC_SHUFFLE({mask}, {a}, {b}, {})", picks.join(", "));
+            }
+            Expr::Literal(bits) => (Helper::Splat(ty), self.literal(ty.kind, *bits)),
+            Expr::Splat(var) => (Helper::Splat(ty), var.to_string()),
+            Expr::Load { place, format, count } => {
+                (Helper::Load { storage: place.storage, format: *format, lanes: ty.lanes, count: *count }, self.address(place))
+            }
+            Expr::Gather { place, offsets } => {
+                (Helper::Gather { storage: place.storage, lanes: ty.lanes }, format!("{}, {offsets}", self.address(place)))
+            }
+            Expr::Apply(op, operands) => {
+                (Helper::Apply(*op, self.function.ty(operands[operands.len() - 1])), Var::list(operands))
+            }
+            Expr::Dot(dot, operands) => (Helper::Dot(*dot, ty.lanes), Var::list(operands)),
+            Expr::Interleave { part, a, b } => (Helper::Interleave { part: *part, lanes: ty.lanes }, format!("{a}, {b}")),
+        };
+        format!("{}({arguments})", self.library.need(helper))
+    }
+}

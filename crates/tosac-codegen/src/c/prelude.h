@@ -1,0 +1,42 @@
+#include <stddef.h>
+#include <stdint.h>
+
+/* Results are the same on every target only if floats are computed as written. */
+#if defined(__FAST_MATH__)
+#error "tosac kernels must not be built with -ffast-math or -Ofast"
+#elif defined(__clang__)
+#pragma STDC FP_CONTRACT OFF
+#elif defined(__GNUC__) && !defined(__STRICT_ANSI__) && !defined(TOSAC_NO_CONTRACTION)
+#pragma GCC optimize("fp-contract=off")
+#endif
+
+#if defined(__GNUC__)
+#define TOSAC_INLINE static inline __attribute__((always_inline, unused))
+#define TOSAC_ALIASES __attribute__((may_alias))
+#define TOSAC_LIBC(name) __builtin_##name
+#define TOSAC_PREFETCH(base, bytes) __builtin_prefetch((const void *)((uintptr_t)(base) + (bytes)))
+#else
+#include <math.h>
+#include <string.h>
+#define TOSAC_INLINE static inline
+#define TOSAC_ALIASES
+#define TOSAC_LIBC(name) name
+#define TOSAC_PREFETCH(base, bytes) ((void)0)
+#endif
+
+#if defined(__clang__) || (defined(__GNUC__) && __GNUC__ >= 12)
+#define TOSAC_SHUFFLE(mask, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define TOSAC_SHUFFLE(mask, a, b, ...) __builtin_shuffle(a, b, (mask){__VA_ARGS__})
+#endif
+
+/* Index arithmetic. A dividend is never negative. */
+#define quot(a, b) ((ptrdiff_t)((uint32_t)(a) / (b)))
+#define rem(a, b) ((ptrdiff_t)((uint32_t)(a) % (b)))
+#define clip(a, low, high) ((a) < (low) ? (low) : (a) > (high) ? (high) : (a))
+
+typedef int32_t i32;
+typedef uint32_t u32;
+typedef int64_t i64;
+typedef uint64_t u64;
+typedef float f32;

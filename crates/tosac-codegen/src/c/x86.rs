@@ -1,0 +1,177 @@
+//! AVX2 and AVX-512. One spelling serves all three register widths.
+//!
+//! Every 512-bit or VNNI intrinsic that is used here needs a scalar twin in `avx512_stand_in.h`.
+
+use tosac_ir::DType;
+use tosac_opt::expr::{Kind, Op, Range};
+use tosac_target::{Dot, Isa, Target};
+
+use super::helper::{Dialect, Helper, Library};
+use crate::loops::{Format, Type};
+
+pub const DIALECT: Dialect = Dialect { header, spell };
+
+fn header(target: &Target) -> String {
+    let (avx2, unpinned) = (include_str!("avx2.h"), "#define TOSAC_PIN(accumulator)\n");
+    match target.isa {
+        Isa::Avx512 if target.stand_in => [avx2, include_str!("avx512_stand_in.h"), unpinned].concat(),
+        Isa::Avx512 => ["#include <immintrin.h>\n", unpinned].concat(),
+        _ => [avx2, "#define TOSAC_PIN(accumulator) __asm__(\"\" : \"+x\"(accumulator))\n"].concat(),
+    }
+}
+
+/// A register, by its size in bytes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Register(usize);
+
+impl Register {
+    /// The smallest that holds this many bytes.
+    fn of(bytes: usize) -> Self {
+        Self(bytes.max(16))
+    }
+
+    fn prefix(self) -> String {
+        if self.0 == 16 { "_mm".to_owned() } else { format!("_mm{}", self.0 * 8) }
+    }
+
+    fn ints(self) -> String {
+        format!("__m{}i", self.0 * 8)
+    }
+
+    fn floats(self) -> String {
+        format!("__m{}", self.0 * 8)
+    }
+}
+
+fn spell(library: &mut Library, helper: Helper) -> Option<String> {
+    let (result, vnni) = (helper.result(), library.target.isa == Isa::Avx512);
+    let lanes = match helper {
+        Helper::Apply(_, Type { kind: Kind::I64, .. }) | Helper::Store { ty: Type { kind: Kind::I64, .. }, .. } => return None,
+        Helper::Store { ty, .. } => ty.lanes,
+        _ => result.filter(|ty| ty.kind != Kind::I64)?.lanes,
+    };
+    if lanes == 1 {
+        return None;
+    }
+    let register = Register::of(4 * lanes);
+    let (mm, int) = (register.prefix(), register.ints());
+    let (before, value) = match helper {
+        Helper::Apply(op, ty) => operation(op, ty.kind, register)?,
+        Helper::Store { storage, ty, parts, count, clamps } => return store(storage, ty, parts, count, clamps),
+        Helper::Load { storage, format, count, .. } if count == lanes => widening_load(storage, format, lanes)?,
+        Helper::Gather { storage, .. } => {
+            let operands = if lanes == 16 { format!("({int})a, p") } else { format!("(const int *)p, ({int})a") };
+            let (spare, ty) = (32 - 8 * storage.size(), library.ty(Type { kind: Kind::I32, lanes }));
+            let before = format!("{ty} words = ({ty}){mm}_i32gather_epi32({operands}, {});\n", storage.size());
+            let raised = format!("((u{})words << {spare})", &ty[1..]);
+            (before, if storage.is_signed() { format!("(({ty}){raised} >> {spare})") } else { format!("({raised} >> {spare})") })
+        }
+        Helper::Dot(Dot::I16, _) if !vnni => (String::new(), format!("{mm}_add_epi32(({int})a, {mm}_madd_epi16(({int})b, ({int})c))")),
+        Helper::Dot(dot @ (Dot::I16 | Dot::U8), _) if vnni => {
+            let name = if dot == Dot::U8 { "dpbusd" } else { "dpwssd" };
+            (String::new(), format!("{mm}_{name}_epi32(({int})a, ({int})b, ({int})c)"))
+        }
+        Helper::Interleave { part, .. } => (String::new(), format!("{mm}_unpack{}_epi16(({int})a, ({int})b)", ["lo", "hi"][part])),
+        _ => return None,
+    };
+    Some(format!("{before}return ({}){value};", result?))
+}
+
+/// Statements, and then the value.
+type Spelling = (String, String);
+
+fn operation(op: Op, kind: Kind, register: Register) -> Option<Spelling> {
+    let (mm, int, float) = (register.prefix(), register.ints(), register.floats());
+    let (widest, half) = (register == Register(64), Register::of(register.0 / 2));
+    let round = |mode: u8| format!("{mm}_{}_ps(({float})a, {mode})", if widest { "roundscale" } else { "round" });
+    let value = match (op, kind) {
+        (Op::Min | Op::Max, Kind::I32) => format!("{mm}_{}_epi32(({int})a, ({int})b)", op.name()),
+        (Op::Min | Op::Max, _) => format!("{mm}_{}_ps(({float})a, ({float})b)", op.name()),
+        (Op::Select, _) if !widest => format!("{mm}_blendv_ps(({float})c, ({float})b, ({float})a)"),
+        (Op::Fma, _) => format!("{mm}_fmadd_ps(({float})a, ({float})b, ({float})c)"),
+        (Op::Sqrt, _) => format!("{mm}_sqrt_ps(({float})a)"),
+        (Op::RoundEven, _) => round(8),
+        (Op::Floor, _) => round(9),
+        (Op::Ceil, _) => round(10),
+        (Op::ToF16, _) => format!("{mm}_cvtepu16_epi32({mm}_cvtps_ph(({float})a, 8))"),
+        (Op::FromF16, _) => return Some((format!("{} h = {};\n", half.ints(), halves(register, 1, false)), format!("{mm}_cvtph_ps(h)"))),
+        (Op::MulHigh | Op::MulQ31, _) => return Some(multiply_high(op, register)),
+        _ => return None,
+    };
+    Some((String::new(), value))
+}
+
+/// The even and the odd lanes are multiplied into 64 bits apart, and the wanted halves are put back together.
+fn multiply_high(op: Op, register: Register) -> Spelling {
+    let (mm, int) = (register.prefix(), register.ints());
+    let odd = |name: char| format!("{mm}_srli_epi64(({int}){name}, 32)");
+    let mut before = format!(
+        "{int} even = {mm}_mul_epi32(({int})a, ({int})b), odd = {mm}_mul_epi32({}, {});\n",
+        odd('a'),
+        odd('b')
+    );
+    before += &match op {
+        Op::MulQ31 => format!("even = {mm}_srli_epi64(even + (1 << 30), 31), odd = {mm}_slli_epi64(odd + (1 << 30), 1);\n"),
+        _ => format!("even = {mm}_srli_epi64(even, 32);\n"),
+    };
+    let value = match register.0 {
+        64 => "_mm512_mask_blend_epi32(0xaaaa, even, odd)".to_owned(),
+        bytes => format!("{mm}_blend_epi32(even, odd, {})", if bytes == 16 { "0xa" } else { "0xaa" }),
+    };
+    (before, value)
+}
+
+fn widening_load(storage: DType, format: Format, lanes: usize) -> Option<Spelling> {
+    let (bytes, mm) = (lanes * format.bytes(storage), Register::of(4 * lanes).prefix());
+    let sign = if storage.is_signed() { 'i' } else { 'u' };
+    let widen = match format {
+        Format::Element if storage.size() < 4 => format!("cvtep{sign}{}_epi32", 8 * storage.size()),
+        Format::BytePair => "cvtepi8_epi16".to_owned(),
+        Format::Half => "cvtph_ps".to_owned(),
+        _ => return None,
+    };
+    let before = match bytes {
+        4 => "int word;\n__builtin_memcpy(&word, p, 4);\n__m128i narrow = _mm_cvtsi32_si128(word);\n".to_owned(),
+        8 => "long long word;\n__builtin_memcpy(&word, p, 8);\n__m128i narrow = _mm_cvtsi64_si128(word);\n".to_owned(),
+        _ => format!("{} narrow;\n__builtin_memcpy(&narrow, p, {bytes});\n", Register(bytes).ints()),
+    };
+    Some((before, format!("{mm}_{widen}(narrow)")))
+}
+
+/// The lanes of `a`, or of the pair `a` and `b`, saturated to 16 bits and in the order of their elements.
+fn halves(register: Register, parts: usize, signed: bool) -> String {
+    let (pack, int) = (if signed { "packs_epi32" } else { "packus_epi32" }, register.ints());
+    match (register.0, parts) {
+        (_, 2) => format!("{}_{pack}(({int})a, ({int})b)", register.prefix()),
+        (16, _) => format!("_mm_{pack}((__m128i)a, (__m128i)a)"),
+        (32, _) => format!("_mm_{pack}(_mm256_castsi256_si128((__m256i)a), _mm256_extracti128_si256((__m256i)a, 1))"),
+        _ => format!("_mm512_cvt{}epi32_epi16((__m512i)a)", if signed { "s" } else { "" }),
+    }
+}
+
+fn store(storage: DType, ty: Type, parts: usize, count: usize, clamps: bool) -> Option<String> {
+    let (register, narrow) = (Register::of(4 * ty.lanes), Register::of(2 * ty.lanes * parts));
+    let (mm, int, bounds) = (narrow.prefix(), narrow.ints(), Range::stored(storage));
+    let mut lines = vec![match ty.kind {
+        _ if storage.size() > 2 => return None,
+        Kind::F32 => format!("{int} h = {}_cvtps_ph(({})a, 8);", register.prefix(), register.floats()),
+        _ => format!("{int} h = {};", halves(register, parts, storage != DType::U16)),
+    }];
+    if clamps {
+        // Packing saturates, so bounds at the ends of the type cost nothing; but 512 bits are only truncated.
+        let free = storage.size() == 2 || narrow.0 < 64;
+        for (name, bound, test) in [("max", "low", format!("> {}", bounds.0)), ("min", "high", format!("< {}", bounds.1))] {
+            let condition = if free { format!("if ({bound} {test}) ") } else { String::new() };
+            lines.push(format!("{condition}h = {mm}_{name}_epi16(h, {mm}_set1_epi16((short){bound}));"));
+        }
+    }
+    let pack = if storage.is_signed() { "_mm_packs_epi16" } else { "_mm_packus_epi16" };
+    lines.extend((storage.size() == 1).then(|| match narrow.0 {
+        16 => format!("__m128i bytes = {pack}(h, h);"),
+        32 => format!("__m128i bytes = {pack}(_mm256_castsi256_si128(h), _mm256_extracti128_si256(h, 1));"),
+        _ => "__m256i bytes = _mm512_cvtepi16_epi8(h);".to_owned(),
+    }));
+    let source = if storage.size() == 1 { "bytes" } else { "h" };
+    lines.push(format!("__builtin_memcpy(p, &{source}, {});", count * storage.size()));
+    Some(lines.join("\n"))
+}

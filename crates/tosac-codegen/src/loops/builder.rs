@@ -1,0 +1,190 @@
+//! Builds a function statement by statement, sharing equal values within a scope.
+
+use std::collections::HashMap;
+
+use tosac_opt::expr::Op;
+use tosac_opt::index::{Counter, Index};
+
+use super::{Expr, Format, Function, Place, Statement, Type, Var};
+
+#[derive(Default)]
+struct Scope {
+    statements: Vec<Statement>,
+    values: HashMap<(Expr, Type), Var>,
+}
+
+pub struct Builder {
+    types: Vec<Type>,
+    /// By [`Var`]: whether it is an accumulator, whose uses cannot be shared.
+    changes: Vec<bool>,
+    /// By [`Var`]: what it was first set to.
+    definitions: Vec<Expr>,
+    scopes: Vec<Scope>,
+    /// Counters of the loops that are open. Sibling loops reuse their numbers.
+    depth: u32,
+    tasks: usize,
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        Self { types: Vec::new(), changes: Vec::new(), definitions: Vec::new(), scopes: vec![Scope::default()], depth: 0, tasks: 1 }
+    }
+}
+
+impl Builder {
+    pub fn finish(mut self, arguments: usize) -> Function {
+        let mut body = self.close();
+        remove_unused(&mut body, &mut vec![false; self.types.len()]);
+        Function { arguments, types: self.types, body, tasks: self.tasks }
+    }
+
+    pub fn ty(&self, var: Var) -> Type {
+        self.types[var.0 as usize]
+    }
+
+    pub fn definition(&self, var: Var) -> &Expr {
+        &self.definitions[var.0 as usize]
+    }
+
+    pub fn push(&mut self, statement: Statement) {
+        self.scope().statements.push(statement);
+    }
+
+    fn scope(&mut self) -> &mut Scope {
+        self.scopes.last_mut().expect("the function's own scope is open")
+    }
+
+    fn define(&mut self, ty: Type, expr: Expr, changes: bool) -> Var {
+        let var = Var(self.types.len() as u32);
+        self.types.push(ty);
+        self.changes.push(changes);
+        self.definitions.push(expr.clone());
+        self.push(Statement::Let(var, expr));
+        var
+    }
+
+    /// The value of `expr`, computed here unless it is known already.
+    pub fn value(&mut self, ty: Type, expr: Expr) -> Var {
+        if expr.operands().iter().any(|operand| self.changes[operand.0 as usize]) {
+            return self.define(ty, expr, false);
+        }
+        let key = (expr, ty);
+        if let Some(&known) = self.scopes.iter().rev().find_map(|scope| scope.values.get(&key)) {
+            return known;
+        }
+        let var = self.define(ty, key.0.clone(), false);
+        self.scope().values.insert(key, var);
+        var
+    }
+
+    /// Stops sharing the values of this scope, so that they need not stay in registers.
+    pub fn forget(&mut self) {
+        self.scope().values.clear();
+    }
+
+    pub fn accumulator(&mut self, initial: Var) -> Var {
+        self.define(self.ty(initial), Expr::Copy(initial), true)
+    }
+
+    pub fn literal(&mut self, ty: Type, bits: i64) -> Var {
+        self.value(ty, Expr::Literal(bits))
+    }
+
+    pub fn load(&mut self, place: Place, format: Format, lanes: usize, count: usize) -> Var {
+        self.value(Type { kind: format.kind(place.storage), lanes }, Expr::Load { place, format, count })
+    }
+
+    /// `var` with `lanes` lanes: a scalar is repeated.
+    pub fn splat(&mut self, var: Var, lanes: usize) -> Var {
+        let ty = self.ty(var);
+        if ty.lanes == lanes { var } else { self.value(Type { lanes, ..ty }, Expr::Splat(var)) }
+    }
+
+    /// `op` on operands of which any may be scalars.
+    pub fn apply(&mut self, op: Op, operands: &[Var]) -> Var {
+        if let (Op::FromF16, Expr::Load { place, format: Format::Element, count }) = (op, self.definition(operands[0]))
+            && place.storage.size() == 2
+        {
+            return self.load(place.clone(), Format::Half, self.ty(operands[0]).lanes, *count);
+        }
+        let lanes = operands.iter().map(|&operand| self.ty(operand).lanes).max().unwrap_or(1);
+        let operands: Vec<Var> = operands.iter().map(|&operand| self.splat(operand, lanes)).collect();
+        let kind = op.result(self.ty(operands[operands.len() - 1]).kind);
+        self.value(Type { kind, lanes }, Expr::Apply(op, operands))
+    }
+
+    /// `op` with an integer.
+    pub fn with(&mut self, op: Op, a: Var, b: i64) -> Var {
+        let b = self.literal(self.ty(a), b);
+        self.apply(op, &[a, b])
+    }
+
+    pub fn lane(&mut self, vector: Var, lane: usize) -> Var {
+        let ty = self.ty(vector);
+        if ty.lanes == 1 { vector } else { self.value(Type { lanes: 1, ..ty }, Expr::Lane(vector, lane)) }
+    }
+
+    pub fn shuffle(&mut self, a: Var, b: Var, picks: Vec<usize>) -> Var {
+        let ty = self.ty(a);
+        match [0, ty.lanes].map(|first| picks.iter().copied().eq(first..first + ty.lanes)) {
+            [true, _] => a,
+            [_, true] => b,
+            _ => self.value(ty, Expr::Shuffle(a, b, picks)),
+        }
+    }
+
+    /// Starts a block, which [`Self::close`] ends.
+    pub fn open(&mut self) {
+        self.scopes.push(Scope::default());
+    }
+
+    pub fn close(&mut self) -> Vec<Statement> {
+        self.scopes.pop().map(|scope| scope.statements).unwrap_or_default()
+    }
+
+    /// Starts the body of a loop whose counter stays under `extent`.
+    pub fn open_loop(&mut self, extent: usize) -> (Counter, Index) {
+        self.open();
+        self.depth += 1;
+        (Counter { id: self.depth - 1, extent }, Index::counter(self.depth as usize - 1, extent))
+    }
+
+    pub fn close_loop(&mut self, counter: Counter, start: Index, end: Index) {
+        self.depth -= 1;
+        let body = self.close();
+        self.push(Statement::For { counter, start, end, body });
+    }
+
+    pub fn close_tasks(&mut self, counter: Counter) {
+        self.depth -= 1;
+        self.tasks = counter.extent;
+        let body = self.close();
+        self.push(Statement::Tasks { counter, body });
+    }
+}
+
+/// Drops the values that nothing reads. `used` is indexed by [`Var`].
+fn remove_unused(statements: &mut Vec<Statement>, used: &mut [bool]) {
+    for mut statement in std::mem::take(statements).into_iter().rev() {
+        let reads = match &mut statement {
+            Statement::Let(var, _) if !used[var.0 as usize] => continue,
+            Statement::Let(_, expr) => expr.operands(),
+            Statement::Set(var, expr) => [expr.operands(), vec![*var]].concat(),
+            Statement::Pin(var) => vec![*var],
+            Statement::Store { place, values, .. } => values.iter().copied().chain(place.offset).collect(),
+            Statement::Prefetch(_) => Vec::new(),
+            Statement::For { body, .. } | Statement::Tasks { body, .. } => {
+                remove_unused(body, used);
+                Vec::new()
+            }
+            Statement::If { then, otherwise, .. } => {
+                remove_unused(otherwise, used);
+                remove_unused(then, used);
+                Vec::new()
+            }
+        };
+        reads.into_iter().for_each(|var| used[var.0 as usize] = true);
+        statements.push(statement);
+    }
+    statements.reverse();
+}

@@ -1,0 +1,86 @@
+//! The arena: gives each buffer an offset so that buffers which are alive together do not overlap.
+//!
+//! It sees only sizes and lifetimes.
+
+use std::ops::RangeInclusive;
+
+/// A buffer that is alive during some steps.
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub bytes: usize,
+    pub alive: RangeInclusive<usize>,
+}
+
+/// The offset of each request, and the size of the whole. The best of a few greedy orders.
+pub fn plan(requests: &[Request], alignment: usize) -> (Vec<usize>, usize) {
+    let orders: [fn(&Request) -> (usize, usize); 3] = [
+        |request| (usize::MAX - request.bytes, *request.alive.start()),
+        |request| (*request.alive.start(), 0),
+        |request| (usize::MAX - request.bytes.saturating_mul(request.alive.clone().count()), *request.alive.start()),
+    ];
+    let plans = orders.into_iter().map(|key| {
+        let mut order: Vec<usize> = (0..requests.len()).collect();
+        order.sort_by_key(|&at| key(&requests[at]));
+        place(requests, &order, alignment)
+    });
+    plans.min_by_key(|(_, size)| *size).unwrap_or_default()
+}
+
+/// Puts each request, in turn, into the lowest gap that it fits.
+fn place(requests: &[Request], order: &[usize], alignment: usize) -> (Vec<usize>, usize) {
+    let steps = requests.iter().map(|request| request.alive.end() + 1).max().unwrap_or(0);
+    // For each step, the sorted and merged spans that are taken.
+    let mut taken: Vec<Vec<(usize, usize)>> = vec![Vec::new(); steps];
+    let (mut offsets, mut size) = (vec![0; requests.len()], 0);
+    for &at in order {
+        let (bytes, alive) = (requests[at].bytes.next_multiple_of(alignment), requests[at].alive.clone());
+        let mut busy = taken[alive.clone()].concat();
+        busy.sort_unstable();
+        let mut offset = 0;
+        for (start, end) in busy {
+            if offset + bytes <= start {
+                break;
+            }
+            offset = offset.max(end);
+        }
+        for spans in &mut taken[alive] {
+            spans.insert(spans.partition_point(|span| span.0 < offset), (offset, offset + bytes));
+            spans.dedup_by(|next, span| next.0 <= span.1 && { span.1 = span.1.max(next.1); true });
+        }
+        offsets[at] = offset;
+        size = size.max(offset + bytes);
+    }
+    (offsets, size)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_chain_needs_only_two_buffers() {
+        let chain: Vec<_> = (0..10).map(|step| Request { bytes: 64, alive: step..=step + 1 }).collect();
+        assert_eq!(plan(&chain, 8).1, 128);
+    }
+
+    #[test]
+    fn buffers_that_live_together_never_overlap() {
+        let mut rng = fastrand::Rng::with_seed(2);
+        for _ in 0..200 {
+            let request = |_| {
+                let first = rng.usize(..20);
+                Request { bytes: rng.usize(1..500), alive: first..=first + rng.usize(..6) }
+            };
+            let requests: Vec<_> = (0..30).map(request).collect();
+            let (offsets, size) = plan(&requests, 16);
+            for (a, first) in requests.iter().enumerate() {
+                assert!(offsets[a] % 16 == 0 && offsets[a] + first.bytes <= size);
+                for (b, second) in requests.iter().enumerate().take(a) {
+                    let together = first.alive.start() <= second.alive.end() && second.alive.start() <= first.alive.end();
+                    let apart = offsets[a] + first.bytes <= offsets[b] || offsets[b] + second.bytes <= offsets[a];
+                    assert!(!together || apart);
+                }
+            }
+        }
+    }
+}

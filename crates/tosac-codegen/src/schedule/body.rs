@@ -1,0 +1,110 @@
+//! A kernel's element-wise terms as vector code. A term that is the same in all lanes stays a scalar.
+
+use std::collections::HashMap;
+
+use tosac_ir::DType;
+use tosac_opt::expr::{Body, Id, Kind, Op, Range, Term};
+use tosac_opt::index::Index;
+
+use super::Context;
+use super::memory::{LANE, Span};
+use crate::loops::{Expr, Format, Place, Type, Var};
+
+/// Where a body is evaluated: one vector of a span.
+#[derive(Clone, Copy)]
+pub struct Point<'a> {
+    /// The value of each counter. One of them includes the span's lane.
+    pub at: &'a [Index],
+    pub span: Span,
+    pub part: usize,
+    pub arguments: &'a [Var],
+}
+
+impl Context<'_> {
+    pub(super) fn evaluate(&mut self, body: &Body, root: Id, point: Point) -> Var {
+        let Point { at, span, part, .. } = point;
+        let mut values: HashMap<Id, Var> = HashMap::new();
+        for id in body.needed(&[root]) {
+            let (kind, term) = (body.kind(id), body.term(id));
+            let operands: Vec<Var> = term.operands().iter().map(|operand| values[operand]).collect();
+            let value = match term {
+                Term::Literal(bits) => self.b.literal(Type { kind, lanes: 1 }, *bits),
+                Term::Argument(number) => point.arguments[*number],
+                Term::Position(index) => self.position(index.at(at), span, part),
+                Term::Parameter(table, index) => self.parameter(table, kind, index.at(at), span, part),
+                Term::Load(tensor, coordinates) => {
+                    let place = self.input(*tensor, self.graph.edge(*tensor).address(coordinates).at(at));
+                    self.load(&place, span, part, self.is_padded(*tensor))
+                }
+                Term::Gather { tensor, base, .. } => {
+                    self.gather(self.input(*tensor, base.at(at)), operands[0], point, self.is_padded(*tensor))
+                }
+                Term::Apply(op, _) => self.b.apply(*op, &operands),
+                Term::Clamp(value, bounds) => {
+                    let range = body.range(*value);
+                    let sides = [(Op::Max, bounds.0, range.0 < bounds.0), (Op::Min, bounds.1, range.1 > bounds.1)];
+                    let binding = sides.into_iter().filter(|&(.., binds)| binds);
+                    binding.fold(operands[0], |value, (op, bound, _)| self.b.with(op, value, bound))
+                }
+                Term::Rescale(_) => unreachable!("the body is legalized"),
+            };
+            values.insert(id, value);
+        }
+        values[&root]
+    }
+
+    pub(super) fn position(&mut self, index: Index, span: Span, part: usize) -> Var {
+        let scalar = |cx: &mut Self, index| cx.b.value(Type { kind: Kind::I32, lanes: 1 }, Expr::Position(index));
+        match index.mentions(LANE) {
+            true => self.assemble(span, part, |cx, _, element| scalar(cx, index.fix(LANE, element))),
+            false => scalar(self, index),
+        }
+    }
+
+    /// Lanes past a span's count hold anything, so their offsets are never followed.
+    fn gather(&mut self, place: Place, offsets: Var, Point { span, part, .. }: Point, padded: bool) -> Var {
+        if self.b.ty(offsets).lanes == 1 {
+            return self.load(&Place { offset: Some(offsets), ..place }, span, part, padded);
+        }
+        let full = span.count == span.lanes * span.parts();
+        if full && !place.bytes.mentions(LANE) && (padded || place.storage.size() >= 4) {
+            let ty = Type { kind: Kind::stored(place.storage), lanes: span.lanes };
+            return self.b.value(ty, Expr::Gather { place, offsets });
+        }
+        self.assemble(span, part, |cx, lane, element| {
+            let offset = Some(cx.b.lane(offsets, lane));
+            cx.b.load(Place { bytes: place.bytes.fix(LANE, element), offset, ..place.clone() }, Format::Element, 1, 1)
+        })
+    }
+
+    /// Computes and stores the kernel's result for a span that starts at `first` and runs along `axis`.
+    /// `anchor` has the anchor's value for each of the span's vectors, if there is one.
+    pub(super) fn finish(&mut self, first: &[Index], axis: usize, span: Span, anchor: &[Var]) {
+        let (kernel, mut at) = (self.kernel, first.to_vec());
+        at[axis] = first[axis].clone() + span.lane();
+        let mut place = self.output(&at);
+        let (root, added, clamp) = self.split_clamp(place.storage, span);
+        let point = |part| Point { at: &at, span, part, arguments: anchor.get(part..).unwrap_or_default() };
+        place.offset = kernel.scatter.map(|offset| self.evaluate(&kernel.body, offset, point(0)));
+        let mut result = |part| {
+            let value = self.evaluate(&kernel.body, root, point(part));
+            if added == 0 { value } else { self.b.with(Op::Add, value, added) }
+        };
+        let values: Vec<Var> = (0..span.parts()).map(&mut result).collect();
+        self.store(&place, span, &values, clamp);
+    }
+
+    /// A last clamp costs less after narrowing. Gives the term before it, what to add to that, and the bounds.
+    fn split_clamp(&self, storage: DType, span: Span) -> (Id, i64, Option<Range>) {
+        let (body, result) = (&self.kernel.body, self.kernel.result);
+        let (clamped, added) = body.as_offset(result).unwrap_or((result, 0));
+        if let Term::Clamp(value, bounds) = *body.term(clamped)
+            && span.lanes > 1
+            && matches!(storage, DType::I8 | DType::U8 | DType::I16)
+            && body.range(value).shifted(added).within(Kind::I32.range())
+        {
+            return (value, added, Some(bounds.shifted(added).clamped(Range::stored(storage))));
+        }
+        (result, 0, None)
+    }
+}

@@ -1,0 +1,271 @@
+//! Convolutions and matrix products, as tiles of pixels by output channels that stay in registers.
+//!
+//! The input has its padding as a halo, so a tile reads it in place. Each round of the inner loop repeats a
+//! group of one pixel's activations across a vector, and multiplies it by a vector of packed weights.
+
+use tosac_ir::DType;
+use tosac_opt::expr::{Kind, Op};
+use tosac_opt::index::Index;
+use tosac_opt::kernel::{Convolution, TensorId, Weights};
+use tosac_target::Dot;
+
+use super::Context;
+use super::memory::Span;
+use super::tile::{MicroTile, Problem};
+use super::weights::{Centred, accumulator_storage};
+use crate::loops::{Expr, Format, Place, Type, Var};
+
+/// Products in one round of the inner loop, after unrolling.
+const UNROLLED_PRODUCTS: usize = 32;
+/// With so few pixels, reading the weights costs more than multiplying by them.
+const FEW_PIXELS: usize = 2;
+
+/// Where the weights are.
+enum Operand {
+    /// Block after block, each round's vectors in turn. With `correction`, one more vector follows them.
+    Packed { place: Place, correction: bool },
+    Activation(TensorId),
+}
+
+/// A contraction's loops.
+struct Nest<'a> {
+    convolution: &'a Convolution,
+    tile: MicroTile,
+    /// The taps that need a loop of their own, and the consecutive elements that each tap covers.
+    taps: [usize; 2],
+    run: usize,
+    group: usize,
+    /// Whether all pixels count as one row.
+    flat: bool,
+    pairs: bool,
+    weights: Operand,
+    bias: Place,
+}
+
+/// The spans of a block of `count` channels, each with its first channel.
+fn spans(count: usize, lanes: usize, pairs: bool, always_pairs: bool) -> Vec<(usize, Span)> {
+    let width = if pairs { 2 * lanes } else { lanes };
+    let span = |count: usize| Span { lanes, count, paired: count > lanes || always_pairs };
+    (0..count).step_by(width).map(|first| (first, span(width.min(count - first)))).collect()
+}
+
+impl Nest<'_> {
+    fn spans(&self, count: usize) -> Vec<(usize, Span)> {
+        let interleaved = matches!(self.weights, Operand::Activation(_)) && self.group > 1;
+        spans(count, self.tile.lanes, self.pairs, interleaved)
+    }
+
+    fn steps(&self) -> usize {
+        self.run.div_ceil(self.group)
+    }
+
+    fn block(&self) -> usize {
+        self.tile.vectors * self.tile.lanes
+    }
+}
+
+impl Context<'_> {
+    pub(super) fn contraction(&mut self, convolution: &Convolution) {
+        let nest = self.plan_contraction(convolution);
+        let shape = &self.kernel.shape;
+        let all = shape[0] * shape[1] * shape[2];
+        let (rows, length) = if nest.flat { (1, all) } else { (shape[0] * shape[1], shape[2]) };
+        let (channels, pixels, block) = (shape[3], nest.tile.pixels, nest.block());
+        // The inner of the two loops streams its operand again for every round of the outer one.
+        let activations = self.graph.edge(convolution.input.tensor).bytes();
+        if self.data.len() > activations.max(self.target.l1_bytes) || all <= pixels {
+            self.tasks(&[channels.div_ceil(block)], |cx, at| {
+                cx.tile(at[0].clone(), channels, block, &mut |cx, channel, width| {
+                    cx.repeat(rows, |cx, row| {
+                        cx.tiles(length, pixels, &mut |cx, first, height| {
+                            cx.micro_tile(&nest, &row, (first, height), (channel.clone(), width));
+                        });
+                    });
+                });
+            });
+        } else {
+            self.tasks(&[rows, length.div_ceil(pixels)], |cx, at| {
+                cx.tile(at[1].clone(), length, pixels, &mut |cx, first, height| {
+                    cx.tiles(channels, block, &mut |cx, channel, width| {
+                        cx.micro_tile(&nest, &at[0], (first.clone(), height), (channel, width));
+                    });
+                });
+            });
+        }
+    }
+
+    /// The element under tap `(y, x)` of the output pixel `at`, and then `element` further along the channels.
+    fn under(&self, it: &Convolution, at: &[Index], tap: &[Index], element: Index) -> Place {
+        let axis = |axis: usize| {
+            at[1 + axis].clone() * it.stride[axis] + tap[axis].clone() * it.dilation[axis] - it.input.pad[2 * axis]
+        };
+        self.pixel(&it.input, &[at[0].clone(), axis(0), axis(1), element])
+    }
+
+    fn plan_contraction<'c>(&mut self, convolution: &'c Convolution) -> Nest<'c> {
+        let Convolution { input, kernel: [rows, columns], dot, kind, .. } = convolution;
+        let (shape, layout) = (&self.kernel.shape, self.graph.edge(input.tensor).layout);
+        let (all, channels, group) = (shape[0] * shape[1] * shape[2], shape[3], dot.map_or(1, Dot::group));
+        let adjacent = convolution.dilation[1] == 1 && layout.block.is_none();
+        let (taps, run) = if adjacent { ([*rows, 1], columns * input.shape[3]) } else { ([*rows, *columns], input.shape[3]) };
+        let steps = taps[0] * taps[1] * run.div_ceil(group);
+
+        let origin = Index::default();
+        let corner = self.under(convolution, &Index::counter(0, all).coordinates(&shape[..3]), &[origin.clone(), origin.clone()], origin);
+        let centred = match &convolution.weights {
+            Weights::Constant(weights) => Some(Centred::new(convolution, weights)),
+            Weights::Activation(_) => None,
+        };
+        let flat = corner.bytes.complexity() == 0 && (centred.is_some() || shape[0] == 1);
+        let interleaved = centred.is_none() && group > 1;
+        let narrowed = self.graph.edge(self.kernel.destination).layout.storage.size() <= 2;
+        let pairs = interleaved || narrowed && self.target.widest() > 1;
+        let memory_bound = all <= FEW_PIXELS && 4 * steps * channels > self.target.l1_bytes && self.target.widest() > 1;
+        let storage = match (dot, &centred) {
+            (None, Some(centred)) => centred.storage(*kind),
+            (Some(Dot::I16), _) if !memory_bound => DType::I16,
+            _ => DType::I8,
+        };
+        let shift = centred.as_ref().filter(|_| dot.is_some() && storage == DType::I8).map_or(0, Centred::shift_into_bytes);
+
+        let (pixels, extra) = (if flat { all } else { shape[2] }, usize::from(shift != 0));
+        let problem = Problem { target: self.target, convolution, pixels, channels, steps, extra, pairs, interleaved };
+        let tile = problem.best_tile();
+        let blocks = self.blocks(channels, tile.vectors * tile.lanes, |count| spans(count, tile.lanes, pairs, interleaved));
+
+        // Activations that keep their zero point add `zero point · Σ weights`, which the bias takes off again.
+        let (zero_point, each) = ((input.fill - layout.offset) as i32, taps[0] * taps[1] * run);
+        let bias = self.per_lane(accumulator_storage(*kind), &blocks, |channel| match &centred {
+            Some(centred) if zero_point != 0 => {
+                let sum = centred.values[channel * each..][..each].iter().fold(0i32, |sum, &it| sum.wrapping_add(it));
+                convolution.bias[channel] - i64::from(sum.wrapping_mul(zero_point))
+            }
+            _ => convolution.bias[channel],
+        });
+        let weights = match (&convolution.weights, centred) {
+            (Weights::Activation(tensor), _) => Operand::Activation(*tensor),
+            (_, centred) => {
+                let values = centred.map(|centred| centred.values).unwrap_or_default();
+                let place = self.constant(storage, []);
+                for block in &blocks {
+                    for (tap, first) in (0..taps[0] * taps[1]).flat_map(|tap| (0..run).step_by(group).map(move |at| (tap, at))) {
+                        let (start, real) = (tap * run + first, group.min(run - first));
+                        let sums = std::iter::repeat_n(None, extra * tile.lanes);
+                        for lane in block.channels.iter().map(Some).chain(sums) {
+                            for element in 0..group {
+                                let value = match lane {
+                                    _ if element >= real => 0,
+                                    Some(channel) => channel.map_or(0, |channel| values[channel * each + start + element] + shift),
+                                    None => shift.wrapping_neg(),
+                                };
+                                self.data.extend_from_slice(&value.to_le_bytes()[..storage.size()]);
+                            }
+                        }
+                    }
+                }
+                Operand::Packed { place, correction: shift != 0 }
+            }
+        };
+        Nest { convolution, tile, taps, run, group, flat, pairs, weights, bias }
+    }
+
+    fn micro_tile(&mut self, nest: &Nest, row: &Index, (first, height): (Index, usize), (channel, width): (Index, usize)) {
+        let (shape, lanes) = (&self.kernel.shape, nest.tile.lanes);
+        let pixel = |number: usize| match nest.flat {
+            true => (first.clone() + number).coordinates(&shape[..3]),
+            false => [row.coordinates(&shape[..2]), vec![first.clone() + number]].concat(),
+        };
+        let (pixels, spans): (Vec<_>, _) = ((0..height).map(pixel).collect(), nest.spans(width));
+        let vectors: usize = spans.iter().map(|(_, span)| span.parts()).sum();
+        let corrected = matches!(nest.weights, Operand::Packed { correction: true, .. });
+
+        self.b.forget();
+        let bias = nest.bias.plus(channel.clone());
+        let mut initial: Vec<Var> = (0..vectors).map(|number| self.packed(&bias, number, lanes, None)).collect();
+        initial.extend(corrected.then(|| self.b.literal(Type { kind: Kind::I32, lanes }, 0)));
+        let mut row_of_sums = |_| initial.iter().map(|&value| self.b.accumulator(value)).collect::<Vec<Var>>();
+        let sums: Vec<Vec<Var>> = (0..height).map(&mut row_of_sums).collect();
+
+        let unrolled = (UNROLLED_PRODUCTS / (height * initial.len())).clamp(1, 8);
+        let unrolled = if nest.steps() <= 2 * unrolled + 1 { nest.steps() } else { unrolled };
+        // An activation operand has no zeros after its last row to pair an odd one with.
+        let odd = usize::from(matches!(nest.weights, Operand::Activation(_)) && !nest.run.is_multiple_of(nest.group));
+        self.points(&nest.taps, &[], &mut |cx, tap| {
+            let mut round = |cx: &mut Self, step: Index, count: usize| {
+                for step in (0..count).map(|number| step.clone() + number) {
+                    cx.step(nest, &pixels, (&channel, &spans), tap, step, &sums);
+                }
+            };
+            cx.tiles(nest.steps() - odd, unrolled, &mut round);
+            round(cx, Index::from(nest.steps() - 1), odd);
+        });
+
+        self.b.forget();
+        for (pixel, sums) in pixels.iter().zip(sums) {
+            let mut results: Vec<Var> = sums[..vectors].to_vec();
+            if corrected {
+                results.iter_mut().for_each(|sum| *sum = self.b.apply(Op::Add, &[*sum, sums[vectors]]));
+            }
+            let mut results = &results[..];
+            for &(start, span) in &spans {
+                self.finish(&[&pixel[..], &[channel.clone() + start]].concat(), 3, span, &results[..span.parts()]);
+                results = &results[span.parts()..];
+            }
+        }
+    }
+
+    /// One round: every accumulator of the tile gains one group of products.
+    fn step(&mut self, nest: &Nest, pixels: &[Vec<Index>], block: (&Index, &[(usize, Span)]), tap: &[Index], step: Index, sums: &[Vec<Var>]) {
+        let (it, columns) = (nest.convolution, sums[0].len());
+        let mut order: Vec<_> = (0..pixels.len()).flat_map(|pixel| (0..columns).map(move |column| (pixel, column))).collect();
+        if pixels.len() < columns {
+            order.sort_by_key(|&(_, column)| column);
+        }
+        self.b.forget();
+        for (pixel, column) in order {
+            let place = self.under(it, &pixels[pixel], tap, step.clone() * nest.group);
+            let mut activation = self.b.load(place, if it.dot.is_some() { Format::Word } else { Format::Element }, 1, 1);
+            let weight = match &nest.weights {
+                Operand::Packed { place, .. } => {
+                    let rounds = nest.taps[0] * nest.taps[1] * nest.steps();
+                    let round = Index::linear(tap, &nest.taps) * nest.steps() + step.clone();
+                    let whole_columns = nest.tile.vectors + columns - block.1.iter().map(|it| it.1.parts()).sum::<usize>();
+                    let earlier = block.0.div_rem(nest.block()).0 * (rounds * whole_columns) + round * columns;
+                    self.packed(&place.plus(earlier * (nest.tile.lanes * nest.group)), column, nest.tile.lanes, it.dot)
+                }
+                Operand::Activation(tensor) => {
+                    activation = self.less(activation, it.input.tensor, it.input.fill);
+                    self.activation_weights(nest, *tensor, &pixels[0][0], block, step.clone() * nest.group, column)
+                }
+            };
+            self.multiply_add(it.dot, sums[pixel][column], activation, weight);
+        }
+    }
+
+    /// What was loaded from `tensor`, less its zero point.
+    pub(super) fn less(&mut self, loaded: Var, tensor: TensorId, zero_point: i64) -> Var {
+        match zero_point - self.graph.edge(tensor).layout.offset {
+            0 => loaded,
+            rest => self.b.with(Op::Sub, loaded, rest),
+        }
+    }
+
+    /// Vector `column` of a block, from the rows of a matrix that start at `row`.
+    fn activation_weights(&mut self, nest: &Nest, tensor: TensorId, batch: &Index, (channel, spans): (&Index, &[(usize, Span)]), row: Index, column: usize) -> Var {
+        let parts = spans.iter().flat_map(|&(start, span)| (0..span.parts()).map(move |part| (start, span, part)));
+        let (start, span, part) = parts.into_iter().nth(column).expect("the block has this vector");
+        let width = self.kernel.shape[3];
+        let place = self.input(tensor, (batch.clone() * nest.run + row.clone()) * width + channel.clone() + start);
+        if nest.group == 1 {
+            let loaded = self.load(&place.plus(span.lane()), span, part, self.is_padded(tensor));
+            return self.less(loaded, tensor, nest.convolution.weight_zero_point);
+        }
+        let (lanes, ty) = (span.lanes, Type { kind: Kind::I32, lanes: span.lanes });
+        let a = self.b.load(place.clone(), Format::Word, lanes, lanes);
+        let b = match row.as_constant() == Some(nest.run as i64 - 1) {
+            true => self.b.literal(ty, 0),
+            false => self.b.load(place.plus(width), Format::Word, lanes, lanes),
+        };
+        self.b.value(ty, Expr::Interleave { part, a, b })
+    }
+}

@@ -1,0 +1,82 @@
+//! Kernels without an anchor: element-wise work and copies.
+
+use tosac_opt::expr::{Body, Id, Term};
+use tosac_opt::index::Index;
+use tosac_opt::kernel::{Kernel, KernelGraph};
+use tosac_opt::layout::border;
+
+use super::Context;
+use super::body::Point;
+
+/// Bodies with at most this many terms handle several vectors in each round of their loop.
+const SHORT_BODY: usize = 12;
+
+/// The position of everything that `terms` read.
+pub fn addresses(graph: &KernelGraph, body: &Body, terms: &[Id]) -> Vec<Index> {
+    let address = |&id: &Id| match body.term(id) {
+        Term::Load(tensor, at) => Some(graph.edge(*tensor).address(at)),
+        Term::Position(index) | Term::Parameter(_, index) | Term::Gather { base: index, .. } => Some(index.clone()),
+        _ => None,
+    };
+    terms.iter().filter_map(address).collect()
+}
+
+/// Joins neighbouring axes wherever no address needs a division for it, so that inner loops are long.
+pub fn merge_axes(graph: &KernelGraph, kernel: &mut Kernel) {
+    let mut all = addresses(graph, &kernel.body, &kernel.terms());
+    all.push(graph.edge(kernel.destination).address(&kernel.coordinates));
+    let cost = |shape: &[usize]| {
+        let old = Index::linear(&Index::counters(0, shape), shape).coordinates(&kernel.shape);
+        all.iter().map(|address| address.at(&old).complexity()).sum::<usize>()
+    };
+    if kernel.scatter.is_some() {
+        return;
+    }
+    let mut shape: Vec<usize> = kernel.shape.iter().copied().filter(|&extent| extent > 1).collect();
+    for axis in (1..shape.len()).rev() {
+        let mut merged = shape.clone();
+        merged[axis - 1] *= merged.remove(axis);
+        if cost(&merged) <= cost(&shape) {
+            shape = merged;
+        }
+    }
+    if shape.is_empty() {
+        shape.push(1);
+    }
+    kernel.reshape(&shape);
+}
+
+impl Context<'_> {
+    pub(super) fn map(&mut self) {
+        let (axis, lanes) = (self.kernel.shape.len() - 1, self.target.widest());
+        let vectors = if lanes > 1 && self.kernel.terms().len() <= SHORT_BODY { 4 } else { 1 };
+        self.spread(axis, lanes * vectors, &mut |cx, first, count| {
+            for (start, span) in cx.spans(count) {
+                let mut at = first.to_vec();
+                at[axis] = first[axis].clone() + start;
+                cx.finish(&at, axis, span, &[]);
+            }
+        });
+    }
+
+    /// Fills the sides of the destination's halo with the result, which is a literal.
+    pub(super) fn halo(&mut self, [top, bottom, left, right]: [usize; 4]) {
+        let kernel = self.kernel;
+        let blocked = self.graph.edge(kernel.destination).layout.block.is_some();
+        self.tasks(&[], |cx, _| {
+            for (start, size) in border(&kernel.shape, &[[0, 0], [top, bottom], [left, right], [0, 0]]) {
+                // Unless there are blocks, a row's pixels follow each other.
+                let (columns, run) = if blocked { (size[2], size[3]) } else { (1, size[2] * size[3]) };
+                cx.points(&[size[0], size[1], columns], &[], &mut |cx, pixel| {
+                    cx.tiles(run, cx.target.widest(), &mut |cx, first, count| {
+                        let span = cx.spans(count)[0].1;
+                        let mut at: Vec<Index> = pixel.iter().zip(&start).map(|(at, &start)| at.clone() + start).collect();
+                        at.push(first + span.lane());
+                        let value = cx.evaluate(&kernel.body, kernel.result, Point { at: &at, span, part: 0, arguments: &[] });
+                        cx.store(&cx.output(&at), span, &[value], None);
+                    });
+                });
+            }
+        });
+    }
+}

@@ -1,0 +1,139 @@
+//! Schedules: each kind of kernel as loops. They own tiling, borders and epilogues, and ask the target only
+//! for its sizes and instructions.
+
+mod body;
+mod contraction;
+mod map;
+mod memory;
+mod nest;
+mod reduction;
+mod tile;
+mod weights;
+mod window;
+
+use std::collections::HashMap;
+
+use tosac_ir::DType;
+use tosac_opt::expr::{Term, legalize};
+use tosac_opt::index::Index;
+use tosac_opt::kernel::{Anchor, Kernel, KernelGraph, Source, TensorId};
+use tosac_target::Target;
+
+use crate::loops::{Builder, Function, Place};
+
+/// A kernel, ready to print.
+pub struct Scheduled {
+    /// Its arguments are `data`, then `reads`, then the destination.
+    pub function: Function,
+    /// Packed weights and parameters.
+    pub data: Vec<u8>,
+    pub reads: Vec<TensorId>,
+    /// Tensors whose memory the destination may take over, since each element is read just before it is written.
+    pub may_overwrite: Vec<TensorId>,
+    /// Rough processor cycles.
+    pub cycles: u64,
+}
+
+pub fn schedule(graph: &KernelGraph, kernel: &Kernel, target: &Target) -> Scheduled {
+    let mut kernel = kernel.clone();
+    kernel.rebuild(legalize(target));
+    match &mut kernel.anchor {
+        Anchor::Reduction(reduction) => reduction.rebuild(legalize(target)),
+        Anchor::None => map::merge_axes(graph, &mut kernel),
+        _ => {}
+    }
+    let (kernel, reads) = (&kernel, kernel.reads());
+    let mut cx = Context { b: Builder::default(), graph, target, kernel, reads, data: Vec::new(), tables: HashMap::new() };
+    match &kernel.anchor {
+        Anchor::None => cx.map(),
+        Anchor::Halo(sides) => cx.halo(*sides),
+        Anchor::Reduction(reduction) => cx.reduction(reduction),
+        Anchor::Contraction(convolution) => cx.contraction(convolution),
+        Anchor::Window(convolution) => cx.window(convolution),
+    }
+    let (may_overwrite, cycles) = (cx.overwritable(), cx.cycles());
+    Scheduled { function: cx.b.finish(cx.reads.len() + 2), data: cx.data, reads: cx.reads, may_overwrite, cycles }
+}
+
+/// How far past a tensor in the arena or the constants a kernel may read.
+pub fn over_read_bytes(target: &Target) -> usize {
+    match target.widest() {
+        1 if target.dots.is_empty() => 0,
+        lanes => 8 * lanes,
+    }
+}
+
+/// What a schedule works with.
+struct Context<'a> {
+    b: Builder,
+    graph: &'a KernelGraph,
+    target: &'a Target,
+    kernel: &'a Kernel,
+    reads: Vec<TensorId>,
+    data: Vec<u8>,
+    /// Where each table of parameters is in `data`, by its address, and the lanes of the pairs it is ordered for.
+    tables: HashMap<(*const i64, usize), Place>,
+}
+
+impl Context<'_> {
+    /// Adds `values` to the kernel's data. Floats are given as their bits.
+    fn constant(&mut self, storage: DType, values: impl IntoIterator<Item = i64>) -> Place {
+        let alignment = if self.target.widest() == 1 { storage.size().max(4) } else { self.target.alignment() };
+        self.data.resize(self.data.len().next_multiple_of(alignment), 0);
+        let place = Place { argument: 0, storage, bytes: Index::from(self.data.len()), offset: None };
+        for value in values {
+            self.data.extend_from_slice(&value.to_le_bytes()[..storage.size()]);
+        }
+        place
+    }
+
+    /// The element at `position` in the memory of a tensor that the kernel reads.
+    fn input(&self, tensor: TensorId, position: Index) -> Place {
+        let argument = 1 + self.reads.iter().position(|&read| read == tensor).expect("the kernel reads it");
+        let storage = self.graph.edge(tensor).layout.storage;
+        Place { argument, storage, bytes: position * storage.size(), offset: None }
+    }
+
+    /// The element of an anchor's input at NHWC coordinates.
+    fn pixel(&self, source: &Source, at: &[Index; 4]) -> Place {
+        self.input(source.tensor, self.graph.edge(source.tensor).layout.address(&source.shape, at))
+    }
+
+    /// Where the result for a point of the kernel's shape goes.
+    fn output(&self, at: &[Index]) -> Place {
+        let edge = self.graph.edge(self.kernel.destination);
+        let coordinates: Vec<Index> = self.kernel.coordinates.iter().map(|coordinate| coordinate.at(at)).collect();
+        let storage = edge.layout.storage;
+        Place { argument: self.reads.len() + 1, storage, bytes: edge.address(&coordinates) * storage.size(), offset: None }
+    }
+
+    fn overwritable(&self) -> Vec<TensorId> {
+        let Kernel { shape, body, anchor, scatter, .. } = self.kernel;
+        let written = self.output(&Index::counters(0, shape));
+        let in_step = |tensor: TensorId| {
+            let edge = self.graph.edge(tensor);
+            edge.layout.storage.size() == written.storage.size()
+                && self.kernel.terms().into_iter().all(|id| match body.term(id) {
+                    Term::Load(read, at) if *read == tensor => self.input(tensor, edge.address(at)).bytes == written.bytes,
+                    other => other.tensor() != Some(tensor),
+                })
+        };
+        let whole = shape.iter().product::<usize>() == self.graph.edge(self.kernel.destination).ty.elements();
+        let safe = whole && scatter.is_none();
+        self.reads.iter().copied().filter(|tensor| safe && !anchor.reads().contains(tensor) && in_step(*tensor)).collect()
+    }
+
+    fn cycles(&self) -> u64 {
+        let (lanes, points) = (self.target.widest() as u64, self.kernel.shape.iter().product::<usize>() as u64);
+        let anchor = match &self.kernel.anchor {
+            Anchor::Halo(_) => return 0,
+            Anchor::None => 0,
+            Anchor::Contraction(it) => self.kernel.macs() / (2 * it.dot.map_or(1, |dot| dot.group() as u64)),
+            Anchor::Window(_) => self.kernel.macs() / 2,
+            Anchor::Reduction(it) => {
+                points * (it.extents.iter().product::<usize>() * (1 + it.body.needed(&[it.term]).len() / 3)) as u64
+            }
+        };
+        (anchor + points * (1 + self.kernel.terms().len() as u64 / 4)) / lanes + self.data.len() as u64 / 32
+    }
+}

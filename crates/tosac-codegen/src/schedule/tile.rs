@@ -1,0 +1,89 @@
+//! Chooses the micro-tile of a contraction from a model of its inner loop.
+
+use tosac_opt::expr::Kind;
+use tosac_opt::kernel::Convolution;
+use tosac_target::Target;
+
+/// `pixels` by `vectors` accumulators, each of `lanes` output channels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MicroTile {
+    pub pixels: usize,
+    pub vectors: usize,
+    pub lanes: usize,
+}
+
+/// The matrix product that a tile has to cover.
+pub struct Problem<'a> {
+    pub target: &'a Target,
+    pub convolution: &'a Convolution,
+    /// Pixels that one row of tiles covers.
+    pub pixels: usize,
+    pub channels: usize,
+    /// Rounds of the inner loop.
+    pub steps: usize,
+    /// Accumulators that each pixel needs beside its vectors.
+    pub extra: usize,
+    /// Whether two vectors are narrowed and stored as cheaply as one.
+    pub pairs: bool,
+    /// Whether vectors exist only in pairs.
+    pub interleaved: bool,
+}
+
+/// Cycles from one fused multiply-add to the next on the same accumulator.
+const LATENCY: f64 = 4.0;
+
+impl Problem<'_> {
+    /// Whether multiplying and adding is one instruction, which needs no register for the product.
+    fn is_fused(&self) -> bool {
+        match self.convolution.kind {
+            Kind::F32 => self.target.fma,
+            _ => self.convolution.dot.is_some() && self.target.dots_accumulate,
+        }
+    }
+
+    /// The smaller side of the tile stays in registers while the other passes through one.
+    fn fits(&self, pixels: usize, vectors: usize) -> bool {
+        let columns = vectors + self.extra;
+        pixels * columns + pixels.min(columns) + 1 + usize::from(!self.is_fused()) <= self.target.registers
+    }
+
+    /// Cycles for one tile, on a core with two multipliers and two load ports.
+    fn tile_cycles(&self, pixels: usize, vectors: usize, lanes: usize) -> f64 {
+        let columns = vectors + self.extra;
+        let (products, loads) = ((pixels * columns) as f64, (pixels + columns) as f64);
+        let least = if self.is_fused() { LATENCY } else { 1.0 };
+        // Loads also compete with arithmetic for the front end, and narrow vectors run slightly faster.
+        let step = (products / 2.0).max(loads / 2.0).max(least) + loads / 8.0 + lanes as f64 / 100.0;
+        let stores = if self.pairs { vectors.div_ceil(2) } else { vectors };
+        self.steps as f64 * step + (pixels * (vectors + 2 * stores)) as f64 + 12.0
+    }
+
+    fn cycles(&self, tile: MicroTile) -> f64 {
+        let sizes = |extent: usize, size: usize| [(extent / size, size), (1, extent % size)];
+        let mut total = 0.0;
+        for (rows, pixels) in sizes(self.pixels, tile.pixels) {
+            for (blocks, channels) in sizes(self.channels, tile.vectors * tile.lanes) {
+                if pixels > 0 && channels > 0 {
+                    total += (rows * blocks) as f64 * self.tile_cycles(pixels, channels.div_ceil(tile.lanes), tile.lanes);
+                }
+            }
+        }
+        // Each remainder is more code to compile and to keep in the cache.
+        let remainders = [self.pixels % tile.pixels, self.channels % (tile.vectors * tile.lanes) / tile.lanes];
+        total * (1.0 + 0.01 * remainders.iter().filter(|&&rest| rest > 0).count() as f64)
+    }
+
+    pub fn best_tile(&self) -> MicroTile {
+        let most = self.target.registers / 2;
+        let mut tiles = Vec::new();
+        for &lanes in &self.target.lanes {
+            let unit = 1 + usize::from(self.interleaved);
+            for vectors in (1..=self.channels.div_ceil(lanes * unit).min(most / unit)).map(|units| units * unit) {
+                let heights = (1..=self.pixels.min(most + 4)).filter(|&pixels| self.fits(pixels, vectors));
+                tiles.extend(heights.map(|pixels| MicroTile { pixels, vectors, lanes }));
+            }
+        }
+        let smallest = MicroTile { pixels: 1, vectors: 2, lanes: self.target.widest() };
+        tiles.into_iter().min_by(|&a, &b| self.cycles(a).total_cmp(&self.cycles(b))).unwrap_or(smallest)
+    }
+}
