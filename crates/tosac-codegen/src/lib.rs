@@ -51,8 +51,18 @@ pub fn compile(module: &Module, target: &Target, options: &Options) -> Result<Pr
     let kernels = tosac_opt::kernel_graph(module, target)?;
     let link::Linked { plan, constants, functions } = link::link(&kernels, target)?;
     let typed = |ports: &[Port], values| ports.iter().cloned().zip(module.graph.types(values)).collect();
-    let (inputs, outputs) = (typed(&module.inputs, module.graph.inputs()), typed(&module.outputs, module.graph.outputs()));
-    Ok(Program { plan, constants, kernels, functions, inputs, outputs, target: target.clone(), options: options.clone() })
+    let (inputs, outputs) =
+        (typed(&module.inputs, module.graph.inputs()), typed(&module.outputs, module.graph.outputs()));
+    Ok(Program {
+        plan,
+        constants,
+        kernels,
+        functions,
+        inputs,
+        outputs,
+        target: target.clone(),
+        options: options.clone(),
+    })
 }
 
 impl Program {
@@ -70,10 +80,13 @@ impl Program {
         match stage {
             Stage::Kernels => self.kernels.to_string(),
             Stage::Plan => self.plan.to_string(),
-            Stage::Loops => self.plan.kernels.iter().zip(&self.functions).fold(String::new(), |mut text, (name, function)| {
-                let _ = write!(text, "kernel {name}\n{function}");
-                text
-            }),
+            Stage::Loops => self.plan.kernels.iter().zip(&self.functions).fold(
+                String::new(),
+                |mut text, (name, function)| {
+                    let _ = write!(text, "kernel {name}\n{function}");
+                    text
+                },
+            ),
         }
     }
 }

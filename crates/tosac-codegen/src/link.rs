@@ -37,7 +37,10 @@ pub fn link(graph: &KernelGraph, target: &Target) -> Result<Linked> {
     let (mut steps, mut reset) = (linker.steps(&graph.steps), linker.steps(&graph.reset));
     let (offsets, arena_bytes) = linker.arena();
     if arena_bytes > limits::MAX_BYTES {
-        return Err(Error::new(format!("the model needs {arena_bytes} bytes at once; the limit is {}", limits::MAX_BYTES)));
+        return Err(Error::new(format!(
+            "the model needs {arena_bytes} bytes at once; the limit is {}",
+            limits::MAX_BYTES
+        )));
     }
     relocate(&mut steps, &offsets);
     relocate(&mut reset, &offsets);
@@ -68,7 +71,8 @@ impl Linker<'_> {
     fn constant(&mut self, bytes: &[u8]) -> Address {
         use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
         let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(bytes);
-        let known = self.shared_constants.get(&hash).copied().filter(|&at| self.constants[at..].starts_with(bytes));
+        let known =
+            self.shared_constants.get(&hash).copied().filter(|&at| self.constants[at..].starts_with(bytes));
         Address::Constant(known.unwrap_or_else(|| {
             let offset = self.constants.len().next_multiple_of(self.plan.alignment);
             self.constants.resize(offset, 0);
@@ -102,12 +106,18 @@ impl Linker<'_> {
             kernel::Step::Assert { condition, message } => {
                 Step::Assert { condition: self.address(*condition), message: message.clone() }
             }
-            kernel::Step::If { condition, then, otherwise } => {
-                Step::If { condition: self.address(*condition), then: self.steps(then), otherwise: self.steps(otherwise) }
-            }
+            kernel::Step::If { condition, then, otherwise } => Step::If {
+                condition: self.address(*condition),
+                then: self.steps(then),
+                otherwise: self.steps(otherwise),
+            },
             kernel::Step::While { test, condition, body } => {
                 let start = self.now;
-                let step = Step::While { test: self.steps(test), condition: self.address(*condition), body: self.steps(body) };
+                let step = Step::While {
+                    test: self.steps(test),
+                    condition: self.address(*condition),
+                    body: self.steps(body),
+                };
                 // What the loop takes from outside is needed again in its next round.
                 self.now += 1;
                 for (first, last) in self.alive.iter_mut().flatten() {
@@ -121,7 +131,8 @@ impl Linker<'_> {
     }
 
     fn call(&mut self, kernel: &Kernel) -> Call {
-        let Scheduled { function, data, reads, may_overwrite, cycles } = schedule(self.graph, kernel, self.target);
+        let Scheduled { function, data, reads, may_overwrite, cycles } =
+            schedule(self.graph, kernel, self.target);
         let mut arguments = vec![self.constant(&data)];
         arguments.extend(reads.iter().chain([&kernel.destination]).map(|&tensor| self.address(tensor)));
         self.overwrites.push((self.now, kernel.destination, may_overwrite));
@@ -131,23 +142,37 @@ impl Linker<'_> {
             self.plan.kernels.push(format!("{}_{next}", kernel.anchor.name()));
         }
         self.plan.layers.push(self.layer(kernel, &reads, data.len()));
-        Call { kernel: number, arguments, tasks, estimated_ns: cycles / GIGAHERTZ, layer: self.plan.layers.len() - 1 }
+        Call {
+            kernel: number,
+            arguments,
+            tasks,
+            estimated_ns: cycles / GIGAHERTZ,
+            layer: self.plan.layers.len() - 1,
+        }
     }
 
     fn layer(&self, kernel: &Kernel, reads: &[TensorId], data_bytes: usize) -> Layer {
         let edges = || reads.iter().map(|&tensor| self.graph.edge(tensor));
         let (output, points) = (self.graph.edge(kernel.destination), kernel.shape.iter().product::<usize>());
-        let (read, written) = (edges().map(|edge| edge.bytes()).sum::<usize>(), points * output.layout.storage.size());
+        let (read, written) =
+            (edges().map(|edge| edge.bytes()).sum::<usize>(), points * output.layout.storage.size());
         let (bytes, float) = match &kernel.anchor {
             Anchor::Halo(_) => (output.bytes() - written, false),
             Anchor::Contraction(it) | Anchor::Window(it) => (read + written, it.kind == Kind::F32),
             _ => (read + written, edges().chain([output]).any(|edge| edge.ty.dtype.is_float())),
         };
-        let source = |it: &tosac_ir::Origin| Source { index: it.index, operator: it.operator.clone(), name: it.name.clone() };
+        let source = |it: &tosac_ir::Origin| Source {
+            index: it.index,
+            operator: it.operator.clone(),
+            name: it.name.clone(),
+        };
         Layer {
             schedule: kernel.anchor.name().to_owned(),
             sources: kernel.origins.iter().map(|origin| source(origin)).collect(),
-            inputs: edges().filter(|edge| !matches!(edge.home, Home::Constant(_))).map(|edge| edge.ty.to_string()).collect(),
+            inputs: edges()
+                .filter(|edge| !matches!(edge.home, Home::Constant(_)))
+                .map(|edge| edge.ty.to_string())
+                .collect(),
             outputs: vec![output.ty.to_string()],
             macs: kernel.macs(),
             float,
@@ -161,8 +186,11 @@ impl Linker<'_> {
         // A result that starts where an operand ends takes over that operand's buffer.
         let mut owners: Vec<usize> = (0..self.alive.len()).collect();
         for (now, destination, candidates) in &self.overwrites {
-            let ends = |tensor: &&TensorId| is_temporary(**tensor) && self.alive[tensor.0].is_some_and(|it| it.1 == *now);
-            let starts = is_temporary(*destination) && self.alive[destination.0].is_some_and(|it| it.0 == *now);
+            let ends = |tensor: &&TensorId| {
+                is_temporary(**tensor) && self.alive[tensor.0].is_some_and(|it| it.1 == *now)
+            };
+            let starts =
+                is_temporary(*destination) && self.alive[destination.0].is_some_and(|it| it.0 == *now);
             if let Some(operand) = candidates.iter().find(ends).filter(|_| starts) {
                 owners[destination.0] = owners[operand.0];
             }
@@ -170,7 +198,11 @@ impl Linker<'_> {
         let mut buffers: HashMap<usize, usize> = HashMap::new();
         let mut requests: Vec<Request> = Vec::new();
         for (tensor, alive) in self.alive.iter().enumerate() {
-            let Some((first, last)) = alive.map(|alive| if is_temporary(TensorId(tensor)) { alive } else { (0, self.now) }) else { continue };
+            let Some((first, last)) =
+                alive.map(|alive| if is_temporary(TensorId(tensor)) { alive } else { (0, self.now) })
+            else {
+                continue;
+            };
             let number = *buffers.entry(owners[tensor]).or_insert(requests.len());
             if number == requests.len() {
                 requests.push(Request { bytes: 0, alive: first..=last });
@@ -196,7 +228,8 @@ fn relocate(steps: &mut [Step], offsets: &[usize]) {
         match step {
             Step::Call(call) => call.arguments.iter_mut().for_each(fix),
             Step::Assert { condition, .. } => fix(condition),
-            Step::If { condition, then: first, otherwise: second } | Step::While { condition, test: first, body: second } => {
+            Step::If { condition, then: first, otherwise: second }
+            | Step::While { condition, test: first, body: second } => {
                 fix(condition);
                 relocate(first, offsets);
                 relocate(second, offsets);

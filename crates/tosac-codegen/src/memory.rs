@@ -16,7 +16,9 @@ pub fn plan(requests: &[Request], alignment: usize) -> (Vec<usize>, usize) {
     let orders: [fn(&Request) -> (usize, usize); 3] = [
         |request| (usize::MAX - request.bytes, *request.alive.start()),
         |request| (*request.alive.start(), 0),
-        |request| (usize::MAX - request.bytes.saturating_mul(request.alive.clone().count()), *request.alive.start()),
+        |request| {
+            (usize::MAX - request.bytes.saturating_mul(request.alive.clone().count()), *request.alive.start())
+        },
     ];
     let plans = orders.into_iter().map(|key| {
         let mut order: Vec<usize> = (0..requests.len()).collect();
@@ -45,7 +47,12 @@ fn place(requests: &[Request], order: &[usize], alignment: usize) -> (Vec<usize>
         }
         for spans in &mut taken[alive] {
             spans.insert(spans.partition_point(|span| span.0 < offset), (offset, offset + bytes));
-            spans.dedup_by(|next, span| next.0 <= span.1 && { span.1 = span.1.max(next.1); true });
+            spans.dedup_by(|next, span| {
+                next.0 <= span.1 && {
+                    span.1 = span.1.max(next.1);
+                    true
+                }
+            });
         }
         offsets[at] = offset;
         size = size.max(offset + bytes);
@@ -76,8 +83,10 @@ mod tests {
             for (a, first) in requests.iter().enumerate() {
                 assert!(offsets[a] % 16 == 0 && offsets[a] + first.bytes <= size);
                 for (b, second) in requests.iter().enumerate().take(a) {
-                    let together = first.alive.start() <= second.alive.end() && second.alive.start() <= first.alive.end();
-                    let apart = offsets[a] + first.bytes <= offsets[b] || offsets[b] + second.bytes <= offsets[a];
+                    let together = first.alive.start() <= second.alive.end()
+                        && second.alive.start() <= first.alive.end();
+                    let apart =
+                        offsets[a] + first.bytes <= offsets[b] || offsets[b] + second.bytes <= offsets[a];
                     assert!(!together || apart);
                 }
             }

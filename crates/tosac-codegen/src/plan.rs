@@ -115,7 +115,13 @@ impl Plan {
             match step {
                 Step::Call(call) => {
                     let arguments: Vec<String> = call.arguments.iter().map(Address::to_string).collect();
-                    writeln!(f, "{indent}{}({}) in {} tasks", self.kernels[call.kernel], arguments.join(", "), call.tasks)?;
+                    writeln!(
+                        f,
+                        "{indent}{}({}) in {} tasks",
+                        self.kernels[call.kernel],
+                        arguments.join(", "),
+                        call.tasks
+                    )?;
                 }
                 Step::Assert { condition, message } => writeln!(f, "{indent}assert {condition} {message:?}")?,
                 Step::If { condition, then, otherwise } => {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tosac_codegen::plan::Plan;
+use tosac_codegen::{KernelSources, Program};
 use tosac_ir::Module;
 use tosac_runtime::{Build, Cache, Compiler, Executable, Key, Library, split_words};
 use tosac_target::Target;
@@ -18,9 +19,15 @@ use crate::{ErrorKind, Model, Options, Result, TensorInfo, source};
 /// Come after the user's flags, which must not change a result.
 const EXACT_FLAGS: [&str; 3] = ["-fno-fast-math", "-fno-math-errno", "-ffp-contract=off"];
 
+/// With this variable set, `x86-avx512` runs through scalar C, to test it on a machine that has only AVX2.
+const STAND_IN: &str = "TOSAC_AVX512_STAND_IN";
+
 /// The target that the options name.
 pub fn target(options: &Options) -> Result<Target> {
     let name = options.target.as_deref().unwrap_or("host");
+    if name == Target::x86_avx512().name && std::env::var_os(STAND_IN).is_some() {
+        return Ok(Target::x86_avx512_stand_in());
+    }
     Target::by_name(name).ok_or_else(|| {
         let names: Vec<String> = Target::all().into_iter().map(|target| target.name).collect();
         let problem = if name == INTERPRETER { "generates no code" } else { "does not exist" };
@@ -112,7 +119,10 @@ pub(crate) fn compile(
             format!("this machine's processor lacks the instructions of the target {}", target.name);
         return Err(ErrorKind::Options.error(message));
     }
-    let (plan, constants, prelude, kernels) = generate(module, target)?;
+    let program = tosac_codegen::compile(module, target, &tosac_codegen::Options::default())
+        .map_err(|error| ErrorKind::Model.error(error))?;
+    let (KernelSources { prelude, kernels }, Program { plan, constants, .. }) =
+        (program.kernel_sources(), program);
     let build = Build { compiler, flags, prelude: &prelude, kernels: &kernels };
     let cache = open_cache(options);
     let library = build.load(cache.as_ref(), &*options.progress.0)?;
@@ -121,8 +131,4 @@ pub(crate) fn compile(
         cache.put(key, &[&line, b"\n", &constants]);
     }
     entry.into_model(library, &constants, target, options.threads)
-}
-
-fn generate(_: &Module, target: &Target) -> Result<(Plan, Vec<u8>, String, Vec<String>)> {
-    Err(ErrorKind::Options.error(format!("the target {} has no code generator; use interp", target.name)))
 }

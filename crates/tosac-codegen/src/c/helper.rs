@@ -16,12 +16,29 @@ pub enum Helper {
     /// The type is that of the last operand.
     Apply(Op, Type),
     Splat(Type),
-    Load { storage: DType, format: Format, lanes: usize, count: usize },
+    Load {
+        storage: DType,
+        format: Format,
+        lanes: usize,
+        count: usize,
+    },
     /// With `clamps`, it also takes `low` and `high`.
-    Store { storage: DType, ty: Type, parts: usize, count: usize, clamps: bool },
-    Gather { storage: DType, lanes: usize },
+    Store {
+        storage: DType,
+        ty: Type,
+        parts: usize,
+        count: usize,
+        clamps: bool,
+    },
+    Gather {
+        storage: DType,
+        lanes: usize,
+    },
     Dot(Dot, usize),
-    Interleave { part: usize, lanes: usize },
+    Interleave {
+        part: usize,
+        lanes: usize,
+    },
 }
 
 /// How an instruction set is written in C.
@@ -44,7 +61,9 @@ pub fn operands(op: Op, ty: Type) -> Vec<Type> {
     match op {
         Op::Select => vec![Type { kind: Kind::I32, ..ty }, ty, ty],
         Op::Fma => vec![ty; 3],
-        Op::Clz | Op::Sqrt | Op::Floor | Op::Ceil | Op::RoundEven | Op::Convert(_) | Op::Bitcast(_) => vec![ty],
+        Op::Clz | Op::Sqrt | Op::Floor | Op::Ceil | Op::RoundEven | Op::Convert(_) | Op::Bitcast(_) => {
+            vec![ty]
+        }
         Op::ToF16 | Op::FromF16 | Op::ToBf16 | Op::FromBf16 => vec![ty],
         _ => vec![ty; 2],
     }
@@ -72,7 +91,9 @@ impl Helper {
 
     fn name(self) -> String {
         let times = |lanes: usize| if lanes == 1 { String::new() } else { format!("x{lanes}") };
-        let partial = |count: usize, whole: usize| if count == whole { String::new() } else { format!("_first{count}") };
+        let partial = |count: usize, whole: usize| {
+            if count == whole { String::new() } else { format!("_first{count}") }
+        };
         match self {
             Self::Apply(op, ty) => format!("{}_{ty}", op.name()),
             Self::Splat(ty) => format!("splat_{ty}"),
@@ -86,8 +107,10 @@ impl Helper {
                 format!("load_{what}{}{}", times(lanes), partial(count, lanes))
             }
             Self::Store { storage, ty, parts, count, clamps } => {
-                let what = if ty.kind == Kind::F32 && storage != DType::F32 { "half" } else { storage.name() };
-                let (pair, clamped) = (if parts == 2 { "x2" } else { "" }, if clamps { "_clamped" } else { "" });
+                let what =
+                    if ty.kind == Kind::F32 && storage != DType::F32 { "half" } else { storage.name() };
+                let (pair, clamped) =
+                    (if parts == 2 { "x2" } else { "" }, if clamps { "_clamped" } else { "" });
                 format!("store_{what}{}{pair}{}{clamped}", times(ty.lanes), partial(count, parts * ty.lanes))
             }
             Self::Gather { storage, lanes } => format!("gather_{storage}{}", times(lanes)),
@@ -137,7 +160,12 @@ impl<'a> Library<'a> {
     }
 
     pub fn prelude(&self) -> String {
-        format!("{}\n{}\n{}\n", include_str!("prelude.h"), (dialect(self.target.isa).header)(self.target), self.text)
+        format!(
+            "{}\n{}\n{}\n",
+            include_str!("prelude.h"),
+            (dialect(self.target.isa).header)(self.target),
+            self.text
+        )
     }
 
     /// Adds a declaration unless it is there already.
@@ -154,7 +182,11 @@ impl<'a> Library<'a> {
         if ty.lanes > 1 {
             self.declare(format!("typedef {} {name} __attribute__((vector_size({bytes})));", ty.kind));
             if ty.kind != Kind::F32 {
-                self.declare(format!("typedef u{} u{} __attribute__((vector_size({bytes})));", ty.kind.bits(), &name[1..]));
+                self.declare(format!(
+                    "typedef u{} u{} __attribute__((vector_size({bytes})));",
+                    ty.kind.bits(),
+                    &name[1..]
+                ));
             }
         }
         name
@@ -170,13 +202,25 @@ impl<'a> Library<'a> {
                 Helper::Store { .. } => vec!["char *p".to_owned()],
                 _ => Vec::new(),
             };
-            parameters.extend(helper.operands().into_iter().zip('a'..).map(|(ty, name)| format!("{} {name}", self.ty(ty))));
+            parameters.extend(
+                helper.operands().into_iter().zip('a'..).map(|(ty, name)| format!("{} {name}", self.ty(ty))),
+            );
             if matches!(helper, Helper::Store { clamps: true, .. }) {
                 parameters.push("i32 low, i32 high".to_owned());
             }
-            let body = (dialect(self.target.isa).spell)(self, helper).unwrap_or_else(|| portable::spell(self, helper));
-            let body = if body.contains('\n') { format!("\n  {}\n", body.replace('\n', "\n  ")) } else { format!(" {body} ") };
-            let _ = writeln!(self.text, "TOSAC_INLINE {result} {}({}) {{{body}}}", helper.name(), parameters.join(", "));
+            let body = (dialect(self.target.isa).spell)(self, helper)
+                .unwrap_or_else(|| portable::spell(self, helper));
+            let body = if body.contains('\n') {
+                format!("\n  {}\n", body.replace('\n', "\n  "))
+            } else {
+                format!(" {body} ")
+            };
+            let _ = writeln!(
+                self.text,
+                "TOSAC_INLINE {result} {}({}) {{{body}}}",
+                helper.name(),
+                parameters.join(", ")
+            );
         }
         helper.name()
     }

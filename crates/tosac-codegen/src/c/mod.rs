@@ -26,12 +26,20 @@ pub struct KernelSources {
 }
 
 /// Prints functions under their names. `qualifiers` goes in front of each.
-pub fn kernel_sources(functions: &[Function], names: &[String], target: &Target, qualifiers: &str) -> KernelSources {
+pub fn kernel_sources(
+    functions: &[Function],
+    names: &[String],
+    target: &Target,
+    qualifiers: &str,
+) -> KernelSources {
     let mut library = Library::new(target);
     let print = |(function, name): (&Function, &String)| {
-        let mut printer = Printer { function, library: &mut library, text: String::new(), used: BTreeSet::new() };
+        let mut printer =
+            Printer { function, library: &mut library, text: String::new(), used: BTreeSet::new() };
         printer.block(&function.body, 1);
-        let mut text = format!("{qualifiers}void {name}(void *const *arguments, void *scratch, int32_t begin, int32_t end) {{\n");
+        let mut text = format!(
+            "{qualifiers}void {name}(void *const *arguments, void *scratch, int32_t begin, int32_t end) {{\n"
+        );
         for argument in printer.used {
             let constness = if argument + 1 == function.arguments { "" } else { "const " };
             let _ = writeln!(text, "  {constness}char *const p{argument} = (char *)arguments[{argument}];");
@@ -84,14 +92,27 @@ impl Printer<'_, '_> {
                 let ty = self.function.ty(*var);
                 format!("{} {var} = {};", self.library.ty(ty), self.expression(expr, ty))
             }
-            Statement::Set(var, expr) => format!("{var} = {};", self.expression(expr, self.function.ty(*var))),
+            Statement::Set(var, expr) => {
+                format!("{var} = {};", self.expression(expr, self.function.ty(*var)))
+            }
             Statement::Pin(var) => format!("TOSAC_PIN({var});"),
             Statement::Prefetch(place) => format!("TOSAC_PREFETCH(p{}, {});", place.argument, place.bytes),
             Statement::Store { place, values, count, clamp } => {
                 let (storage, ty) = (place.storage, self.function.ty(values[0]));
-                let helper = Helper::Store { storage, ty, parts: values.len(), count: *count, clamps: clamp.is_some() };
+                let helper = Helper::Store {
+                    storage,
+                    ty,
+                    parts: values.len(),
+                    count: *count,
+                    clamps: clamp.is_some(),
+                };
                 let bounds = clamp.map(|it| format!(", {}, {}", it.0, it.1)).unwrap_or_default();
-                format!("{}({}, {}{bounds});", self.library.need(helper), self.address(place), Var::list(values))
+                format!(
+                    "{}({}, {}{bounds});",
+                    self.library.need(helper),
+                    self.address(place),
+                    Var::list(values)
+                )
             }
         }
     }
@@ -107,7 +128,9 @@ impl Printer<'_, '_> {
 
     fn literal(&mut self, kind: Kind, bits: i64) -> String {
         match kind {
-            Kind::F32 if f32::from_bits(bits as u32).is_finite() => format!("{:?}f", f32::from_bits(bits as u32)),
+            Kind::F32 if f32::from_bits(bits as u32).is_finite() => {
+                format!("{:?}f", f32::from_bits(bits as u32))
+            }
             Kind::F32 => {
                 let helper = Helper::Apply(Op::Bitcast(Kind::F32), Type { kind: Kind::I32, lanes: 1 });
                 format!("{}({})", self.library.need(helper), self.literal(Kind::I32, Kind::I32.wrap(bits)))
@@ -125,23 +148,29 @@ impl Printer<'_, '_> {
             Expr::Assemble(lanes) => return format!("({ty}){{{}}}", Var::list(lanes)),
             Expr::Lane(var, lane) => return format!("{var}[{lane}]"),
             Expr::Shuffle(a, b, picks) => {
-                let mask = self.library.ty(Type { kind: if ty.kind == Kind::I64 { Kind::I64 } else { Kind::I32 }, ..ty });
+                let mask = self
+                    .library
+                    .ty(Type { kind: if ty.kind == Kind::I64 { Kind::I64 } else { Kind::I32 }, ..ty });
                 let picks: Vec<String> = picks.iter().map(usize::to_string).collect();
                 return format!("TOSAC_SHUFFLE({mask}, {a}, {b}, {})", picks.join(", "));
             }
             Expr::Literal(bits) => (Helper::Splat(ty), self.literal(ty.kind, *bits)),
             Expr::Splat(var) => (Helper::Splat(ty), var.to_string()),
-            Expr::Load { place, format, count } => {
-                (Helper::Load { storage: place.storage, format: *format, lanes: ty.lanes, count: *count }, self.address(place))
-            }
-            Expr::Gather { place, offsets } => {
-                (Helper::Gather { storage: place.storage, lanes: ty.lanes }, format!("{}, {offsets}", self.address(place)))
-            }
+            Expr::Load { place, format, count } => (
+                Helper::Load { storage: place.storage, format: *format, lanes: ty.lanes, count: *count },
+                self.address(place),
+            ),
+            Expr::Gather { place, offsets } => (
+                Helper::Gather { storage: place.storage, lanes: ty.lanes },
+                format!("{}, {offsets}", self.address(place)),
+            ),
             Expr::Apply(op, operands) => {
                 (Helper::Apply(*op, self.function.ty(operands[operands.len() - 1])), Var::list(operands))
             }
             Expr::Dot(dot, operands) => (Helper::Dot(*dot, ty.lanes), Var::list(operands)),
-            Expr::Interleave { part, a, b } => (Helper::Interleave { part: *part, lanes: ty.lanes }, format!("{a}, {b}")),
+            Expr::Interleave { part, a, b } => {
+                (Helper::Interleave { part: *part, lanes: ty.lanes }, format!("{a}, {b}"))
+            }
         };
         format!("{}({arguments})", self.library.need(helper))
     }

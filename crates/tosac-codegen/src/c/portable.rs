@@ -7,7 +7,8 @@ use tosac_target::Dot;
 use super::helper::{Dialect, Helper, Library, operands};
 use crate::loops::{Format, Type};
 
-pub const DIALECT: Dialect = Dialect { header: |_| "#define TOSAC_PIN(accumulator)\n".to_owned(), spell: |_, _| None };
+pub const DIALECT: Dialect =
+    Dialect { header: |_| "#define TOSAC_PIN(accumulator)\n".to_owned(), spell: |_, _| None };
 
 /// The C type of an element in memory. 16-bit floats are their bits.
 pub fn element(storage: DType) -> &'static str {
@@ -43,14 +44,21 @@ pub fn spell(library: &mut Library, helper: Helper) -> String {
     match helper {
         Helper::Apply(op, ty) if ty.lanes == 1 => scalar_operation(library, op, ty.kind),
         Helper::Apply(op, ty) => vector_operation(library, op, ty).unwrap_or_else(|| {
-            let lanes: Vec<String> = ('a'..).take(operands(op, ty).len()).map(|name| format!("{name}[i]")).collect();
+            let lanes: Vec<String> =
+                ('a'..).take(operands(op, ty).len()).map(|name| format!("{name}[i]")).collect();
             let each = library.need(Helper::Apply(op, scalar(ty.kind)));
             each_lane(result, ty.lanes, &format!("{each}({})", lanes.join(", ")))
         }),
         Helper::Splat(ty) => format!("return ({ty}){{{}}};", vec!["a"; ty.lanes].join(", ")),
-        Helper::Load { storage, format, lanes, count } => load(library, result, storage, format, (lanes, count)),
-        Helper::Store { storage, ty, parts, count, clamps } => store(library, storage, ty, (parts, count), clamps),
-        Helper::Gather { storage, lanes } => each_lane(result, lanes, &format!("((const {} *)p)[a[i]]", aliasing(library, storage))),
+        Helper::Load { storage, format, lanes, count } => {
+            load(library, result, storage, format, (lanes, count))
+        }
+        Helper::Store { storage, ty, parts, count, clamps } => {
+            store(library, storage, ty, (parts, count), clamps)
+        }
+        Helper::Gather { storage, lanes } => {
+            each_lane(result, lanes, &format!("((const {} *)p)[a[i]]", aliasing(library, storage)))
+        }
         Helper::Dot(dot, 1) => {
             let (activation, weight) = match dot {
                 Dot::I16 => ("int16_t", "int16_t"),
@@ -58,9 +66,14 @@ pub fn spell(library: &mut Library, helper: Helper) -> String {
                 Dot::I8 => ("int8_t", "int8_t"),
             };
             let product = format!("(u32)(({activation})(b >> i) * ({weight})(c >> i))");
-            format!("u32 sum = (u32)a;\nfor (int i = 0; i < 32; i += {}) sum += {product};\nreturn (i32)sum;", 32 / dot.group())
+            format!(
+                "u32 sum = (u32)a;\nfor (int i = 0; i < 32; i += {}) sum += {product};\nreturn (i32)sum;",
+                32 / dot.group()
+            )
         }
-        Helper::Dot(dot, lanes) => each_lane(result, lanes, &format!("{}(a[i], b[i], c[i])", library.need(Helper::Dot(dot, 1)))),
+        Helper::Dot(dot, lanes) => {
+            each_lane(result, lanes, &format!("{}(a[i], b[i], c[i])", library.need(Helper::Dot(dot, 1))))
+        }
         Helper::Interleave { part, lanes } => {
             let pair = |lane: usize| {
                 let element = library.target.pair_order.element(lanes, part, lane);
@@ -72,12 +85,21 @@ pub fn spell(library: &mut Library, helper: Helper) -> String {
     }
 }
 
-fn load(library: &mut Library, result: Type, storage: DType, format: Format, (lanes, count): (usize, usize)) -> String {
+fn load(
+    library: &mut Library,
+    result: Type,
+    storage: DType,
+    format: Format,
+    (lanes, count): (usize, usize),
+) -> String {
     let bytes = format.bytes(storage);
     if count < lanes {
         let whole = library.need(Helper::Load { storage, format, lanes, count: lanes });
         let copy = format!("TOSAC_LIBC(memcpy)(all, p, {});", count * bytes);
-        return format!("i64 all[{}] = {{0}};\n{copy}\nreturn {whole}((const char *)all);", (lanes * bytes).div_ceil(8));
+        return format!(
+            "i64 all[{}] = {{0}};\n{copy}\nreturn {whole}((const char *)all);",
+            (lanes * bytes).div_ceil(8)
+        );
     }
     match format {
         _ if bytes * 8 == result.kind.bits() as usize && (lanes > 1 || format == Format::Word) => {
@@ -96,10 +118,18 @@ fn load(library: &mut Library, result: Type, storage: DType, format: Format, (la
     }
 }
 
-fn store(library: &mut Library, storage: DType, ty: Type, (parts, count): (usize, usize), clamps: bool) -> String {
+fn store(
+    library: &mut Library,
+    storage: DType,
+    ty: Type,
+    (parts, count): (usize, usize),
+    clamps: bool,
+) -> String {
     if ty.lanes == 1 {
         let value = match ty.kind {
-            Kind::F32 if storage != DType::F32 => format!("{}(a)", library.need(Helper::Apply(Op::ToF16, ty))),
+            Kind::F32 if storage != DType::F32 => {
+                format!("{}(a)", library.need(Helper::Apply(Op::ToF16, ty)))
+            }
             _ if clamps => "clip(a, low, high)".to_owned(),
             _ => "a".to_owned(),
         };
@@ -113,8 +143,12 @@ fn store(library: &mut Library, storage: DType, ty: Type, (parts, count): (usize
     let mut lines = vec!["(void)b;".to_owned(); parts - 1];
     for (part, name) in ('a'..).take(parts).enumerate() {
         for lane in 0..ty.lanes {
-            let element = if parts == 1 { lane } else { library.target.pair_order.element(ty.lanes, part, lane) };
-            lines.extend((element < count).then(|| format!("{each}(p + {}, {name}[{lane}]{bounds});", element * storage.size())));
+            let element =
+                if parts == 1 { lane } else { library.target.pair_order.element(ty.lanes, part, lane) };
+            lines.extend(
+                (element < count)
+                    .then(|| format!("{each}(p + {}, {name}[{lane}]{bounds});", element * storage.size())),
+            );
         }
     }
     lines.join("\n")
@@ -176,7 +210,10 @@ fn scalar_operation(library: &mut Library, op: Op, kind: Kind) -> String {
         (Op::Clz, _) => {
             let halving = "if (rest >> step) rest >>= step, zeros -= step;";
             let start = format!("u{bits} rest = (u{bits})a;\nint zeros = {bits};");
-            return format!("{start}\nfor (int step = {}; step; step /= 2) {halving}\nreturn zeros - ({kind})rest;", bits / 2);
+            return format!(
+                "{start}\nfor (int step = {}; step; step /= 2) {halving}\nreturn zeros - ({kind})rest;",
+                bits / 2
+            );
         }
         (Op::FromF16, _) => {
             let (to_float, to_bits) = (bitcast(Kind::I32, Kind::F32), bitcast(Kind::F32, Kind::I32));
@@ -204,7 +241,9 @@ fn scalar_operation(library: &mut Library, op: Op, kind: Kind) -> String {
 fn vector_operation(library: &mut Library, op: Op, ty: Type) -> Option<String> {
     let masks = library.ty(Type { kind: Kind::I32, ..ty });
     let bits = library.ty(Type { kind: if ty.kind == Kind::I64 { Kind::I64 } else { Kind::I32 }, ..ty });
-    let choose = |mask: &str, a: char, b: char| format!("{bits} m = {mask};\nreturn ({ty})((({bits}){a} & m) | (({bits}){b} & ~m));");
+    let choose = |mask: &str, a: char, b: char| {
+        format!("{bits} m = {mask};\nreturn ({ty})((({bits}){a} & m) | (({bits}){b} & ~m));")
+    };
     Some(match (op, comparison(op)) {
         (Op::Min | Op::Max, Some(symbol)) => choose(&format!("({bits})(a {symbol} b)"), 'a', 'b'),
         (_, Some(symbol)) => format!("return __builtin_convertvector(a {symbol} b, {masks});"),

@@ -46,7 +46,8 @@ impl Register {
 fn spell(library: &mut Library, helper: Helper) -> Option<String> {
     let (result, vnni) = (helper.result(), library.target.isa == Isa::Avx512);
     let lanes = match helper {
-        Helper::Apply(_, Type { kind: Kind::I64, .. }) | Helper::Store { ty: Type { kind: Kind::I64, .. }, .. } => return None,
+        Helper::Apply(_, Type { kind: Kind::I64, .. })
+        | Helper::Store { ty: Type { kind: Kind::I64, .. }, .. } => return None,
         Helper::Store { ty, .. } => ty.lanes,
         _ => result.filter(|ty| ty.kind != Kind::I64)?.lanes,
     };
@@ -57,21 +58,38 @@ fn spell(library: &mut Library, helper: Helper) -> Option<String> {
     let (mm, int) = (register.prefix(), register.ints());
     let (before, value) = match helper {
         Helper::Apply(op, ty) => operation(op, ty.kind, register)?,
-        Helper::Store { storage, ty, parts, count, clamps } => return store(storage, ty, parts, count, clamps),
-        Helper::Load { storage, format, count, .. } if count == lanes => widening_load(storage, format, lanes)?,
-        Helper::Gather { storage, .. } => {
-            let operands = if lanes == 16 { format!("({int})a, p") } else { format!("(const int *)p, ({int})a") };
-            let (spare, ty) = (32 - 8 * storage.size(), library.ty(Type { kind: Kind::I32, lanes }));
-            let before = format!("{ty} words = ({ty}){mm}_i32gather_epi32({operands}, {});\n", storage.size());
-            let raised = format!("((u{})words << {spare})", &ty[1..]);
-            (before, if storage.is_signed() { format!("(({ty}){raised} >> {spare})") } else { format!("({raised} >> {spare})") })
+        Helper::Store { storage, ty, parts, count, clamps } => {
+            return store(storage, ty, parts, count, clamps);
         }
-        Helper::Dot(Dot::I16, _) if !vnni => (String::new(), format!("{mm}_add_epi32(({int})a, {mm}_madd_epi16(({int})b, ({int})c))")),
+        Helper::Load { storage, format, count, .. } if count == lanes => {
+            widening_load(storage, format, lanes)?
+        }
+        Helper::Gather { storage, .. } => {
+            let operands =
+                if lanes == 16 { format!("({int})a, p") } else { format!("(const int *)p, ({int})a") };
+            let (spare, ty) = (32 - 8 * storage.size(), library.ty(Type { kind: Kind::I32, lanes }));
+            let before =
+                format!("{ty} words = ({ty}){mm}_i32gather_epi32({operands}, {});\n", storage.size());
+            let raised = format!("((u{})words << {spare})", &ty[1..]);
+            (
+                before,
+                if storage.is_signed() {
+                    format!("(({ty}){raised} >> {spare})")
+                } else {
+                    format!("({raised} >> {spare})")
+                },
+            )
+        }
+        Helper::Dot(Dot::I16, _) if !vnni => {
+            (String::new(), format!("{mm}_add_epi32(({int})a, {mm}_madd_epi16(({int})b, ({int})c))"))
+        }
         Helper::Dot(dot @ (Dot::I16 | Dot::U8), _) if vnni => {
             let name = if dot == Dot::U8 { "dpbusd" } else { "dpwssd" };
             (String::new(), format!("{mm}_{name}_epi32(({int})a, ({int})b, ({int})c)"))
         }
-        Helper::Interleave { part, .. } => (String::new(), format!("{mm}_unpack{}_epi16(({int})a, ({int})b)", ["lo", "hi"][part])),
+        Helper::Interleave { part, .. } => {
+            (String::new(), format!("{mm}_unpack{}_epi16(({int})a, ({int})b)", ["lo", "hi"][part]))
+        }
         _ => return None,
     };
     Some(format!("{before}return ({}){value};", result?))
@@ -83,7 +101,8 @@ type Spelling = (String, String);
 fn operation(op: Op, kind: Kind, register: Register) -> Option<Spelling> {
     let (mm, int, float) = (register.prefix(), register.ints(), register.floats());
     let (widest, half) = (register == Register(64), Register::of(register.0 / 2));
-    let round = |mode: u8| format!("{mm}_{}_ps(({float})a, {mode})", if widest { "roundscale" } else { "round" });
+    let round =
+        |mode: u8| format!("{mm}_{}_ps(({float})a, {mode})", if widest { "roundscale" } else { "round" });
     let value = match (op, kind) {
         (Op::Min | Op::Max, Kind::I32) => format!("{mm}_{}_epi32(({int})a, ({int})b)", op.name()),
         (Op::Min | Op::Max, _) => format!("{mm}_{}_ps(({float})a, ({float})b)", op.name()),
@@ -94,7 +113,12 @@ fn operation(op: Op, kind: Kind, register: Register) -> Option<Spelling> {
         (Op::Floor, _) => round(9),
         (Op::Ceil, _) => round(10),
         (Op::ToF16, _) => format!("{mm}_cvtepu16_epi32({mm}_cvtps_ph(({float})a, 8))"),
-        (Op::FromF16, _) => return Some((format!("{} h = {};\n", half.ints(), halves(register, 1, false)), format!("{mm}_cvtph_ps(h)"))),
+        (Op::FromF16, _) => {
+            return Some((
+                format!("{} h = {};\n", half.ints(), halves(register, 1, false)),
+                format!("{mm}_cvtph_ps(h)"),
+            ));
+        }
         (Op::MulHigh | Op::MulQ31, _) => return Some(multiply_high(op, register)),
         _ => return None,
     };
@@ -111,7 +135,9 @@ fn multiply_high(op: Op, register: Register) -> Spelling {
         odd('b')
     );
     before += &match op {
-        Op::MulQ31 => format!("even = {mm}_srli_epi64(even + (1 << 30), 31), odd = {mm}_slli_epi64(odd + (1 << 30), 1);\n"),
+        Op::MulQ31 => format!(
+            "even = {mm}_srli_epi64(even + (1 << 30), 31), odd = {mm}_slli_epi64(odd + (1 << 30), 1);\n"
+        ),
         _ => format!("even = {mm}_srli_epi64(even, 32);\n"),
     };
     let value = match register.0 {
@@ -131,8 +157,10 @@ fn widening_load(storage: DType, format: Format, lanes: usize) -> Option<Spellin
         _ => return None,
     };
     let before = match bytes {
-        4 => "int word;\n__builtin_memcpy(&word, p, 4);\n__m128i narrow = _mm_cvtsi32_si128(word);\n".to_owned(),
-        8 => "long long word;\n__builtin_memcpy(&word, p, 8);\n__m128i narrow = _mm_cvtsi64_si128(word);\n".to_owned(),
+        4 => "int word;\n__builtin_memcpy(&word, p, 4);\n__m128i narrow = _mm_cvtsi32_si128(word);\n"
+            .to_owned(),
+        8 => "long long word;\n__builtin_memcpy(&word, p, 8);\n__m128i narrow = _mm_cvtsi64_si128(word);\n"
+            .to_owned(),
         _ => format!("{} narrow;\n__builtin_memcpy(&narrow, p, {bytes});\n", Register(bytes).ints()),
     };
     Some((before, format!("{mm}_{widen}(narrow)")))
@@ -144,7 +172,9 @@ fn halves(register: Register, parts: usize, signed: bool) -> String {
     match (register.0, parts) {
         (_, 2) => format!("{}_{pack}(({int})a, ({int})b)", register.prefix()),
         (16, _) => format!("_mm_{pack}((__m128i)a, (__m128i)a)"),
-        (32, _) => format!("_mm_{pack}(_mm256_castsi256_si128((__m256i)a), _mm256_extracti128_si256((__m256i)a, 1))"),
+        (32, _) => {
+            format!("_mm_{pack}(_mm256_castsi256_si128((__m256i)a), _mm256_extracti128_si256((__m256i)a, 1))")
+        }
         _ => format!("_mm512_cvt{}epi32_epi16((__m512i)a)", if signed { "s" } else { "" }),
     }
 }
@@ -160,7 +190,9 @@ fn store(storage: DType, ty: Type, parts: usize, count: usize, clamps: bool) -> 
     if clamps {
         // Packing saturates, so bounds at the ends of the type cost nothing; but 512 bits are only truncated.
         let free = storage.size() == 2 || narrow.0 < 64;
-        for (name, bound, test) in [("max", "low", format!("> {}", bounds.0)), ("min", "high", format!("< {}", bounds.1))] {
+        for (name, bound, test) in
+            [("max", "low", format!("> {}", bounds.0)), ("min", "high", format!("< {}", bounds.1))]
+        {
             let condition = if free { format!("if ({bound} {test}) ") } else { String::new() };
             lines.push(format!("{condition}h = {mm}_{name}_epi16(h, {mm}_set1_epi16((short){bound}));"));
         }

@@ -27,7 +27,14 @@ pub struct Builder {
 
 impl Default for Builder {
     fn default() -> Self {
-        Self { types: Vec::new(), changes: Vec::new(), definitions: Vec::new(), scopes: vec![Scope::default()], depth: 0, tasks: 1 }
+        Self {
+            types: Vec::new(),
+            changes: Vec::new(),
+            definitions: Vec::new(),
+            scopes: vec![Scope::default()],
+            depth: 0,
+            tasks: 1,
+        }
     }
 }
 
@@ -102,7 +109,8 @@ impl Builder {
 
     /// `op` on operands of which any may be scalars.
     pub fn apply(&mut self, op: Op, operands: &[Var]) -> Var {
-        if let (Op::FromF16, Expr::Load { place, format: Format::Element, count }) = (op, self.definition(operands[0]))
+        if let (Op::FromF16, Expr::Load { place, format: Format::Element, count }) =
+            (op, self.definition(operands[0]))
             && place.storage.size() == 2
         {
             return self.load(place.clone(), Format::Half, self.ty(operands[0]).lanes, *count);

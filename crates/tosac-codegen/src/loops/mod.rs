@@ -79,14 +79,25 @@ pub enum Expr {
     /// Picks lanes from two vectors laid end to end.
     Shuffle(Var, Var, Vec<usize>),
     /// Reads `count` consecutive lanes. The others are zero.
-    Load { place: Place, format: Format, count: usize },
+    Load {
+        place: Place,
+        format: Format,
+        count: usize,
+    },
     /// Reads each lane at its own offset, in elements. It may read three bytes past an element.
-    Gather { place: Place, offsets: Var },
+    Gather {
+        place: Place,
+        offsets: Var,
+    },
     Apply(Op, Vec<Var>),
     /// Accumulator, activations and weights.
     Dot(Dot, [Var; 3]),
     /// From two vectors of packed `i16`, the pairs `(a[i], b[i])` of one part, in the target's pair order.
-    Interleave { part: usize, a: Var, b: Var },
+    Interleave {
+        part: usize,
+        a: Var,
+        b: Var,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -97,15 +108,34 @@ pub enum Statement {
     Pin(Var),
     /// Writes `count` elements from one vector, or from two in the target's pair order. Once clamped, they
     /// are in the range of the storage type. Floats that go to `f16` are rounded.
-    Store { place: Place, values: Vec<Var>, count: usize, clamp: Option<Range> },
+    Store {
+        place: Place,
+        values: Vec<Var>,
+        count: usize,
+        clamp: Option<Range>,
+    },
     /// Asks for a cache line that may lie outside the argument.
+    #[expect(dead_code)]
     Prefetch(Place),
     /// Runs `counter` over `start..end`.
-    For { counter: Counter, start: Index, end: Index, body: Vec<Statement> },
+    For {
+        counter: Counter,
+        start: Index,
+        end: Index,
+        body: Vec<Statement>,
+    },
     /// Runs `counter` over the tasks that the caller asks for.
-    Tasks { counter: Counter, body: Vec<Statement> },
+    Tasks {
+        counter: Counter,
+        body: Vec<Statement>,
+    },
     /// Chooses by whether `index < bound`.
-    If { index: Index, bound: usize, then: Vec<Statement>, otherwise: Vec<Statement> },
+    If {
+        index: Index,
+        bound: usize,
+        then: Vec<Statement>,
+        otherwise: Vec<Statement>,
+    },
 }
 
 /// A kernel. It writes only to its last argument.

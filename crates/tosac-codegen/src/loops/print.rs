@@ -65,12 +65,15 @@ impl Function {
         for statement in statements {
             f.write_str(&indent)?;
             match statement {
-                Statement::Let(var, expr) => writeln!(f, "{var}: {} = {}", self.ty(*var), expression(expr, self.ty(*var))),
+                Statement::Let(var, expr) => {
+                    writeln!(f, "{var}: {} = {}", self.ty(*var), expression(expr, self.ty(*var)))
+                }
                 Statement::Set(var, expr) => writeln!(f, "{var} = {}", expression(expr, self.ty(*var))),
                 Statement::Pin(var) => writeln!(f, "pin {var}"),
                 Statement::Prefetch(place) => writeln!(f, "prefetch {place}"),
                 Statement::Store { place, values, count, clamp } => {
-                    let clamp = clamp.map(|it| format!(" clamped to {}..={}", it.0, it.1)).unwrap_or_default();
+                    let clamp =
+                        clamp.map(|it| format!(" clamped to {}..={}", it.0, it.1)).unwrap_or_default();
                     writeln!(f, "store {count} of {}{clamp} in {place}", Var::list(values))
                 }
                 Statement::For { counter, start, end, body } => {

@@ -42,7 +42,8 @@ impl Context<'_> {
                 Term::Apply(op, _) => self.b.apply(*op, &operands),
                 Term::Clamp(value, bounds) => {
                     let range = body.range(*value);
-                    let sides = [(Op::Max, bounds.0, range.0 < bounds.0), (Op::Min, bounds.1, range.1 > bounds.1)];
+                    let sides =
+                        [(Op::Max, bounds.0, range.0 < bounds.0), (Op::Min, bounds.1, range.1 > bounds.1)];
                     let binding = sides.into_iter().filter(|&(.., binds)| binds);
                     binding.fold(operands[0], |value, (op, bound, _)| self.b.with(op, value, bound))
                 }
@@ -54,7 +55,8 @@ impl Context<'_> {
     }
 
     pub(super) fn position(&mut self, index: Index, span: Span, part: usize) -> Var {
-        let scalar = |cx: &mut Self, index| cx.b.value(Type { kind: Kind::I32, lanes: 1 }, Expr::Position(index));
+        let scalar =
+            |cx: &mut Self, index| cx.b.value(Type { kind: Kind::I32, lanes: 1 }, Expr::Position(index));
         match index.mentions(LANE) {
             true => self.assemble(span, part, |cx, _, element| scalar(cx, index.fix(LANE, element))),
             false => scalar(self, index),
@@ -73,7 +75,12 @@ impl Context<'_> {
         }
         self.assemble(span, part, |cx, lane, element| {
             let offset = Some(cx.b.lane(offsets, lane));
-            cx.b.load(Place { bytes: place.bytes.fix(LANE, element), offset, ..place.clone() }, Format::Element, 1, 1)
+            cx.b.load(
+                Place { bytes: place.bytes.fix(LANE, element), offset, ..place.clone() },
+                Format::Element,
+                1,
+                1,
+            )
         })
     }
 

@@ -23,7 +23,10 @@ const FEW_PIXELS: usize = 2;
 /// Where the weights are.
 enum Operand {
     /// Block after block, each round's vectors in turn. With `correction`, one more vector follows them.
-    Packed { place: Place, correction: bool },
+    Packed {
+        place: Place,
+        correction: bool,
+    },
     Activation(TensorId),
 }
 
@@ -97,7 +100,8 @@ impl Context<'_> {
     /// The element under tap `(y, x)` of the output pixel `at`, and then `element` further along the channels.
     fn under(&self, it: &Convolution, at: &[Index], tap: &[Index], element: Index) -> Place {
         let axis = |axis: usize| {
-            at[1 + axis].clone() * it.stride[axis] + tap[axis].clone() * it.dilation[axis] - it.input.pad[2 * axis]
+            at[1 + axis].clone() * it.stride[axis] + tap[axis].clone() * it.dilation[axis]
+                - it.input.pad[2 * axis]
         };
         self.pixel(&it.input, &[at[0].clone(), axis(0), axis(1), element])
     }
@@ -107,11 +111,20 @@ impl Context<'_> {
         let (shape, layout) = (&self.kernel.shape, self.graph.edge(input.tensor).layout);
         let (all, channels, group) = (shape[0] * shape[1] * shape[2], shape[3], dot.map_or(1, Dot::group));
         let adjacent = convolution.dilation[1] == 1 && layout.block.is_none();
-        let (taps, run) = if adjacent { ([*rows, 1], columns * input.shape[3]) } else { ([*rows, *columns], input.shape[3]) };
+        let (taps, run) = if adjacent {
+            ([*rows, 1], columns * input.shape[3])
+        } else {
+            ([*rows, *columns], input.shape[3])
+        };
         let steps = taps[0] * taps[1] * run.div_ceil(group);
 
         let origin = Index::default();
-        let corner = self.under(convolution, &Index::counter(0, all).coordinates(&shape[..3]), &[origin.clone(), origin.clone()], origin);
+        let corner = self.under(
+            convolution,
+            &Index::counter(0, all).coordinates(&shape[..3]),
+            &[origin.clone(), origin.clone()],
+            origin,
+        );
         let centred = match &convolution.weights {
             Weights::Constant(weights) => Some(Centred::new(convolution, weights)),
             Weights::Activation(_) => None,
@@ -120,24 +133,33 @@ impl Context<'_> {
         let interleaved = centred.is_none() && group > 1;
         let narrowed = self.graph.edge(self.kernel.destination).layout.storage.size() <= 2;
         let pairs = interleaved || narrowed && self.target.widest() > 1;
-        let memory_bound = all <= FEW_PIXELS && 4 * steps * channels > self.target.l1_bytes && self.target.widest() > 1;
+        let memory_bound =
+            all <= FEW_PIXELS && 4 * steps * channels > self.target.l1_bytes && self.target.widest() > 1;
         let storage = match (dot, &centred) {
             (None, Some(centred)) => centred.storage(*kind),
             (Some(Dot::I16), _) if !memory_bound => DType::I16,
             _ => DType::I8,
         };
-        let shift = centred.as_ref().filter(|_| dot.is_some() && storage == DType::I8).map_or(0, Centred::shift_into_bytes);
+        let shift = centred
+            .as_ref()
+            .filter(|_| dot.is_some() && storage == DType::I8)
+            .map_or(0, Centred::shift_into_bytes);
 
         let (pixels, extra) = (if flat { all } else { shape[2] }, usize::from(shift != 0));
-        let problem = Problem { target: self.target, convolution, pixels, channels, steps, extra, pairs, interleaved };
+        let problem =
+            Problem { target: self.target, convolution, pixels, channels, steps, extra, pairs, interleaved };
         let tile = problem.best_tile();
-        let blocks = self.blocks(channels, tile.vectors * tile.lanes, |count| spans(count, tile.lanes, pairs, interleaved));
+        let blocks = self.blocks(channels, tile.vectors * tile.lanes, |count| {
+            spans(count, tile.lanes, pairs, interleaved)
+        });
 
         // Activations that keep their zero point add `zero point · Σ weights`, which the bias takes off again.
         let (zero_point, each) = ((input.fill - layout.offset) as i32, taps[0] * taps[1] * run);
         let bias = self.per_lane(accumulator_storage(*kind), &blocks, |channel| match &centred {
             Some(centred) if zero_point != 0 => {
-                let sum = centred.values[channel * each..][..each].iter().fold(0i32, |sum, &it| sum.wrapping_add(it));
+                let sum = centred.values[channel * each..][..each]
+                    .iter()
+                    .fold(0i32, |sum, &it| sum.wrapping_add(it));
                 convolution.bias[channel] - i64::from(sum.wrapping_mul(zero_point))
             }
             _ => convolution.bias[channel],
@@ -148,14 +170,18 @@ impl Context<'_> {
                 let values = centred.map(|centred| centred.values).unwrap_or_default();
                 let place = self.constant(storage, []);
                 for block in &blocks {
-                    for (tap, first) in (0..taps[0] * taps[1]).flat_map(|tap| (0..run).step_by(group).map(move |at| (tap, at))) {
+                    for (tap, first) in (0..taps[0] * taps[1])
+                        .flat_map(|tap| (0..run).step_by(group).map(move |at| (tap, at)))
+                    {
                         let (start, real) = (tap * run + first, group.min(run - first));
                         let sums = std::iter::repeat_n(None, extra * tile.lanes);
                         for lane in block.channels.iter().map(Some).chain(sums) {
                             for element in 0..group {
                                 let value = match lane {
                                     _ if element >= real => 0,
-                                    Some(channel) => channel.map_or(0, |channel| values[channel * each + start + element] + shift),
+                                    Some(channel) => channel.map_or(0, |channel| {
+                                        values[channel * each + start + element] + shift
+                                    }),
                                     None => shift.wrapping_neg(),
                                 };
                                 self.data.extend_from_slice(&value.to_le_bytes()[..storage.size()]);
@@ -169,7 +195,13 @@ impl Context<'_> {
         Nest { convolution, tile, taps, run, group, flat, pairs, weights, bias }
     }
 
-    fn micro_tile(&mut self, nest: &Nest, row: &Index, (first, height): (Index, usize), (channel, width): (Index, usize)) {
+    fn micro_tile(
+        &mut self,
+        nest: &Nest,
+        row: &Index,
+        (first, height): (Index, usize),
+        (channel, width): (Index, usize),
+    ) {
         let (shape, lanes) = (&self.kernel.shape, nest.tile.lanes);
         let pixel = |number: usize| match nest.flat {
             true => (first.clone() + number).coordinates(&shape[..3]),
@@ -181,15 +213,19 @@ impl Context<'_> {
 
         self.b.forget();
         let bias = nest.bias.plus(channel.clone());
-        let mut initial: Vec<Var> = (0..vectors).map(|number| self.packed(&bias, number, lanes, None)).collect();
+        let mut initial: Vec<Var> =
+            (0..vectors).map(|number| self.packed(&bias, number, lanes, None)).collect();
         initial.extend(corrected.then(|| self.b.literal(Type { kind: Kind::I32, lanes }, 0)));
-        let mut row_of_sums = |_| initial.iter().map(|&value| self.b.accumulator(value)).collect::<Vec<Var>>();
+        let mut row_of_sums =
+            |_| initial.iter().map(|&value| self.b.accumulator(value)).collect::<Vec<Var>>();
         let sums: Vec<Vec<Var>> = (0..height).map(&mut row_of_sums).collect();
 
         let unrolled = (UNROLLED_PRODUCTS / (height * initial.len())).clamp(1, 8);
         let unrolled = if nest.steps() <= 2 * unrolled + 1 { nest.steps() } else { unrolled };
         // An activation operand has no zeros after its last row to pair an odd one with.
-        let odd = usize::from(matches!(nest.weights, Operand::Activation(_)) && !nest.run.is_multiple_of(nest.group));
+        let odd = usize::from(
+            matches!(nest.weights, Operand::Activation(_)) && !nest.run.is_multiple_of(nest.group),
+        );
         self.points(&nest.taps, &[], &mut |cx, tap| {
             let mut round = |cx: &mut Self, step: Index, count: usize| {
                 for step in (0..count).map(|number| step.clone() + number) {
@@ -208,34 +244,63 @@ impl Context<'_> {
             }
             let mut results = &results[..];
             for &(start, span) in &spans {
-                self.finish(&[&pixel[..], &[channel.clone() + start]].concat(), 3, span, &results[..span.parts()]);
+                self.finish(
+                    &[&pixel[..], &[channel.clone() + start]].concat(),
+                    3,
+                    span,
+                    &results[..span.parts()],
+                );
                 results = &results[span.parts()..];
             }
         }
     }
 
     /// One round: every accumulator of the tile gains one group of products.
-    fn step(&mut self, nest: &Nest, pixels: &[Vec<Index>], block: (&Index, &[(usize, Span)]), tap: &[Index], step: Index, sums: &[Vec<Var>]) {
+    fn step(
+        &mut self,
+        nest: &Nest,
+        pixels: &[Vec<Index>],
+        block: (&Index, &[(usize, Span)]),
+        tap: &[Index],
+        step: Index,
+        sums: &[Vec<Var>],
+    ) {
         let (it, columns) = (nest.convolution, sums[0].len());
-        let mut order: Vec<_> = (0..pixels.len()).flat_map(|pixel| (0..columns).map(move |column| (pixel, column))).collect();
+        let mut order: Vec<_> =
+            (0..pixels.len()).flat_map(|pixel| (0..columns).map(move |column| (pixel, column))).collect();
         if pixels.len() < columns {
             order.sort_by_key(|&(_, column)| column);
         }
         self.b.forget();
         for (pixel, column) in order {
             let place = self.under(it, &pixels[pixel], tap, step.clone() * nest.group);
-            let mut activation = self.b.load(place, if it.dot.is_some() { Format::Word } else { Format::Element }, 1, 1);
+            let mut activation =
+                self.b.load(place, if it.dot.is_some() { Format::Word } else { Format::Element }, 1, 1);
             let weight = match &nest.weights {
                 Operand::Packed { place, .. } => {
                     let rounds = nest.taps[0] * nest.taps[1] * nest.steps();
                     let round = Index::linear(tap, &nest.taps) * nest.steps() + step.clone();
-                    let whole_columns = nest.tile.vectors + columns - block.1.iter().map(|it| it.1.parts()).sum::<usize>();
-                    let earlier = block.0.div_rem(nest.block()).0 * (rounds * whole_columns) + round * columns;
-                    self.packed(&place.plus(earlier * (nest.tile.lanes * nest.group)), column, nest.tile.lanes, it.dot)
+                    let whole_columns =
+                        nest.tile.vectors + columns - block.1.iter().map(|it| it.1.parts()).sum::<usize>();
+                    let earlier =
+                        block.0.div_rem(nest.block()).0 * (rounds * whole_columns) + round * columns;
+                    self.packed(
+                        &place.plus(earlier * (nest.tile.lanes * nest.group)),
+                        column,
+                        nest.tile.lanes,
+                        it.dot,
+                    )
                 }
                 Operand::Activation(tensor) => {
                     activation = self.less(activation, it.input.tensor, it.input.fill);
-                    self.activation_weights(nest, *tensor, &pixels[0][0], block, step.clone() * nest.group, column)
+                    self.activation_weights(
+                        nest,
+                        *tensor,
+                        &pixels[0][0],
+                        block,
+                        step.clone() * nest.group,
+                        column,
+                    )
                 }
             };
             self.multiply_add(it.dot, sums[pixel][column], activation, weight);
@@ -251,11 +316,21 @@ impl Context<'_> {
     }
 
     /// Vector `column` of a block, from the rows of a matrix that start at `row`.
-    fn activation_weights(&mut self, nest: &Nest, tensor: TensorId, batch: &Index, (channel, spans): (&Index, &[(usize, Span)]), row: Index, column: usize) -> Var {
-        let parts = spans.iter().flat_map(|&(start, span)| (0..span.parts()).map(move |part| (start, span, part)));
+    fn activation_weights(
+        &mut self,
+        nest: &Nest,
+        tensor: TensorId,
+        batch: &Index,
+        (channel, spans): (&Index, &[(usize, Span)]),
+        row: Index,
+        column: usize,
+    ) -> Var {
+        let parts =
+            spans.iter().flat_map(|&(start, span)| (0..span.parts()).map(move |part| (start, span, part)));
         let (start, span, part) = parts.into_iter().nth(column).expect("the block has this vector");
         let width = self.kernel.shape[3];
-        let place = self.input(tensor, (batch.clone() * nest.run + row.clone()) * width + channel.clone() + start);
+        let place =
+            self.input(tensor, (batch.clone() * nest.run + row.clone()) * width + channel.clone() + start);
         if nest.group == 1 {
             let loaded = self.load(&place.plus(span.lane()), span, part, self.is_padded(tensor));
             return self.less(loaded, tensor, nest.convolution.weight_zero_point);

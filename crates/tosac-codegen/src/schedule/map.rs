@@ -15,7 +15,9 @@ const SHORT_BODY: usize = 12;
 pub fn addresses(graph: &KernelGraph, body: &Body, terms: &[Id]) -> Vec<Index> {
     let address = |&id: &Id| match body.term(id) {
         Term::Load(tensor, at) => Some(graph.edge(*tensor).address(at)),
-        Term::Position(index) | Term::Parameter(_, index) | Term::Gather { base: index, .. } => Some(index.clone()),
+        Term::Position(index) | Term::Parameter(_, index) | Term::Gather { base: index, .. } => {
+            Some(index.clone())
+        }
         _ => None,
     };
     terms.iter().filter_map(address).collect()
@@ -70,9 +72,14 @@ impl Context<'_> {
                 cx.points(&[size[0], size[1], columns], &[], &mut |cx, pixel| {
                     cx.tiles(run, cx.target.widest(), &mut |cx, first, count| {
                         let span = cx.spans(count)[0].1;
-                        let mut at: Vec<Index> = pixel.iter().zip(&start).map(|(at, &start)| at.clone() + start).collect();
+                        let mut at: Vec<Index> =
+                            pixel.iter().zip(&start).map(|(at, &start)| at.clone() + start).collect();
                         at.push(first + span.lane());
-                        let value = cx.evaluate(&kernel.body, kernel.result, Point { at: &at, span, part: 0, arguments: &[] });
+                        let value = cx.evaluate(
+                            &kernel.body,
+                            kernel.result,
+                            Point { at: &at, span, part: 0, arguments: &[] },
+                        );
                         cx.store(&cx.output(&at), span, &[value], None);
                     });
                 });

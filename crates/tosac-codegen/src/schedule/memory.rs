@@ -44,7 +44,11 @@ impl Context<'_> {
     /// Cuts `count` elements into spans of one vector, each with its first element.
     pub(super) fn spans(&self, count: usize) -> Vec<(usize, Span)> {
         let widest = self.target.widest();
-        let span = |count: usize| Span { lanes: if count == 1 { 1 } else { self.target.lanes_for(count) }, count, paired: false };
+        let span = |count: usize| Span {
+            lanes: if count == 1 { 1 } else { self.target.lanes_for(count) },
+            count,
+            paired: false,
+        };
         (0..count).step_by(widest).map(|first| (first, span(widest.min(count - first)))).collect()
     }
 
@@ -75,7 +79,12 @@ impl Context<'_> {
     }
 
     /// One vector of a span, from the scalar that `make` gives for each lane and its element.
-    pub(super) fn assemble(&mut self, span: Span, part: usize, mut make: impl FnMut(&mut Self, usize, usize) -> Var) -> Var {
+    pub(super) fn assemble(
+        &mut self,
+        span: Span,
+        part: usize,
+        mut make: impl FnMut(&mut Self, usize, usize) -> Var,
+    ) -> Var {
         let elements: Vec<usize> = (0..span.lanes).map(|lane| self.element(span, part, lane)).collect();
         let used = elements.into_iter().enumerate().filter(|&(_, element)| element < span.count);
         let scalars: Vec<Var> = used.map(|(lane, element)| make(self, lane, element)).collect();
@@ -84,9 +93,17 @@ impl Context<'_> {
     }
 
     /// One vector of `values[index]`. Where it can be, the table is stored in the order that pairs want.
-    pub(super) fn parameter(&mut self, values: &Arc<[i64]>, kind: Kind, index: Index, span: Span, part: usize) -> Var {
+    pub(super) fn parameter(
+        &mut self,
+        values: &Arc<[i64]>,
+        kind: Kind,
+        index: Index,
+        span: Span,
+        part: usize,
+    ) -> Var {
         let (first, width) = (index.fix(LANE, 0), 2 * span.lanes);
-        let ordered = span.paired && index.stride(LANE) == Some(1) && first.div_rem(width).1.as_constant() == Some(0);
+        let ordered =
+            span.paired && index.stride(LANE) == Some(1) && first.div_rem(width).1.as_constant() == Some(0);
         let key = (values.as_ptr(), if ordered { span.lanes } else { 0 });
         if !self.tables.contains_key(&key) {
             let storage = match kind {
@@ -95,9 +112,12 @@ impl Context<'_> {
                 Kind::I64 => DType::I64,
                 Kind::F32 => DType::F32,
             };
-            let position = |at: usize| at / width * width + self.element(span, at % width / span.lanes, at % span.lanes);
+            let position =
+                |at: usize| at / width * width + self.element(span, at % width / span.lanes, at % span.lanes);
             let table: Vec<i64> = match ordered {
-                true => (0..values.len().next_multiple_of(width)).map(|at| *values.get(position(at)).unwrap_or(&0)).collect(),
+                true => (0..values.len().next_multiple_of(width))
+                    .map(|at| *values.get(position(at)).unwrap_or(&0))
+                    .collect(),
                 false => values.to_vec(),
             };
             let place = self.constant(storage, table);
@@ -105,7 +125,9 @@ impl Context<'_> {
         }
         let table = self.tables[&key].clone();
         match ordered {
-            true => self.b.load(table.plus(first + part * span.lanes), Format::Element, span.lanes, span.lanes),
+            true => {
+                self.b.load(table.plus(first + part * span.lanes), Format::Element, span.lanes, span.lanes)
+            }
             false => self.load(&table.plus(index), span, part, true),
         }
     }
@@ -125,10 +147,14 @@ impl Context<'_> {
             return self.b.push(Statement::Store { place: at(0), values, count, clamp });
         }
         let mut holders = vec![0; lanes * span.parts()];
-        (0..holders.len()).for_each(|holder| holders[self.element(span, holder / lanes, holder % lanes)] = holder);
+        (0..holders.len())
+            .for_each(|holder| holders[self.element(span, holder / lanes, holder % lanes)] = holder);
         for first in (0..count).step_by(if contiguous { lanes } else { 1 }) {
             let (value, count) = match contiguous {
-                true => (self.b.shuffle(values[0], values[1], holders[first..first + lanes].to_vec()), lanes.min(count - first)),
+                true => (
+                    self.b.shuffle(values[0], values[1], holders[first..first + lanes].to_vec()),
+                    lanes.min(count - first),
+                ),
                 false => (self.b.lane(values[holders[first] / lanes], holders[first] % lanes), 1),
             };
             self.b.push(Statement::Store { place: at(first), values: vec![value], count, clamp });
@@ -138,5 +164,8 @@ impl Context<'_> {
 
 /// The smallest signed type that holds a range of 32-bit values.
 pub fn narrowest(range: Range) -> DType {
-    [DType::I8, DType::I16].into_iter().find(|&dtype| range.within(Range::stored(dtype))).unwrap_or(DType::I32)
+    [DType::I8, DType::I16]
+        .into_iter()
+        .find(|&dtype| range.within(Range::stored(dtype)))
+        .unwrap_or(DType::I32)
 }

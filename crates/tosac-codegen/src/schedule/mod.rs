@@ -43,7 +43,15 @@ pub fn schedule(graph: &KernelGraph, kernel: &Kernel, target: &Target) -> Schedu
         _ => {}
     }
     let (kernel, reads) = (&kernel, kernel.reads());
-    let mut cx = Context { b: Builder::default(), graph, target, kernel, reads, data: Vec::new(), tables: HashMap::new() };
+    let mut cx = Context {
+        b: Builder::default(),
+        graph,
+        target,
+        kernel,
+        reads,
+        data: Vec::new(),
+        tables: HashMap::new(),
+    };
     match &kernel.anchor {
         Anchor::None => cx.map(),
         Anchor::Halo(sides) => cx.halo(*sides),
@@ -52,7 +60,13 @@ pub fn schedule(graph: &KernelGraph, kernel: &Kernel, target: &Target) -> Schedu
         Anchor::Window(convolution) => cx.window(convolution),
     }
     let (may_overwrite, cycles) = (cx.overwritable(), cx.cycles());
-    Scheduled { function: cx.b.finish(cx.reads.len() + 2), data: cx.data, reads: cx.reads, may_overwrite, cycles }
+    Scheduled {
+        function: cx.b.finish(cx.reads.len() + 2),
+        data: cx.data,
+        reads: cx.reads,
+        may_overwrite,
+        cycles,
+    }
 }
 
 /// How far past a tensor in the arena or the constants a kernel may read.
@@ -78,7 +92,8 @@ struct Context<'a> {
 impl Context<'_> {
     /// Adds `values` to the kernel's data. Floats are given as their bits.
     fn constant(&mut self, storage: DType, values: impl IntoIterator<Item = i64>) -> Place {
-        let alignment = if self.target.widest() == 1 { storage.size().max(4) } else { self.target.alignment() };
+        let alignment =
+            if self.target.widest() == 1 { storage.size().max(4) } else { self.target.alignment() };
         self.data.resize(self.data.len().next_multiple_of(alignment), 0);
         let place = Place { argument: 0, storage, bytes: Index::from(self.data.len()), offset: None };
         for value in values {
@@ -102,9 +117,15 @@ impl Context<'_> {
     /// Where the result for a point of the kernel's shape goes.
     fn output(&self, at: &[Index]) -> Place {
         let edge = self.graph.edge(self.kernel.destination);
-        let coordinates: Vec<Index> = self.kernel.coordinates.iter().map(|coordinate| coordinate.at(at)).collect();
+        let coordinates: Vec<Index> =
+            self.kernel.coordinates.iter().map(|coordinate| coordinate.at(at)).collect();
         let storage = edge.layout.storage;
-        Place { argument: self.reads.len() + 1, storage, bytes: edge.address(&coordinates) * storage.size(), offset: None }
+        Place {
+            argument: self.reads.len() + 1,
+            storage,
+            bytes: edge.address(&coordinates) * storage.size(),
+            offset: None,
+        }
     }
 
     fn overwritable(&self) -> Vec<TensorId> {
@@ -114,24 +135,33 @@ impl Context<'_> {
             let edge = self.graph.edge(tensor);
             edge.layout.storage.size() == written.storage.size()
                 && self.kernel.terms().into_iter().all(|id| match body.term(id) {
-                    Term::Load(read, at) if *read == tensor => self.input(tensor, edge.address(at)).bytes == written.bytes,
+                    Term::Load(read, at) if *read == tensor => {
+                        self.input(tensor, edge.address(at)).bytes == written.bytes
+                    }
                     other => other.tensor() != Some(tensor),
                 })
         };
         let whole = shape.iter().product::<usize>() == self.graph.edge(self.kernel.destination).ty.elements();
         let safe = whole && scatter.is_none();
-        self.reads.iter().copied().filter(|tensor| safe && !anchor.reads().contains(tensor) && in_step(*tensor)).collect()
+        self.reads
+            .iter()
+            .copied()
+            .filter(|tensor| safe && !anchor.reads().contains(tensor) && in_step(*tensor))
+            .collect()
     }
 
     fn cycles(&self) -> u64 {
-        let (lanes, points) = (self.target.widest() as u64, self.kernel.shape.iter().product::<usize>() as u64);
+        let (lanes, points) =
+            (self.target.widest() as u64, self.kernel.shape.iter().product::<usize>() as u64);
         let anchor = match &self.kernel.anchor {
             Anchor::Halo(_) => return 0,
             Anchor::None => 0,
             Anchor::Contraction(it) => self.kernel.macs() / (2 * it.dot.map_or(1, |dot| dot.group() as u64)),
             Anchor::Window(_) => self.kernel.macs() / 2,
             Anchor::Reduction(it) => {
-                points * (it.extents.iter().product::<usize>() * (1 + it.body.needed(&[it.term]).len() / 3)) as u64
+                points
+                    * (it.extents.iter().product::<usize>() * (1 + it.body.needed(&[it.term]).len() / 3))
+                        as u64
             }
         };
         (anchor + points * (1 + self.kernel.terms().len() as u64 / 4)) / lanes + self.data.len() as u64 / 32

@@ -24,17 +24,30 @@ impl Context<'_> {
     }
 
     /// Runs `body` for `start..end`, which lies inside `0..extent`.
-    pub(super) fn between(&mut self, start: Index, end: Index, extent: usize, body: impl FnOnce(&mut Self, Index)) {
+    pub(super) fn between(
+        &mut self,
+        start: Index,
+        end: Index,
+        extent: usize,
+        body: impl FnOnce(&mut Self, Index),
+    ) {
         let (counter, index) = self.b.open_loop(extent);
         body(self, index);
         self.b.close_loop(counter, start, end);
     }
 
     /// Runs `body` for every point of `extents`, whose coordinates are added to `outer`.
-    pub(super) fn points(&mut self, extents: &[usize], outer: &[Index], body: &mut dyn FnMut(&mut Self, &[Index])) {
+    pub(super) fn points(
+        &mut self,
+        extents: &[usize],
+        outer: &[Index],
+        body: &mut dyn FnMut(&mut Self, &[Index]),
+    ) {
         match extents.split_first() {
             None => body(self, outer),
-            Some((&extent, inner)) => self.repeat(extent, |cx, at| cx.points(inner, &[outer, &[at]].concat(), body)),
+            Some((&extent, inner)) => {
+                self.repeat(extent, |cx, at| cx.points(inner, &[outer, &[at]].concat(), body))
+            }
         }
     }
 
@@ -70,7 +83,12 @@ impl Context<'_> {
 
     /// Covers the kernel's shape with tasks, in tiles of `size` along `axis`, after which all extents are 1.
     /// `body` gets a tile's first point and its size.
-    pub(super) fn spread(&mut self, axis: usize, size: usize, body: &mut dyn FnMut(&mut Self, &[Index], usize)) {
+    pub(super) fn spread(
+        &mut self,
+        axis: usize,
+        size: usize,
+        body: &mut dyn FnMut(&mut Self, &[Index], usize),
+    ) {
         let shape = &self.kernel.shape;
         let (outer, extent) = (&shape[..axis.min(shape.len())], shape.get(axis).copied().unwrap_or(1));
         let mut row = |cx: &mut Self, at: &[Index], first: Index, length: usize| {

@@ -19,12 +19,14 @@ impl Context<'_> {
     pub(super) fn reduction(&mut self, reduction: &Reduction) {
         let shape = &self.kernel.shape;
         let axis = shape.iter().rposition(|&extent| extent > 1).unwrap_or(shape.len() - 1);
-        let (inner, length) = (shape.len() + reduction.extents.len() - 1, reduction.extents[reduction.extents.len() - 1]);
+        let (inner, length) =
+            (shape.len() + reduction.extents.len() - 1, reduction.extents[reduction.extents.len() - 1]);
         let reads = addresses(self.graph, &reduction.body, &reduction.body.needed(&[reduction.term]));
         let lanes = self.target.widest() as f64;
         // Loads for one term, when the lanes run along a counter with this extent.
         let cost = |counter: usize, extent: usize| {
-            let each = |read: &Index| if matches!(read.stride(counter as u32), Some(0 | 1)) { 1.0 } else { lanes };
+            let each =
+                |read: &Index| if matches!(read.stride(counter as u32), Some(0 | 1)) { 1.0 } else { lanes };
             (1.0 + reads.iter().map(each).sum::<f64>()) / lanes.min(extent as f64)
         };
         let folding_lanes = lanes / reduction.extents.iter().product::<usize>() as f64;
@@ -42,7 +44,11 @@ impl Context<'_> {
     }
 
     fn combine(&mut self, reduction: &Reduction, a: Var, b: Var) -> Var {
-        self.evaluate(&reduction.body, reduction.combine, Point { at: &[], span: Span::SCALAR, part: 0, arguments: &[a, b] })
+        self.evaluate(
+            &reduction.body,
+            reduction.combine,
+            Point { at: &[], span: Span::SCALAR, part: 0, arguments: &[a, b] },
+        )
     }
 
     fn accumulate(&mut self, reduction: &Reduction, accumulator: Var, term: Var) {
@@ -51,9 +57,17 @@ impl Context<'_> {
     }
 
     /// The terms for a span whose lanes run along `axis` from `at`.
-    fn terms(&mut self, reduction: &Reduction, mut at: Vec<Index>, axis: usize, first: Index, span: Span) -> Var {
+    fn terms(
+        &mut self,
+        reduction: &Reduction,
+        mut at: Vec<Index>,
+        axis: usize,
+        first: Index,
+        span: Span,
+    ) -> Var {
         at[axis] = at[axis].clone() + first + span.lane();
-        let term = self.evaluate(&reduction.body, reduction.term, Point { at: &at, span, part: 0, arguments: &[] });
+        let term =
+            self.evaluate(&reduction.body, reduction.term, Point { at: &at, span, part: 0, arguments: &[] });
         self.b.splat(term, span.lanes)
     }
 
@@ -67,7 +81,8 @@ impl Context<'_> {
                 cx.terms(reduction, [first, inner].concat(), axis, start.into(), span)
             };
             let results: Vec<Var> = if points <= UNROLLED_POINTS {
-                let terms: Vec<Var> = (0..points).map(|at| term(cx, &Index::from(at).coordinates(extents), spans[0])).collect();
+                let terms: Vec<Var> =
+                    (0..points).map(|at| term(cx, &Index::from(at).coordinates(extents), spans[0])).collect();
                 terms.into_iter().reduce(|a, b| cx.combine(reduction, a, b)).into_iter().collect()
             } else {
                 let mut start = |(_, span): &(usize, Span)| {
@@ -115,7 +130,8 @@ impl Context<'_> {
                     }
                 });
             });
-            let mut folded = accumulators.into_iter().reduce(|a, b| cx.combine(reduction, a, b)).unwrap_or(identity);
+            let mut folded =
+                accumulators.into_iter().reduce(|a, b| cx.combine(reduction, a, b)).unwrap_or(identity);
             for distance in (0..lanes.ilog2()).rev().map(|level| 1 << level) {
                 let swapped = cx.b.shuffle(folded, folded, (0..lanes).map(|lane| lane ^ distance).collect());
                 folded = cx.combine(reduction, folded, swapped);

@@ -64,12 +64,14 @@ impl Problem<'_> {
         for (rows, pixels) in sizes(self.pixels, tile.pixels) {
             for (blocks, channels) in sizes(self.channels, tile.vectors * tile.lanes) {
                 if pixels > 0 && channels > 0 {
-                    total += (rows * blocks) as f64 * self.tile_cycles(pixels, channels.div_ceil(tile.lanes), tile.lanes);
+                    total += (rows * blocks) as f64
+                        * self.tile_cycles(pixels, channels.div_ceil(tile.lanes), tile.lanes);
                 }
             }
         }
         // Each remainder is more code to compile and to keep in the cache.
-        let remainders = [self.pixels % tile.pixels, self.channels % (tile.vectors * tile.lanes) / tile.lanes];
+        let remainders =
+            [self.pixels % tile.pixels, self.channels % (tile.vectors * tile.lanes) / tile.lanes];
         total * (1.0 + 0.01 * remainders.iter().filter(|&&rest| rest > 0).count() as f64)
     }
 
@@ -78,7 +80,9 @@ impl Problem<'_> {
         let mut tiles = Vec::new();
         for &lanes in &self.target.lanes {
             let unit = 1 + usize::from(self.interleaved);
-            for vectors in (1..=self.channels.div_ceil(lanes * unit).min(most / unit)).map(|units| units * unit) {
+            for vectors in
+                (1..=self.channels.div_ceil(lanes * unit).min(most / unit)).map(|units| units * unit)
+            {
                 let heights = (1..=self.pixels.min(most + 4)).filter(|&pixels| self.fits(pixels, vectors));
                 tiles.extend(heights.map(|pixels| MicroTile { pixels, vectors, lanes }));
             }

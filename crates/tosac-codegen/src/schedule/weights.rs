@@ -5,8 +5,8 @@ use tosac_opt::expr::{Kind, Range};
 use tosac_opt::kernel::Convolution;
 use tosac_target::Dot;
 
-use super::memory::{Span, narrowest};
 use super::Context;
+use super::memory::{Span, narrowest};
 use crate::loops::{Expr, Format, Place, Statement, Var};
 
 /// Weights less their zero point; floats as their bits.
@@ -21,7 +21,9 @@ impl Centred {
         let values: Vec<i32> = match weights.dtype() {
             DType::F32 => weights.as_slice().to_vec(),
             DType::U8 => weights.bytes().iter().map(|&weight| i32::from(weight) - zero_point).collect(),
-            DType::I8 | DType::I4 => weights.bytes().iter().map(|&weight| i32::from(weight as i8) - zero_point).collect(),
+            DType::I8 | DType::I4 => {
+                weights.bytes().iter().map(|&weight| i32::from(weight as i8) - zero_point).collect()
+            }
             _ => weights.ints().into_iter().map(|weight| weight as i32 - zero_point).collect(),
         };
         let bounds = [values.iter().min(), values.iter().max()];
@@ -43,13 +45,23 @@ impl Centred {
 impl Context<'_> {
     /// Adds a value for each of `channels` to the data, in the order of the lanes of `spans`.
     /// Gives the place of the first block's.
-    pub(super) fn per_lane(&mut self, storage: DType, blocks: &[Block], value: impl Fn(usize) -> i64) -> Place {
+    pub(super) fn per_lane(
+        &mut self,
+        storage: DType,
+        blocks: &[Block],
+        value: impl Fn(usize) -> i64,
+    ) -> Place {
         let lanes = blocks.iter().flat_map(|block| &block.channels);
         self.constant(storage, lanes.map(|channel| channel.map_or(0, &value)))
     }
 
     /// Splits the channels into blocks of `size`, each made of the spans that `spans` gives for its count.
-    pub(super) fn blocks(&self, channels: usize, size: usize, spans: impl Fn(usize) -> Vec<(usize, Span)>) -> Vec<Block> {
+    pub(super) fn blocks(
+        &self,
+        channels: usize,
+        size: usize,
+        spans: impl Fn(usize) -> Vec<(usize, Span)>,
+    ) -> Vec<Block> {
         let block = |first: usize| {
             let mut channels_in_lanes = Vec::new();
             for (start, span) in spans(size.min(channels - first)) {
@@ -70,7 +82,9 @@ impl Context<'_> {
         let (activation, weight) = (self.b.splat(activation, ty.lanes), self.b.splat(weight, ty.lanes));
         let sum = match dot {
             Some(dot) => Expr::Dot(dot, [accumulator, activation, weight]),
-            None if ty.kind == Kind::F32 && self.target.fma => Expr::Apply(Op::Fma, vec![activation, weight, accumulator]),
+            None if ty.kind == Kind::F32 && self.target.fma => {
+                Expr::Apply(Op::Fma, vec![activation, weight, accumulator])
+            }
             None => Expr::Apply(Op::Add, vec![accumulator, self.b.apply(Op::Mul, &[activation, weight])]),
         };
         self.b.push(Statement::Set(accumulator, sum));

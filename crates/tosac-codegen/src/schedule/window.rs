@@ -43,14 +43,17 @@ fn is_inside(it: &Convolution, axis: usize, output: usize, tap: usize) -> bool {
 
 /// How many of `extent` outputs, at the start and at the end of `axis`, have taps in the padding.
 fn edges(it: &Convolution, axis: usize, extent: usize) -> [usize; 2] {
-    let meets_padding = |output: &usize| !(is_inside(it, axis, *output, 0) && is_inside(it, axis, *output, it.kernel[axis] - 1));
+    let meets_padding = |output: &usize| {
+        !(is_inside(it, axis, *output, 0) && is_inside(it, axis, *output, it.kernel[axis] - 1))
+    };
     let leading = (0..extent).take_while(meets_padding).count();
     [leading, (leading..extent).rev().take_while(meets_padding).count()]
 }
 
 /// Pairs of rows first: neighbouring pixels then share their interleaved operands.
 fn tap_pairs([rows, columns]: [usize; 2]) -> Vec<Vec<Tap>> {
-    let vertical = (0..rows / 2).flat_map(|pair| (0..columns).map(move |x| vec![(2 * pair, x), (2 * pair + 1, x)]));
+    let vertical =
+        (0..rows / 2).flat_map(|pair| (0..columns).map(move |x| vec![(2 * pair, x), (2 * pair + 1, x)]));
     let last_row: Vec<Tap> = (0..columns * (rows % 2)).map(|x| (rows - 1, x)).collect();
     vertical.chain(last_row.chunks(2).map(<[Tap]>::to_vec)).collect()
 }
@@ -91,10 +94,12 @@ impl Context<'_> {
 
     fn plan_window<'c>(&mut self, it: &'c Convolution, block: usize) -> Nest<'c> {
         let Weights::Constant(weights) = &it.weights else { unreachable!("a window's weights are constant") };
-        let (rows, channels, centred) = (self.kernel.shape[1], self.kernel.shape[3], Centred::new(it, weights));
+        let (rows, channels, centred) =
+            (self.kernel.shape[1], self.kernel.shape[3], Centred::new(it, weights));
         let blocks = self.blocks(channels, block, |count| vec![(0, self.window_span(it, count))]);
         let bias = self.per_lane(accumulator_storage(it.kind), &blocks, |channel| it.bias[channel]);
-        let singles = || (0..it.kernel[0]).flat_map(|y| (0..it.kernel[1]).map(move |x| vec![(y, x)])).collect();
+        let singles =
+            || (0..it.kernel[0]).flat_map(|y| (0..it.kernel[1]).map(move |x| vec![(y, x)])).collect();
         let (groups, storage, special_rows) = match it.dot {
             Some(_) => (tap_pairs(it.kernel), DType::I16, edges(it, 0, rows)),
             None => (singles(), centred.storage(it.kind), [0, 0]),
@@ -106,21 +111,33 @@ impl Context<'_> {
                 true => centred.values[(y * it.kernel[1] + x) * channels + channel].into(),
                 false => 0,
             };
-            for (block, group) in blocks.iter().flat_map(|block| groups.iter().map(move |group| (block, group))) {
+            for (block, group) in
+                blocks.iter().flat_map(|block| groups.iter().map(move |group| (block, group)))
+            {
                 for &channel in &block.channels {
                     let slots = 0..it.dot.map_or(1, |dot| dot.group());
-                    packed.extend(slots.map(|slot| channel.zip(group.get(slot)).map_or(0, |(c, &tap)| weight(c, tap))));
+                    packed.extend(
+                        slots.map(|slot| channel.zip(group.get(slot)).map_or(0, |(c, &tap)| weight(c, tap))),
+                    );
                 }
             }
         }
         let padded_channels = blocks.iter().map(|block| block.channels.len()).sum();
-        Nest { convolution: it, groups, special_rows, weights: self.constant(storage, packed), padded_channels, bias }
+        Nest {
+            convolution: it,
+            groups,
+            special_rows,
+            weights: self.constant(storage, packed),
+            padded_channels,
+            bias,
+        }
     }
 
     fn window_tile(&mut self, nest: &Nest, at: &[Index; 4], pixels: usize, span: Span) {
         self.b.forget();
         let bias = nest.bias.plus(at[3].clone());
-        let initial: Vec<Var> = (0..span.parts()).map(|part| self.packed(&bias, part, span.lanes, None)).collect();
+        let initial: Vec<Var> =
+            (0..span.parts()).map(|part| self.packed(&bias, part, span.lanes, None)).collect();
         let mut start = |_| initial.iter().map(|&value| self.b.accumulator(value)).collect::<Vec<Var>>();
         let sums: Vec<Vec<Var>> = (0..pixels).map(&mut start).collect();
         if span.paired {
@@ -144,19 +161,30 @@ impl Context<'_> {
         let (it, [rows, columns]) = (nest.convolution, nest.convolution.kernel);
         // The first tap at or below input row `row`.
         let reaching = |row: usize| {
-            let above = Index::from(row + it.dilation[0] - 1) - source(it, 0, at[1].clone(), Index::default());
+            let above =
+                Index::from(row + it.dilation[0] - 1) - source(it, 0, at[1].clone(), Index::default());
             above.div_rem(it.dilation[0]).0.clamped(0, rows as i64)
         };
         self.between(reaching(0), reaching(it.input.shape[1]), rows, |cx, y| {
-            let weights = nest.weights.plus(at[3].clone() * (rows * columns) + y.clone() * (columns * span.lanes));
+            let weights =
+                nest.weights.plus(at[3].clone() * (rows * columns) + y.clone() * (columns * span.lanes));
             let taps = (0..sums.len()).flat_map(|pixel| (0..columns).map(move |x| (pixel, x)));
-            let mut taps: Vec<_> = taps.filter_map(|(pixel, x)| Some((Self::distance(it, &at[2], pixel, x)?, pixel, x))).collect();
+            let mut taps: Vec<_> = taps
+                .filter_map(|(pixel, x)| Some((Self::distance(it, &at[2], pixel, x)?, pixel, x)))
+                .collect();
             taps.sort_unstable();
-            let (row, left) = (source(it, 0, at[1].clone(), y), source(it, 1, at[2].clone(), Index::default()));
+            let (row, left) =
+                (source(it, 0, at[1].clone(), y), source(it, 1, at[2].clone(), Index::default()));
             for (distance, pixel, x) in taps {
-                let place = cx.pixel(&it.input, &[at[0].clone(), row.clone(), left.clone() + distance, at[3].clone() + span.lane()]);
+                let place = cx.pixel(
+                    &it.input,
+                    &[at[0].clone(), row.clone(), left.clone() + distance, at[3].clone() + span.lane()],
+                );
                 let loaded = cx.load(&place, span, 0, cx.is_padded(it.input.tensor));
-                let (value, weight) = (cx.less(loaded, it.input.tensor, it.input.fill), cx.packed(&weights, x, span.lanes, None));
+                let (value, weight) = (
+                    cx.less(loaded, it.input.tensor, it.input.fill),
+                    cx.packed(&weights, x, span.lanes, None),
+                );
                 cx.multiply_add(None, sums[pixel][0], value, weight);
             }
         });
@@ -166,7 +194,8 @@ impl Context<'_> {
         let (it, [top, bottom]) = (nest.convolution, nest.special_rows.map(|rows| rows as i64));
         let last_plain = (self.kernel.shape[1] as i64 - 1 - bottom).max(top);
         let kind = at[1].clamped(0, top) + (at[1].clone() - last_plain).clamped(0, bottom);
-        let weights = nest.weights.plus((kind * nest.padded_channels + at[3].clone()) * (2 * nest.groups.len()));
+        let weights =
+            nest.weights.plus((kind * nest.padded_channels + at[3].clone()) * (2 * nest.groups.len()));
 
         // For each interleaved operand, in the order of the input: the pixels and groups that use it.
         let mut operands: BTreeMap<_, Vec<(usize, usize)>> = BTreeMap::new();
@@ -174,7 +203,10 @@ impl Context<'_> {
             for pixel in 0..sums.len() {
                 let tap = |&(y, x): &Tap| Self::distance(it, &at[2], pixel, x).map(|distance| (y, distance));
                 // A lone tap has a weight of zero beside it, so any partner does. Take one that is there anyway.
-                let shared = || (pixel + 2 < sums.len() && it.stride[1] == 1).then(|| tap(&(group[0].0, group[0].1 + 1)))?;
+                let shared = || {
+                    (pixel + 2 < sums.len() && it.stride[1] == 1)
+                        .then(|| tap(&(group[0].0, group[0].1 + 1)))?
+                };
                 let (a, b) = (tap(&group[0]), group.get(1).map_or_else(shared, tap));
                 if let Some(order) = a.or(b.filter(|_| group.len() == 2)) {
                     operands.entry((order, a, b)).or_default().push((pixel, number));

@@ -32,6 +32,11 @@ pub fn compile(module: &Module, options: &Options) -> Result<Model> {
     Model::from_module(module, options)
 }
 
+/// As [`compile`], for a target that is described rather than named.
+pub fn compile_for(module: &Module, target: Target, options: &Options) -> Result<Model> {
+    crate::native::compile(module, &Toolchain::new(target, options)?, options, None)
+}
+
 /// The calls, layers and memory of a compiled model. The interpreter has none.
 pub fn plan(model: &Model) -> Option<&plan::Plan> {
     match &model.code {
