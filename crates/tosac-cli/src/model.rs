@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use tosac::unstable::tosa::Source;
 use tosac::unstable::{self, INTERPRETER, Target};
 use tosac::{Match, Model, Options};
 use tosac_ir::{DType, Module};
@@ -27,9 +28,14 @@ pub struct ModelArguments {
 impl ModelArguments {
     /// The model's graph.
     pub fn module(&self) -> Result<Module> {
+        Ok(self.module_with_source()?.0)
+    }
+
+    /// The model's graph, and whether it was read from TOSA.
+    pub fn module_with_source(&self) -> Result<(Module, Source)> {
         match self.function()? {
-            Some(module) => Ok(module),
-            None => Ok(unstable::read(&self.model, &self.compiling.options())?),
+            Some(module) => Ok((module, Source::Other)),
+            None => Ok(unstable::read_with_source(&self.model, &self.compiling.options())?),
         }
     }
 

@@ -136,6 +136,16 @@ impl<'a> Table<'a> {
         Ok(self.elements(field, 1)?.1)
     }
 
+    /// A vector of strings, before they are checked for UTF-8.
+    pub fn strings(&self, field: usize) -> Result<impl Iterator<Item = Result<&'a [u8]>> + use<'a>> {
+        let (start, offsets) = self.elements(field, 4)?;
+        let file = self.file;
+        Ok((0..offsets.len() / 4).map(move |index| {
+            let header = follow(file, start + 4 * index)?;
+            span(file, header.saturating_add(4), read::<u32>(file, header)? as usize)
+        }))
+    }
+
     pub fn tables(&self, field: usize) -> Result<impl ExactSizeIterator<Item = Result<Self>> + use<'a>> {
         let (start, offsets) = self.elements(field, 4)?;
         let file = self.file;

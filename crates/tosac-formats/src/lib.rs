@@ -3,4 +3,6 @@
 //! It knows no target, and no later stage knows a file format.
 
 mod flatbuffer;
+pub mod mlir;
 pub mod tflite;
+pub mod tosa;

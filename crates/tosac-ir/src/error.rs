@@ -20,12 +20,12 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Returns an [`Error`] with a formatted message unless the condition holds.
 #[macro_export]
 macro_rules! ensure {
-    ($condition:expr, $($message:tt)+) => {
+    ($condition:expr, $($message:tt)+) => {{
         let holds: bool = $condition;
         if !holds {
             $crate::bail!($($message)+);
         }
-    };
+    }};
 }
 
 /// Returns an [`Error`] with a formatted message.

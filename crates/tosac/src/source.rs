@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use tosac_formats::tflite;
+use tosac_formats::{mlir, tflite, tosa};
 use tosac_ir::Module;
 
 use crate::options::{Match, Reading};
@@ -44,6 +44,11 @@ pub(crate) fn read_file(path: &Path) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// Whether a file is TOSA already, in either of its formats.
+pub(crate) fn origin(bytes: &[u8]) -> tosa::Source {
+    if tosa::is_tosa(bytes) || mlir::is_mlir(bytes) { tosa::Source::Tosa } else { tosa::Source::Other }
+}
+
 /// Reads a model of any format, told by its content.
 pub(crate) fn parse(bytes: &[u8], reading: &Reading) -> Result<Module> {
     match bytes.get(4..8) {
@@ -58,6 +63,12 @@ pub(crate) fn parse(bytes: &[u8], reading: &Reading) -> Result<Module> {
                 extra_outputs: Vec::new(),
             };
             tflite::load(bytes, &options).map_err(|error| ErrorKind::Model.error(error.to_string()))
+        }
+        _ if origin(bytes) == tosa::Source::Tosa => {
+            let options =
+                tosa::Options { shapes: reading.shapes.clone(), function: reading.signature.clone() };
+            let load = if tosa::is_tosa(bytes) { tosa::load } else { mlir::load };
+            load(bytes, &options).map_err(|error| ErrorKind::Model.error(error))
         }
         _ if bytes.is_empty() => Err(ErrorKind::Model.error("the file is empty")),
         _ => Err(ErrorKind::Model.error("this is not a .tflite, .tosa or MLIR text file")),

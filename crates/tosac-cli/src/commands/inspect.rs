@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use anyhow::Result;
 use serde_json::{Value, json};
 use tosac::TensorInfo;
-use tosac::unstable::Interface;
+use tosac::unstable::{Interface, tosa};
 use tosac_ir::{Graph, Module, Node, Op};
 
 use crate::exit::Outcome;
@@ -30,7 +30,8 @@ struct Usage {
 }
 
 pub fn run(arguments: Arguments) -> Result<Outcome> {
-    let module = arguments.model.module()?;
+    let (module, source) = arguments.model.module_with_source()?;
+    let requirements = tosa::requirements(&module, source);
     let (interface, operators) = (Interface::of(&module), operators(&module));
     let macs = operators.values().fold(0, |sum: u64, usage| sum.saturating_add(usage.macs));
     let state_bytes: usize = module.variables.iter().map(|variable| variable.ty.bytes()).sum();
@@ -42,6 +43,7 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
             "operators": operators,
             "macs": macs,
             "state_bytes": state_bytes,
+            "tosa": requirements.ok(),
         }))?;
         return Ok(Outcome::Success);
     }
@@ -60,6 +62,10 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
     if state_bytes > 0 {
         text += &format!("state      {} bytes\n", thousands(state_bytes as u64));
     }
+    text += &match requirements {
+        Ok(requirements) => format!("TOSA 1.0   {requirements}\n"),
+        Err(reason) => format!("TOSA 1.0   no export: {}\n", output::printable(&reason.to_string())),
+    };
     output::print(text)?;
     Ok(Outcome::Success)
 }

@@ -2,6 +2,7 @@
 
 mod bench;
 mod check;
+mod compile;
 mod completions;
 mod inspect;
 #[cfg(feature = "lab")]
@@ -42,6 +43,8 @@ pub enum Command {
     /// Test and time many configurations, and judge coverage
     #[cfg(feature = "lab")]
     Sweep(sweep::Arguments),
+    /// Write a model out in another form
+    Compile(compile::Arguments),
     /// Print a completion script for a shell
     Completions(completions::Arguments),
 }
@@ -61,6 +64,7 @@ impl Command {
             Self::Trace(arguments) => trace::run(arguments),
             #[cfg(feature = "lab")]
             Self::Sweep(arguments) => sweep::run(arguments),
+            Self::Compile(arguments) => compile::run(arguments),
             Self::Completions(arguments) => completions::run(arguments),
         }
     }

@@ -8,6 +8,7 @@ use std::path::Path;
 pub use compare::{Difference, Layers, difference, tolerances};
 pub use timing::{Timing, time_runs};
 pub use tosac_codegen::plan;
+pub use tosac_formats::tosa;
 use tosac_ir::Module;
 pub use tosac_runtime::{Cache, CallProfile, Profile, Span};
 pub use tosac_target::Target;
@@ -19,7 +20,13 @@ use crate::{DType, Instance, Model, Options, Result, Tensor, TensorInfo, source}
 
 /// The graph of a model file, with the options' shapes, signature and rounding.
 pub fn read(path: &Path, options: &Options) -> Result<Module> {
-    parse(&source::read_file(path)?, options).map_err(|error| error.in_file(path))
+    Ok(read_with_source(path, options)?.0)
+}
+
+/// As [`read`], also saying whether the file was TOSA, which export needs to know.
+pub fn read_with_source(path: &Path, options: &Options) -> Result<(Module, tosa::Source)> {
+    let bytes = source::read_file(path)?;
+    Ok((parse(&bytes, options).map_err(|error| error.in_file(path))?, source::origin(&bytes)))
 }
 
 /// As [`read`], from the file's content.

@@ -1,0 +1,59 @@
+//! MLIR text in the TOSA dialect, in and out.
+//!
+//! The reader takes the generic form and the custom forms of LLVM 21 and later. The writer uses the generic form,
+//! since it is the one that all those versions agree on.
+
+mod attribute;
+mod convert;
+mod cursor;
+mod parse;
+mod types;
+mod write;
+
+use tosac_ir::{Error, Module, Result, ensure};
+
+use crate::tosa::{Options, import};
+pub(crate) use write::write;
+
+const BYTECODE_MAGIC: &[u8] = b"ML\xefR";
+
+/// Whether a file looks like MLIR, as text or as bytecode.
+pub fn is_mlir(file: &[u8]) -> bool {
+    const OPENINGS: [&str; 8] =
+        ["module", "builtin.", "func.", "tosa.", "\"builtin.", "\"func.", "\"tosa.", "!"];
+    let opens = |text: &str| {
+        let start = cursor::Cursor::new(text).ahead();
+        OPENINGS.iter().any(|opening| start.starts_with(opening))
+            || start.starts_with("#loc")
+            || start.starts_with("#map")
+    };
+    file.starts_with(BYTECODE_MAGIC) || file.utf8_chunks().next().is_some_and(|chunk| opens(chunk.valid()))
+}
+
+/// Reads and checks MLIR text.
+pub fn load(file: &[u8], options: &Options) -> Result<Module> {
+    ensure!(
+        !file.starts_with(BYTECODE_MAGIC),
+        "this is MLIR bytecode; turn it into text with `tosa-opt MODEL.mlirbc -o MODEL.mlir` (pip install tosa-tools)",
+    );
+    let text = str::from_utf8(file).map_err(|error| {
+        let line = file[..error.valid_up_to()].iter().filter(|&&byte| byte == b'\n').count() + 1;
+        Error::new(format!("line {line}: the text is not UTF-8"))
+    })?;
+    import(&convert::program(parse::document(text)?, options.function.as_deref())?, options)
+}
+
+/// The dialect's names for attributes, where they are not the IR's.
+const RENAMED: [(&str, &str); 4] =
+    [("min_val", "min"), ("max_val", "max"), ("rounding_mode", "rounding"), ("values", "value")];
+
+/// The dialect's enumerators and the IR's words for them. Single rounding is within what `INEXACT_ROUND` allows.
+const ENUMERATORS: [(&str, &str); 7] = [
+    ("PROPAGATE", "propagate"),
+    ("IGNORE", "ignore"),
+    ("SINGLE_ROUND", "single"),
+    ("DOUBLE_ROUND", "double"),
+    ("INEXACT_ROUND", "single"),
+    ("NEAREST_NEIGHBOR", "nearest"),
+    ("BILINEAR", "bilinear"),
+];
