@@ -174,9 +174,9 @@ impl Importer<'_> {
         if let Op::Rescale { input_unsigned, .. } = op {
             for (position, operand) in operands.iter_mut().enumerate() {
                 let dtype = scope.builder.ty(*operand).dtype;
-                if input_unsigned || position > 0 {
-                    *operand = scope.builder.bitcast(*operand, dtype.to_signed())?;
-                }
+                let is_marked = input_unsigned || position > 0 || dtype == dtype.to_signed();
+                ensure!(is_marked, "rescale reads {dtype}, but input_unsigned is not set");
+                *operand = scope.builder.bitcast(*operand, dtype.to_signed())?;
             }
         }
         let writes_unsigned = matches!(op, Op::Rescale { output_unsigned: true, .. });

@@ -1,0 +1,2 @@
+mod tosa_export;
+mod tosa_import;

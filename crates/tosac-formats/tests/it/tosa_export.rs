@@ -1,0 +1,193 @@
+//! Export gives strict TOSA that reads back, in both formats, and computes what the module did.
+
+use tosac_formats::tosa::{Export, Options, Source};
+use tosac_formats::{mlir, tosa};
+use tosac_interp::random::{self, Case};
+use tosac_interp::{Interpreter, evaluate};
+use tosac_ir::{Builder, DType, Module, Op, Tensor, TensorType};
+
+fn is_long(dtype: DType) -> bool {
+    matches!(dtype, DType::I48 | DType::I64)
+}
+
+fn cast(tensor: &Tensor, to: DType) -> Tensor {
+    evaluate(&Op::Cast { to }, &[tensor]).unwrap().remove(0)
+}
+
+/// The module with each long input and output as two `i32` halves, so that all their bits cross TOSA's ends.
+fn with_halved_ends(module: &Module) -> tosac_ir::Result<Module> {
+    let (graph, mut builder) = (&module.graph, Builder::new());
+    let shift = builder.scalar(DType::I64, 32, 0);
+    let mut inputs = Vec::new();
+    for ty in graph.types(graph.inputs()) {
+        if !is_long(ty.dtype) {
+            inputs.push(builder.input(ty)?);
+            continue;
+        }
+        let (low, high) =
+            (builder.input(ty.with_dtype(DType::U32))?, builder.input(ty.with_dtype(DType::I32))?);
+        let (low, high) = (builder.cast(low, DType::I64)?, builder.cast(high, DType::I64)?);
+        let high = builder.binary(Op::LogicalLeftShift, high, shift)?;
+        let whole = builder.binary(Op::BitwiseOr, low, high)?;
+        inputs.push(builder.cast(whole, ty.dtype)?);
+    }
+    let mut outputs = Vec::new();
+    for output in builder.inline(graph, &inputs)? {
+        if !is_long(builder.ty(output).dtype) {
+            outputs.push(output);
+            continue;
+        }
+        let whole = builder.cast(output, DType::I64)?;
+        let high = builder.binary(Op::LogicalRightShift, whole, shift)?;
+        outputs.extend([builder.cast(whole, DType::I32)?, builder.cast(high, DType::I32)?]);
+    }
+    Ok(Module { variables: module.variables.clone(), ..Module::new(builder.finish(&outputs)) })
+}
+
+/// Runs an export of [`with_halved_ends`] on the original inputs, and gives outputs of the original types.
+fn run_halved(interpreter: &mut Interpreter, inputs: &[Tensor], outputs: &[Tensor]) -> Vec<Tensor> {
+    let halves = |input: &Tensor| match is_long(input.dtype()) {
+        true => [0, 32]
+            .map(|shift| Tensor::from_ints(input.ty().clone(), input.ints().iter().map(|v| v >> shift)))
+            .to_vec(),
+        false => vec![input.clone()],
+    };
+    let types = interpreter.module().graph.types(interpreter.module().graph.inputs());
+    let inputs: Vec<Tensor> =
+        inputs.iter().flat_map(halves).zip(types).map(|(input, ty)| cast(&input, ty.dtype)).collect();
+    let mut results = interpreter.run(&inputs).unwrap().into_iter();
+    let whole = |expected: &Tensor| {
+        let first = results.next().unwrap();
+        if !is_long(expected.dtype()) {
+            return cast(&first, expected.dtype());
+        }
+        let pairs = first.ints().into_iter().zip(results.next().unwrap().ints());
+        Tensor::from_ints(expected.ty().clone(), pairs.map(|(low, high)| high << 32 | low & 0xffff_ffff))
+    };
+    outputs.iter().map(whole).collect()
+}
+
+/// Returns how many of the cases exported with no note that results may change, and so were compared.
+fn check_random(seeds: u64, options: &random::Options) -> u64 {
+    let mut compared = 0;
+    for seed in 0..seeds {
+        let case = Case::generate(seed, options);
+        let export = match Export::new(&with_halved_ends(&case.module).unwrap(), Source::Other) {
+            Ok(export) => export,
+            Err(error) => {
+                let known = ["cannot express the bits of", "cannot express avg_pool2d"];
+                assert!(
+                    known.iter().any(|reason| error.to_string().contains(reason)),
+                    "seed {seed}: {error}"
+                );
+                continue;
+            }
+        };
+        let from_binary = tosa::load(&export.to_flatbuffer().unwrap(), &Options::default());
+        let from_text = mlir::load(export.to_mlir().as_bytes(), &Options::default());
+        let loaded = [from_binary, from_text]
+            .map(|module| module.unwrap_or_else(|error| panic!("seed {seed}: {error}")));
+        if export.notes().iter().any(|note| !note.contains("instead of") && !note.contains("left out")) {
+            continue;
+        }
+        compared += 1;
+        for module in loaded {
+            let mut interpreter = Interpreter::new(module).unwrap();
+            for run in &case.runs {
+                let verdict = run.check(&run_halved(&mut interpreter, &run.inputs, &run.expected));
+                verdict.unwrap_or_else(|error| panic!("seed {seed}: {error}\n{}", case.module));
+            }
+        }
+    }
+    compared
+}
+
+fn small() -> random::Options {
+    random::Options { steps: 3, max_extent: 5, max_channels: 5, ..random::Options::default() }
+}
+
+#[test]
+fn random_integer_graphs_keep_their_bits() {
+    assert!(check_random(200, &small().integer_only()) >= 190);
+}
+
+#[test]
+fn random_graphs_with_floats_keep_their_results() {
+    assert!(check_random(150, &small()) >= 125);
+}
+
+fn export(text: &str) -> tosac_ir::Result<Export> {
+    Export::new(&text.parse().unwrap(), Source::Other)
+}
+
+#[test]
+fn changes_of_type_and_of_result_are_noted() {
+    let text = r#"graph(%x: u8[2], %y: f32[2]) {
+        %index = cast %x {to = i64}
+        %ratio = div %y, %y
+        %positive = greater %y, f32[1](0.0)
+        assert %positive {message = "y must be positive"}
+        return %index, %ratio
+    }"#;
+    assert_eq!(
+        export(text).unwrap().notes(),
+        [
+            "input \"input0\" is i8 instead of u8, with the same bits",
+            "a division becomes a product with a reciprocal, so the last bit may differ",
+            "a check at run time is left out: y must be positive",
+            "output \"output0\" is i32 instead of i64; its values must fit",
+        ],
+    );
+}
+
+#[test]
+fn what_tosa_cannot_hold_is_refused() {
+    let refusal = |text| export(text).unwrap_err().to_string();
+    assert_eq!(
+        refusal("graph(%x: f32[2]) { %y = bitcast %x {to = i32} return %y }"),
+        "TOSA 1.0 cannot express the bits of f32 as i32",
+    );
+    assert_eq!(
+        refusal("graph(%x: f32[0]) { return %x }"),
+        "input \"input0\" is f32[0], but TOSA has no empty tensors"
+    );
+    assert!(refusal("graph(%x: f32[1,1,1,1,1,1,2]) { return %x }").ends_with("and rank 6"));
+}
+
+#[test]
+fn only_what_did_not_come_from_tosa_is_guarded() {
+    let module =
+        "graph(%x: i32[2], %n: i32[2]) { %y = logical_left_shift %x, %n return %y }".parse().unwrap();
+    let nodes = |source| Export::new(&module, source).unwrap().module().graph.nodes().len();
+    assert_eq!(nodes(Source::Tosa), 1);
+    assert!(nodes(Source::Other) > 1);
+}
+
+#[test]
+fn a_window_that_lies_wholly_on_padding_is_kept() {
+    let text = "graph(%x: i8[1,1,1,1]) {
+        %y = conv2d %x, i8[1,1,1,1](2), i32[1](7), i8[1](0), i8[1](0)
+            {pad = [2, 0, 0, 0], stride = [4, 1], dilation = [1, 1], acc_type = i32}
+        return %y
+    }";
+    let mut interpreter = Interpreter::new(export(text).unwrap().module().clone()).unwrap();
+    assert_eq!(
+        interpreter.run(&["i8[1,1,1,1](5)".parse().unwrap()]).unwrap(),
+        ["i32[1,1,1,1](7)".parse().unwrap()]
+    );
+}
+
+#[test]
+fn awkward_names_survive_both_formats() {
+    let mut builder = Builder::new();
+    let input = builder.input(TensorType::new(DType::I8, [2])).unwrap();
+    let mut module = Module::new(builder.finish(&[input, input]));
+    module.inputs[0].name = "a \"b\" \\ \n} // é".into();
+    module.outputs.iter_mut().for_each(|port| port.name = "same".into());
+    let export = Export::new(&module, Source::Other).unwrap();
+    let from_binary = tosa::load(&export.to_flatbuffer().unwrap(), &Options::default()).unwrap();
+    for loaded in [from_binary, mlir::load(export.to_mlir().as_bytes(), &Options::default()).unwrap()] {
+        assert_eq!(loaded.inputs, module.inputs);
+        assert_eq!([&loaded.outputs[0].name, &loaded.outputs[1].name], ["same", "same_2"]);
+    }
+}
