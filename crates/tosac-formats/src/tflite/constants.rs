@@ -18,7 +18,7 @@ impl ElementType {
             Self::U8 | Self::U4 => DType::U8,
             Self::I16 => DType::I16,
             Self::U16 => DType::U16,
-            Self::I32 => DType::I32,
+            Self::I32 | Self::Resource => DType::I32,
             Self::U32 => DType::U32,
             Self::I64 | Self::Complex64 => DType::I64,
             _ => unsupported!("the type {self}"),
@@ -34,10 +34,15 @@ impl Tensor<'_> {
 
     /// The tensor's stored data as a constant of `graph`.
     pub(super) fn load<'g>(&self, graph: &'g Emitter) -> Result<Value<'g>> {
-        if self.sparsity.is_some() {
-            unsupported!("sparse weights");
-        }
         let ty = self.declared_type()?;
+        if let Some(sparsity) = &self.sparsity {
+            if self.element.bits() < Some(8) {
+                unsupported!("sparse weights of type {}", self.element);
+            }
+            graph.reserve(&ty)?;
+            let dense = sparsity.expand(ty, self.data).map_err(|error| error.at(format!("tensor {self}")))?;
+            return Ok(graph.constant(dense));
+        }
         match self.element.bits() {
             Some(bits @ ..8) => graph.generate(ty.dtype, &ty.shape, |position| {
                 // The first element of a byte is in its lowest bits.

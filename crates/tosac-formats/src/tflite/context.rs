@@ -90,7 +90,6 @@ impl<'g> Context<'g> {
     }
 
     /// Gives an input that is a state tensor its value for later operators and later runs.
-    #[allow(dead_code)]
     pub fn store(self, position: usize, value: Value) -> Result<()> {
         let tensor = self.tensor(position)?;
         ensure!(

@@ -7,6 +7,8 @@ use std::sync::Arc;
 use tosac_ir::{DType, Module, Op, Origin, Port, TensorType, ValueId, Variable, limits};
 
 use super::context::Context;
+use super::ops::list::ListWrites;
+use super::ops::resource::Resources;
 use super::value::{Budget, Emitter, Value};
 use super::{
     ElementType, Error, Model, Options, Reference, Result, Subgraph, Tensor, ensure, invalid, table,
@@ -123,6 +125,7 @@ pub struct Session<'g> {
     pub reference: Reference,
     pub budget: Budget,
     pub variables: RefCell<Vec<Variable>>,
+    pub resources: RefCell<Resources>,
     /// The variable of each state tensor, by subgraph and tensor index.
     states: RefCell<HashMap<(usize, usize), usize>>,
     /// The places that need each thing which is not supported.
@@ -138,6 +141,7 @@ impl<'g> Session<'g> {
             reference,
             budget: Budget::for_file(model.file_size),
             variables: RefCell::default(),
+            resources: RefCell::default(),
             states: RefCell::default(),
             unsupported: RefCell::default(),
             depth: Cell::new(0),
@@ -146,7 +150,6 @@ impl<'g> Session<'g> {
     }
 
     /// Adds a subgraph's operators to `graph`, which may be the caller's own or a region, and returns its outputs.
-    #[allow(dead_code)]
     pub fn call<'r>(
         &'r self,
         graph: &'r Emitter,
@@ -169,6 +172,24 @@ impl<'g> Session<'g> {
         let outputs =
             outcome.and_then(|()| frame.subgraph.outputs.iter().map(|&tensor| frame.read(tensor)).collect());
         outputs.map_err(|error| error.at(format!("subgraph {subgraph}")))
+    }
+
+    /// The result of `work` if it succeeds and lacks nothing. What it lacks is not reported.
+    pub fn attempt<T>(&self, work: impl FnOnce() -> Result<T>) -> Option<T> {
+        let earlier = self.unsupported.take();
+        let result = work().ok();
+        let lacking = self.unsupported.replace(earlier);
+        result.filter(|_| lacking.is_empty())
+    }
+
+    pub fn lacks_something(&self) -> bool {
+        !self.unsupported.borrow().is_empty()
+    }
+
+    pub fn count_operator(&self) -> Result<()> {
+        self.operators.set(self.operators.get() + 1);
+        ensure!(self.operators.get() <= MAX_OPERATORS, "the limit is {MAX_OPERATORS} operators");
+        Ok(())
     }
 
     /// The type of an input or output. One that users cannot pass is noted, and a stand-in lets the walk go on.
@@ -232,7 +253,7 @@ impl<'g> Frame<'g> {
             return self.graph.op(read, &[]);
         }
         ensure!(
-            tensor.is_constant() || tensor.shape.contains(&0),
+            tensor.is_constant() || tensor.sparsity.is_some() || tensor.shape.contains(&0),
             "tensor {index} ({tensor}) is not an input, a constant or the result of an earlier operator"
         );
         let value = tensor.load(self.graph)?;
@@ -258,16 +279,18 @@ impl<'g> Frame<'g> {
     }
 
     fn run(&self) -> Result<()> {
-        let session = self.session;
+        let (session, list_writes) = (self.session, ListWrites::find(self.subgraph));
         for (index, operator) in self.subgraph.operators.iter().enumerate() {
-            session.operators.set(session.operators.get() + 1);
-            ensure!(session.operators.get() <= MAX_OPERATORS, "the limit is {MAX_OPERATORS} operators");
+            session.count_operator()?;
             let name = operator.outputs.first().map(|&tensor| self.subgraph.tensors[tensor].name.clone());
             let origin =
                 Arc::new(Origin { index, operator: operator.name.clone(), name: name.unwrap_or_default() });
             self.graph.with_builder(|builder| builder.set_origin(Some(origin.clone())));
 
-            let Err(error) = self.lower(Context { frame: self, graph: self.graph, operator }) else {
+            let cx = Context { frame: self, graph: self.graph, operator };
+            let Err(error) =
+                list_writes.lower(cx).and_then(|done| if done { Ok(()) } else { self.lower(cx) })
+            else {
                 continue;
             };
             let place = match self.index {
@@ -280,7 +303,7 @@ impl<'g> Frame<'g> {
                 session.note(format!("{label}: {reason}"), place.clone());
             }
             // Once something is missing, other errors may only follow from the stand-ins below.
-            if session.unsupported.borrow().is_empty() {
+            if !session.lacks_something() {
                 return Err(error.at(origin));
             }
             for &tensor in &operator.outputs {
@@ -294,7 +317,7 @@ impl<'g> Frame<'g> {
         Ok(())
     }
 
-    fn lower(&self, cx: Context) -> Result<()> {
+    pub fn lower(&self, cx: Context) -> Result<()> {
         let results = table::lower(cx)?;
         let (made, listed) = (results.len(), cx.operator.outputs.len());
         ensure!(made == listed, "it lists {listed} outputs; expected {made}");

@@ -7,12 +7,15 @@ mod constants;
 mod context;
 mod error;
 mod fixed_point;
+mod flexbuffer;
 mod legalize;
 mod model;
 mod names;
 mod ops;
 mod quantization;
 mod read;
+mod region;
+mod sparse;
 mod table;
 mod value;
 

@@ -148,6 +148,7 @@ const ROWS: &[Row] = &[
     // Conversions.
     one("BITCAST", &[F32, I8, U8, I16, I32, I64, U16, U32], convert::bitcast),
     one("CAST", &[F32, I8, U8, I16, I32, I64, Bool, F16, BF16, U16, U32, I4, U4, I2], convert::cast),
+    one("DENSIFY", &[F32, I8, F16], |cx| cx.input(0)),
     one("DEQUANTIZE", &[I8, U8, I16, F16, BF16, I4, U4, I2], convert::dequantize),
     one("FAKE_QUANT", FLOAT, convert::fake_quant),
     one("QUANTIZE", &[F32, I8, U8, I16, I32], convert::quantize),
@@ -210,6 +211,26 @@ const ROWS: &[Row] = &[
     one("UNSORTED_SEGMENT_MIN", &[F32, I32], |cx| scatter::unsorted_segments(cx, Combine::Min)),
     one("UNSORTED_SEGMENT_PROD", &[F32, I32], |cx| scatter::unsorted_segments(cx, Combine::Product)),
     one("UNSORTED_SEGMENT_SUM", &[F32, I32], |cx| scatter::unsorted_segments(cx, Combine::Sum)),
+    // Rankings.
+    many("NON_MAX_SUPPRESSION_V4", FLOAT, |cx| suppression::non_max_suppression(cx, false)),
+    many("NON_MAX_SUPPRESSION_V5", FLOAT, |cx| suppression::non_max_suppression(cx, true)),
+    many("TOPK_V2", NUMBERS, top_k::top_k),
+    // Recurrent layers.
+    many("BIDIRECTIONAL_SEQUENCE_LSTM", FLOAT, recurrent::bidirectional_lstm),
+    many("BIDIRECTIONAL_SEQUENCE_RNN", FLOAT, recurrent::bidirectional_rnn),
+    many("LSTM", BYTES, recurrent::lstm),
+    one("RNN", FLOAT, recurrent::rnn),
+    one("SVDF", &[F32, I8], recurrent::svdf),
+    one("UNIDIRECTIONAL_SEQUENCE_LSTM", SIGNED, recurrent::sequence_lstm),
+    one("UNIDIRECTIONAL_SEQUENCE_RNN", FLOAT, recurrent::sequence_rnn),
+    // Subgraphs and variables.
+    many("ASSIGN_VARIABLE", &[], resource::assign),
+    many("CALL_ONCE", &[], resource::call_once),
+    many("IF", &[], control::branch),
+    one("READ_VARIABLE", &[], resource::read),
+    many("STABLEHLO_COMPOSITE", &[], control::composite),
+    one("VAR_HANDLE", &[], resource::handle),
+    many("WHILE", &[], control::while_loop),
     // Spectra.
     one("COMPLEX_ABS", &[Complex64], complex::magnitude),
     one("IMAG", &[Complex64], complex::imaginary),
@@ -218,7 +239,10 @@ const ROWS: &[Row] = &[
 ];
 
 /// Custom operators, by their own names.
-const CUSTOM_ROWS: &[Row] = &[];
+const CUSTOM_ROWS: &[Row] = &[
+    one("Convolution2DTransposeBias", FLOAT, mediapipe::transpose_conv_with_bias),
+    many("TFLite_Detection_PostProcess", BYTES, detection::post_process),
+];
 
 /// Why an operator has no row.
 fn reason_missing(name: &str, is_custom: bool) -> &'static str {

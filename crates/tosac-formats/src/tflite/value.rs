@@ -34,6 +34,13 @@ impl Emitter {
         Self { builder: RefCell::default(), budget: budget.clone() }
     }
 
+    /// An empty graph for a region of the operator that is being added to this one.
+    pub fn nested(&self) -> Self {
+        let region = Self::new(&self.budget);
+        region.with_builder(|builder| builder.set_origin(self.builder.borrow().origin().cloned()));
+        region
+    }
+
     /// Direct access, which folds nothing.
     pub fn with_builder<T>(&self, work: impl FnOnce(&mut Builder) -> T) -> T {
         work(&mut self.builder.borrow_mut())

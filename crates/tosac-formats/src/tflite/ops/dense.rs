@@ -3,6 +3,7 @@
 use tosac_ir::{DType, Op};
 
 use super::convert::dequantize_with;
+use super::dynamic::{self, Spread};
 use super::layer::{Layer, Layout};
 use crate::tflite::context::Context;
 use crate::tflite::quantization::{Multiplier, Rule, rescale_by};
@@ -70,10 +71,14 @@ fn oriented(x: Value, swap: bool) -> Result<Value> {
 
 pub fn batch_matmul(cx: Context) -> Result<Value> {
     let (left, mut right) = (cx.input(0)?, cx.input(1)?);
-    if left.dtype().is_float() {
+    let is_dynamic = dynamic::applies(left, cx.tensor(1)?);
+    if left.dtype().is_float() && !is_dynamic {
         right = dequantize_with(right, cx.tensor(1)?)?;
     }
     let (left, right) = (oriented(left, cx.flag(0)?)?, oriented(right, cx.flag(1)?)?);
+    if is_dynamic {
+        return dynamic::batch_matmul(left, right, cx.tensor(1)?, Spread::from_flag(cx.flag(2)?));
+    }
     let zero = |x: Value, zero_point: i64| cx.graph.single(x.dtype(), zero_point);
     if left.dtype().is_float() || cx.output_dtype()? == DType::I32 {
         return batch_sums(left, right, cx.output_dtype()?, [zero(left, 0), zero(right, 0)], Ok);

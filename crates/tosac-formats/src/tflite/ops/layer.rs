@@ -6,6 +6,7 @@ use tosac_ir::{DType, Op};
 
 use super::activation::Activation;
 use super::convert::dequantize_with;
+use super::dynamic::{self, Scaling};
 use super::rounding::round_product;
 use crate::tflite::context::Context;
 use crate::tflite::quantization::{Affine, Multiplier, Rule, channel_scales, rescale_by};
@@ -50,6 +51,7 @@ pub struct Layer<'g> {
     pub bias: Value<'g>,
     activation: Activation,
     quantized: Option<Quantized>,
+    dynamic: Option<Scaling<'g>>,
 }
 
 impl<'g> Layer<'g> {
@@ -66,6 +68,12 @@ impl<'g> Layer<'g> {
             let fits = bias.dtype().is_float() == input.dtype().is_float();
             ensure!(fits, "its bias is {}, but its input is {}", bias.ty(), input.ty());
         }
+        let activation = Activation::read(cx, layout.activation)?;
+        if let Some((input, scaling)) = Scaling::read(cx, layout, channels)? {
+            let (weights, bias) =
+                (dynamic::signed_weights(weights)?, cx.graph.generate(DType::I32, &[channels], |_| 0)?);
+            return Ok(Self { input, weights, bias, activation, quantized: None, dynamic: Some(scaling) });
+        }
         let (sum_type, quantized) = if input.dtype().is_float() {
             weights = dequantize_with(weights, cx.tensor(layout.weights)?)?;
             (input.dtype(), None)
@@ -78,7 +86,7 @@ impl<'g> Layer<'g> {
             Some(bias) => bias.reshape(&[channels])?.cast(sum_type)?,
             None => cx.graph.generate(sum_type, &[channels], |_| 0)?,
         };
-        Ok(Self { input, weights, bias, activation: Activation::read(cx, layout.activation)?, quantized })
+        Ok(Self { input, weights, bias, activation, quantized, dynamic: None })
     }
 
     pub fn channels(&self) -> Range<usize> {
@@ -113,7 +121,8 @@ impl<'g> Layer<'g> {
     /// Outputs from sums that include the bias, and whose last axis is `channels`.
     pub fn finish(&self, sums: Value<'g>, channels: Range<usize>) -> Result<Value<'g>> {
         let Some(Quantized { scales, rounding, output, .. }) = &self.quantized else {
-            return self.activation.apply(sums);
+            let real = self.dynamic.as_ref().map_or(Ok(sums), |scaling| scaling.apply(sums, channels))?;
+            return self.activation.apply(real);
         };
         let scales = if scales.len() == 1 { scales } else { &scales[channels] };
         let stored = match *rounding {

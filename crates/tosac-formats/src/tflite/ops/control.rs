@@ -1,0 +1,145 @@
+//! Operators that run other subgraphs: branches, loops and composites.
+
+use std::sync::Arc;
+
+use tosac_ir::{DType, Graph, Op, TensorType};
+
+use crate::tflite::context::Context;
+use crate::tflite::value::{Emitter, Value};
+use crate::tflite::{ElementType, Result, ensure, invalid, unsupported};
+
+/// The index of the subgraph that an option names.
+pub fn callee(cx: Context, field: usize) -> Result<usize> {
+    let (index, count) = (cx.option(field, 0i32)?, cx.frame.session.model.subgraphs.len());
+    match usize::try_from(index) {
+        Ok(index) if index < count => Ok(index),
+        _ => invalid!("it refers to subgraph {index}, but there are {count}"),
+    }
+}
+
+/// A condition as a `bool` of rank 0.
+fn condition<'g>(values: &[Value<'g>]) -> Result<Value<'g>> {
+    match values {
+        [value] if value.dtype() == DType::Bool && value.elements() == 1 => value.reshape(&[]),
+        _ => invalid!("its condition is {}; expected one bool", describe(&types(values))),
+    }
+}
+
+fn known(condition: Value) -> Option<bool> {
+    condition.data().map(|data| data.get(0).as_int() != 0)
+}
+
+fn types(values: &[Value]) -> Vec<TensorType> {
+    values.iter().map(|value| value.ty()).collect()
+}
+
+fn describe(types: &[TensorType]) -> String {
+    format!("({})", types.iter().map(TensorType::to_string).collect::<Vec<_>>().join(", "))
+}
+
+/// What a region is given. Constants are copied into it, where they can be weights, shapes or resource handles.
+struct Arguments<'g> {
+    values: Vec<Value<'g>>,
+    /// Whether each is copied rather than passed.
+    copied: Vec<bool>,
+}
+
+impl<'g> Arguments<'g> {
+    /// Of `all`, which has one entry for each argument, those that are passed.
+    fn passed<'r>(&self, all: &[Value<'r>]) -> Vec<Value<'r>> {
+        all.iter().zip(&self.copied).filter(|(_, copied)| !**copied).map(|(value, _)| *value).collect()
+    }
+
+    fn inside<'r>(&self, region: &'r Emitter) -> Result<Vec<Value<'r>>> {
+        let bring = |(value, &copied): (&Value, &bool)| match value.data() {
+            Some(data) if copied => Ok(region.constant(data)),
+            _ => region.input(value.ty()),
+        };
+        self.values.iter().zip(&self.copied).map(bring).collect()
+    }
+}
+
+pub fn composite(cx: Context) -> Result<Vec<Value>> {
+    cx.frame.session.call(cx.graph, callee(cx, 1)?, &cx.inputs()?)
+}
+
+pub fn branch(cx: Context) -> Result<Vec<Value>> {
+    let (condition, values) = (condition(&[cx.input(0)?])?, cx.inputs()?.split_off(1));
+    let branches = [callee(cx, 0)?, callee(cx, 1)?];
+    if let Some(holds) = known(condition) {
+        return cx.frame.session.call(cx.graph, branches[usize::from(!holds)], &values);
+    }
+    let arguments = Arguments { copied: values.iter().map(|value| value.data().is_some()).collect(), values };
+    let region = |subgraph: usize| -> Result<Arc<Graph>> {
+        let region = cx.graph.nested();
+        let results = cx.frame.session.call(&region, subgraph, &arguments.inside(&region)?)?;
+        Ok(Arc::new(region.finish(&results)))
+    };
+    let (then_graph, else_graph) = (region(branches[0])?, region(branches[1])?);
+    let [first, second] = [&then_graph, &else_graph].map(|graph| graph.types(graph.outputs()));
+    if first != second {
+        unsupported!("branches whose results differ: {} and {}", describe(&first), describe(&second));
+    }
+    let operands = [vec![condition], arguments.passed(&arguments.values)].concat();
+    cx.graph.push(Op::CondIf { then_graph, else_graph }, &operands)
+}
+
+/// A loop stays a loop if its shapes are the same in every round. Otherwise it is written out, which needs
+/// the number of its rounds to be known.
+pub fn while_loop(cx: Context) -> Result<Vec<Value>> {
+    let (session, test, body) = (cx.frame.session, callee(cx, 0)?, callee(cx, 1)?);
+    let mut values = cx.inputs()?;
+    if let Some(results) = session.attempt(|| as_loop(cx, test, body, &values)) {
+        return Ok(results);
+    }
+    loop {
+        session.count_operator()?;
+        // The test is tried in a region of its own, so that its effects happen once however it turns out.
+        let (trial, copied) = (cx.graph.nested(), vec![true; values.len()]);
+        let arguments = Arguments { values: values.clone(), copied }.inside(&trial)?;
+        let Some(goes_on) = known(condition(&session.call(&trial, test, &arguments)?)?) else {
+            return as_loop(cx, test, body, &values);
+        };
+        session.call(cx.graph, test, &values)?;
+        if !goes_on {
+            return Ok(values);
+        }
+        values = session.call(cx.graph, body, &values)?;
+        if session.lacks_something() {
+            return Ok(values);
+        }
+    }
+}
+
+fn as_loop<'g>(cx: Context<'g>, test: usize, body: usize, values: &[Value<'g>]) -> Result<Vec<Value<'g>>> {
+    let session = cx.frame.session;
+    let subgraph = &session.model.subgraphs[body];
+    let (inputs, outputs, count) = (&subgraph.inputs, &subgraph.outputs, values.len());
+    ensure!(
+        inputs.len() == count && outputs.len() == count,
+        "it carries {count} values, but its body has {} inputs and {} outputs",
+        inputs.len(),
+        outputs.len(),
+    );
+    let stays = |at: usize| {
+        inputs[at] == outputs[at] || subgraph.tensors[inputs[at]].element == ElementType::Resource
+    };
+    let copied = (0..count).map(|at| stays(at) && values[at].data().is_some()).collect();
+    let arguments = Arguments { values: values.to_vec(), copied };
+
+    let (test_region, body_region) = (cx.graph.nested(), cx.graph.nested());
+    let goes_on = condition(&session.call(&test_region, test, &arguments.inside(&test_region)?)?)?;
+    let next = session.call(&body_region, body, &arguments.inside(&body_region)?)?;
+    for (at, (before, after)) in values.iter().zip(&next).enumerate() {
+        if before.ty() != after.ty() {
+            unsupported!("a loop of unknown length that turns {} into {}", before.ty(), after.ty());
+        }
+        if arguments.copied[at] && before.data() != after.data() {
+            unsupported!("a resource handle that changes in a loop");
+        }
+    }
+    let (test, body) = (test_region.finish(&[goes_on]), body_region.finish(&arguments.passed(&next)));
+    let mut results = cx.graph.while_loop(test, body, &arguments.passed(values))?.into_iter();
+    let result = |(&value, &copied): (&Value<'g>, &bool)| if copied { Some(value) } else { results.next() };
+    Ok(values.iter().zip(&arguments.copied).filter_map(result).collect())
+}

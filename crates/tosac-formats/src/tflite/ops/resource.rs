@@ -1,0 +1,107 @@
+//! Resource variables. A handle is a constant number, so every access is resolved at compile time.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use tosac_ir::{DType, Graph, Op, TensorType, Variable};
+
+use super::control::callee;
+use crate::tflite::context::Context;
+use crate::tflite::value::Value;
+use crate::tflite::{Result, invalid, unsupported};
+
+#[derive(Default)]
+pub struct Resources {
+    /// The handle of each container and name.
+    handles: HashMap<[Vec<u8>; 2], usize>,
+    /// By handle: the name, and the module's variable once something has been assigned.
+    entries: Vec<(String, Option<usize>)>,
+    /// By subgraph: the variable that says whether it has run, or `None` if it ran at compile time.
+    initializers: HashMap<usize, Option<usize>>,
+}
+
+/// Adds a variable to the module, and returns its index.
+fn declare(cx: Context, name: String, ty: TensorType) -> Result<usize> {
+    cx.graph.reserve(&ty)?;
+    let mut variables = cx.frame.session.variables.borrow_mut();
+    variables.push(Variable { name, ty, initial: None });
+    Ok(variables.len() - 1)
+}
+
+pub fn handle(cx: Context) -> Result<Value> {
+    let key = [cx.operator.options.bytes(0)?, cx.operator.options.bytes(1)?];
+    let Resources { handles, entries, .. } = &mut *cx.frame.session.resources.borrow_mut();
+    let handle = *handles.entry(key.map(<[u8]>::to_vec)).or_insert_with(|| {
+        entries.push((String::from_utf8_lossy(key[1]).into_owned(), None));
+        entries.len() - 1
+    });
+    Ok(cx.graph.scalar(DType::I32, handle as i64))
+}
+
+/// The handle that is the first input, with its entry.
+fn resolve(cx: Context) -> Result<(usize, String, Option<usize>)> {
+    let handle = cx.int(0, "a resource handle")? as usize;
+    match cx.frame.session.resources.borrow().entries.get(handle) {
+        Some((name, variable)) => Ok((handle, name.clone(), *variable)),
+        None => invalid!("input 0 is not the result of a VAR_HANDLE"),
+    }
+}
+
+pub fn read(cx: Context) -> Result<Value> {
+    let (_, name, variable) = resolve(cx)?;
+    let Some(variable) = variable else {
+        invalid!("it reads the variable {name:?} before anything assigns it")
+    };
+    let ty = cx.frame.session.variables.borrow()[variable].ty.clone();
+    cx.graph.op(Op::VariableRead { variable, ty }, &[])
+}
+
+pub fn assign(cx: Context) -> Result<Vec<Value>> {
+    let (session, value, (handle, name, variable)) = (cx.frame.session, cx.input(1)?, resolve(cx)?);
+    let variable = variable.map_or_else(|| declare(cx, name.clone(), value.ty()), Ok)?;
+    session.resources.borrow_mut().entries[handle].1 = Some(variable);
+    let ty = session.variables.borrow()[variable].ty.clone();
+    if ty != value.ty() {
+        unsupported!("the variable {name:?}, which changes from {ty} to {}", value.ty());
+    }
+    cx.graph.push(Op::VariableWrite { variable }, &[value])
+}
+
+/// Runs a subgraph in the first run after a reset. One that only assigns constants becomes initial values.
+pub fn call_once(cx: Context) -> Result<Vec<Value>> {
+    let (session, subgraph) = (cx.frame.session, callee(cx, 0)?);
+    let earlier = session.resources.borrow().initializers.get(&subgraph).copied();
+    if earlier == Some(None) {
+        return Ok(Vec::new());
+    }
+    let (region, known_variables) = (cx.graph.nested(), session.variables.borrow().len());
+    session.call(&region, subgraph, &[])?;
+    let setup = region.finish(&[]);
+    if let Some(values) = initial_values(&setup, known_variables) {
+        for (variable, value) in values {
+            session.variables.borrow_mut()[variable].initial = Some(value);
+        }
+        session.resources.borrow_mut().initializers.insert(subgraph, None);
+        return Ok(Vec::new());
+    }
+
+    let ty = TensorType::new(DType::Bool, []);
+    let new_flag = || declare(cx, format!("subgraph {subgraph} has run"), ty.clone());
+    let variable = earlier.flatten().map_or_else(new_flag, Ok)?;
+    session.resources.borrow_mut().initializers.insert(subgraph, Some(variable));
+    let has_run = cx.graph.op(Op::VariableRead { variable, ty }, &[])?;
+    cx.graph.push(Op::CondIf { then_graph: Arc::default(), else_graph: Arc::new(setup) }, &[has_run])?;
+    cx.graph.push(Op::VariableWrite { variable }, &[cx.graph.scalar(DType::Bool, 1)])
+}
+
+/// The constants that `setup` assigns, if it does nothing else and no earlier operator has met their variables.
+fn initial_values(setup: &Graph, known_variables: usize) -> Option<Vec<(usize, tosac_ir::Tensor)>> {
+    let work = setup.nodes().iter().filter(|node| !matches!(node.op, Op::Const { .. }));
+    work.map(|node| match node.op {
+        Op::VariableWrite { variable } if variable >= known_variables => {
+            Some((variable, setup.constant(node.inputs[0])?.clone()))
+        }
+        _ => None,
+    })
+    .collect()
+}
