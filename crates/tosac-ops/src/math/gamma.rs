@@ -79,7 +79,8 @@ fn scaled_zeta(x: Expr, n: u32) -> Expr {
     let tail = polynomial(inverse * inverse, &series).fma(inverse, factorial(n) / 2.0);
     let tail = times_power(tail.fma(inverse, factorial(n - 1)), inverse, n);
     (0..DIRECT_TERMS).rev().fold(tail, |sum, k| {
-        sum + times_power(x.constant_like(factorial(n)), 1.0 / (x + f64::from(k)), n + 1)
+        let shifted = if k == 0 { x } else { x + f64::from(k) };
+        sum + times_power(x.constant_like(factorial(n)), 1.0 / shifted, n + 1)
     })
 }
 

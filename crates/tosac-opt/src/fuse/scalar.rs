@@ -128,6 +128,8 @@ impl Body {
             (true, NanMode::Propagate) => self.apply(op, &[number, other]),
             (true, NanMode::Ignore) => self.apply(op, &[other, number]),
             (false, _) => {
+                // It also gives its second for two zeros, where the graph's maximum gives its first.
+                let (a, b) = if op == Op::Max { (b, a) } else { (a, b) };
                 let tested = if nan_mode == NanMode::Propagate { a } else { b };
                 let ordinary = self.apply(Op::Equal, &[tested, tested]);
                 let extreme = self.apply(op, &[a, b]);
