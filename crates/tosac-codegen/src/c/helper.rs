@@ -34,6 +34,7 @@ pub enum Helper {
         storage: DType,
         lanes: usize,
     },
+    Packed(Op, DType, usize),
     Dot(Dot, usize),
     Interleave {
         part: usize,
@@ -114,6 +115,7 @@ impl Helper {
                 format!("store_{what}{}{pair}{}{clamped}", times(ty.lanes), partial(count, parts * ty.lanes))
             }
             Self::Gather { storage, lanes } => format!("gather_{storage}{}", times(lanes)),
+            Self::Packed(op, dtype, lanes) => format!("{}_{dtype}x{}", op.name(), lanes * 4 / dtype.size()),
             Self::Dot(dot, lanes) => format!("dot_{dot:?}{}", times(lanes)).to_lowercase(),
             Self::Interleave { part, lanes } => format!("interleave{part}_{lanes}"),
         }
@@ -126,7 +128,9 @@ impl Helper {
             Self::Splat(ty) => (ty.kind, ty.lanes),
             Self::Load { storage, format, lanes, .. } => (format.kind(storage), lanes),
             Self::Gather { storage, lanes } => (Kind::stored(storage), lanes),
-            Self::Dot(_, lanes) | Self::Interleave { lanes, .. } => (Kind::I32, lanes),
+            Self::Packed(.., lanes) | Self::Dot(_, lanes) | Self::Interleave { lanes, .. } => {
+                (Kind::I32, lanes)
+            }
             Self::Store { .. } => return None,
         };
         Some(Type { kind, lanes })
@@ -141,7 +145,7 @@ impl Helper {
             Self::Store { ty, parts, .. } => vec![ty; parts],
             Self::Gather { lanes, .. } => words(lanes, 1),
             Self::Dot(_, lanes) => words(lanes, 3),
-            Self::Interleave { lanes, .. } => words(lanes, 2),
+            Self::Packed(.., lanes) | Self::Interleave { lanes, .. } => words(lanes, 2),
         }
     }
 }

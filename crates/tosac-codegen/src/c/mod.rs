@@ -167,6 +167,7 @@ impl Printer<'_, '_> {
             Expr::Apply(op, operands) => {
                 (Helper::Apply(*op, self.function.ty(operands[operands.len() - 1])), Var::list(operands))
             }
+            Expr::Packed(op, dtype, operands) => (Helper::Packed(*op, *dtype, ty.lanes), Var::list(operands)),
             Expr::Dot(dot, operands) => (Helper::Dot(*dot, ty.lanes), Var::list(operands)),
             Expr::Interleave { part, a, b } => {
                 (Helper::Interleave { part: *part, lanes: ty.lanes }, format!("{a}, {b}"))

@@ -59,6 +59,7 @@ pub fn spell(library: &mut Library, helper: Helper) -> String {
         Helper::Gather { storage, lanes } => {
             each_lane(result, lanes, &format!("((const {} *)p)[a[i]]", aliasing(library, storage)))
         }
+        Helper::Packed(op, dtype, _) => packed_operation(library, op, dtype, result),
         Helper::Dot(dot, 1) => {
             let (activation, weight) = match dot {
                 Dot::I16 => ("int16_t", "int16_t"),
@@ -235,6 +236,21 @@ fn scalar_operation(library: &mut Library, op: Op, kind: Kind) -> String {
         _ => unreachable!("{op:?} is legalized before the loop IR"),
     };
     format!("return {value};")
+}
+
+fn packed_operation(library: &mut Library, op: Op, dtype: DType, words: Type) -> String {
+    let narrow = format!("packed_{dtype}x{}", words.lanes * 4 / dtype.size());
+    library.declare(format!(
+        "typedef {} {narrow} __attribute__((vector_size({})));",
+        element(dtype),
+        words.lanes * 4
+    ));
+    let symbol = comparison(op).or(operator(op).map(|(symbol, _)| symbol)).expect("C has the operator");
+    let value = format!("({words})(({narrow})a {symbol} ({narrow})b)");
+    match op {
+        Op::Min | Op::Max => format!("{words} m = {value};\nreturn (a & m) | (b & ~m);"),
+        _ => format!("return {value};"),
+    }
 }
 
 /// The operations that the vector extension has.

@@ -80,6 +80,9 @@ fn spell(library: &mut Library, helper: Helper) -> Option<String> {
                 },
             )
         }
+        Helper::Packed(op @ (Op::Min | Op::Max), dtype, _) if lanes < 16 => {
+            (String::new(), format!("{mm}_{}_ep{dtype}(({int})a, ({int})b)", op.name()))
+        }
         Helper::Dot(Dot::I16, _) if !vnni => {
             (String::new(), format!("{mm}_add_epi32(({int})a, {mm}_madd_epi16(({int})b, ({int})c))"))
         }

@@ -1,7 +1,7 @@
 //! The loop IR: typed loops over typed vectors.
 //!
 //! Every lane has 32 or 64 bits. Narrow types exist only in memory, or packed inside the operands of a
-//! [`Dot`]. A scalar is a vector of one lane.
+//! [`Dot`] or an [`Expr::Packed`]. A scalar is a vector of one lane.
 
 mod builder;
 mod print;
@@ -90,6 +90,8 @@ pub enum Expr {
         offsets: Var,
     },
     Apply(Op, Vec<Var>),
+    /// An operation on each of the 8- or 16-bit elements that are packed in the lanes.
+    Packed(Op, DType, [Var; 2]),
     /// Accumulator, activations and weights.
     Dot(Dot, [Var; 3]),
     /// From two vectors of packed `i16`, the pairs `(a[i], b[i])` of one part, in the target's pair order.
@@ -158,6 +160,7 @@ impl Expr {
             Self::Shuffle(a, b, _) | Self::Interleave { a, b, .. } => vec![*a, *b],
             Self::Load { place, .. } => place.offset.into_iter().collect(),
             Self::Gather { place, offsets } => place.offset.into_iter().chain([*offsets]).collect(),
+            Self::Packed(_, _, both) => both.to_vec(),
             Self::Dot(_, all) => all.to_vec(),
         }
     }

@@ -53,10 +53,17 @@ impl Context<'_> {
         let (axis, lanes) = (self.kernel.shape.len() - 1, self.target.widest());
         let vectors = if lanes > 1 && self.kernel.terms().len() <= SHORT_BODY { 4 } else { 1 };
         self.spread(axis, lanes * vectors, &mut |cx, first, count| {
-            for (start, span) in cx.spans(count) {
+            let from = |start: usize| {
                 let mut at = first.to_vec();
                 at[axis] = first[axis].clone() + start;
-                cx.finish(&at, axis, span, &[]);
+                at
+            };
+            let mut done = 0;
+            while let Some(packed) = cx.finish_packed(&from(done), axis, count - done) {
+                done += packed;
+            }
+            for (start, span) in cx.spans(count - done) {
+                cx.finish(&from(done + start), axis, span, &[]);
             }
         });
     }
@@ -74,13 +81,18 @@ impl Context<'_> {
                         let span = cx.spans(count)[0].1;
                         let mut at: Vec<Index> =
                             pixel.iter().zip(&start).map(|(at, &start)| at.clone() + start).collect();
-                        at.push(first + span.lane());
+                        at.push(Index::default());
                         let value = cx.evaluate(
                             &kernel.body,
                             kernel.result,
                             Point { at: &at, span, part: 0, arguments: &[] },
                         );
-                        cx.store(&cx.output(&at), span, &[value], None);
+                        // A run may pass the end of the channel axis, which an address need not mention.
+                        let place = match blocked {
+                            true => cx.output(&[&at[..3], &[first + span.lane()]].concat()),
+                            false => cx.output(&at).plus(first + span.lane()),
+                        };
+                        cx.store(&place, span, &[value], None);
                     });
                 });
             }

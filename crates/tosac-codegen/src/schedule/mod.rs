@@ -6,6 +6,7 @@ mod contraction;
 mod map;
 mod memory;
 mod nest;
+mod packed;
 mod reduction;
 mod tile;
 mod weights;

@@ -1,0 +1,154 @@
+//! Element-wise work on 8- and 16-bit integers that stay packed in their words, so that a vector holds four or
+//! two times as many.
+//!
+//! Only the low bits of each term are computed. That is all that sums, products and bit operations need; an
+//! operation that orders its operands also needs their ranges to fit the narrow type.
+
+use std::collections::HashMap;
+
+use tosac_ir::DType;
+use tosac_opt::expr::{Id, Kind, Op, Range, Term};
+use tosac_opt::index::Index;
+
+use super::Context;
+use super::memory::LANE;
+use crate::loops::{Expr, Format, Place, Statement, Type, Var};
+
+/// One vector of packed elements.
+struct Packing {
+    /// The signed type of the elements' width.
+    signed: DType,
+    words: Type,
+    at: Vec<Index>,
+    values: HashMap<Id, Var>,
+}
+
+impl Packing {
+    fn bits(&self) -> i64 {
+        self.signed.bits().into()
+    }
+
+    /// Multiplies an element into every place of a word.
+    fn spreader(&self) -> i64 {
+        i64::from(u32::MAX) / ((1 << self.bits()) - 1)
+    }
+
+    /// The narrow type that holds every value of `range`.
+    fn holding(&self, range: Range) -> Option<DType> {
+        [self.signed, self.signed.to_unsigned()].into_iter().find(|&dtype| range.within(Range::stored(dtype)))
+    }
+
+    /// The first element's place, if the others follow it.
+    fn contiguous(&self, place: &Place) -> Option<Place> {
+        let size = self.signed.size();
+        let fits = place.storage.size() == size && place.bytes.stride(LANE) == Some(size as i64);
+        fits.then(|| Place { bytes: place.bytes.fix(LANE, 0), ..place.clone() })
+    }
+}
+
+impl Context<'_> {
+    /// Computes and stores one packed vector, which starts at `first` and runs along `axis`, and returns how many
+    /// elements that was. Declines if that is more than `most`, or if a term needs whole lanes.
+    pub(super) fn finish_packed(&mut self, first: &[Index], axis: usize, most: usize) -> Option<usize> {
+        let (lanes, size) =
+            (self.target.widest(), self.graph.edge(self.kernel.destination).layout.storage.size());
+        let count = lanes * 4 / size;
+        if lanes == 1 || size > 2 || count > most || self.kernel.scatter.is_some() {
+            return None;
+        }
+        let mut at = first.to_vec();
+        at[axis] = first[axis].clone() + Index::counter(LANE as usize, count);
+        let signed = if size == 1 { DType::I8 } else { DType::I16 };
+        let mut packing =
+            Packing { signed, words: Type { kind: Kind::I32, lanes }, at, values: HashMap::new() };
+        let place = Place { storage: DType::I32, ..packing.contiguous(&self.output(&packing.at))? };
+        // In order, so that nothing recurses. A term that declines matters only if the result needs it.
+        for id in self.kernel.terms() {
+            if let Some(value) = self.packed_term(&packing, id) {
+                packing.values.insert(id, value);
+            }
+        }
+        let values = vec![*packing.values.get(&self.kernel.result)?];
+        self.b.push(Statement::Store { place, values, count: lanes, clamp: None });
+        Some(count)
+    }
+
+    fn packed_term(&mut self, packing: &Packing, id: Id) -> Option<Var> {
+        let body = &self.kernel.body;
+        match body.term(id) {
+            _ if body.kind(id) != Kind::I32 => None,
+            Term::Literal(value) => Some(self.packed_literal(packing, *value)),
+            Term::Load(tensor, coordinates) => {
+                let place =
+                    self.input(*tensor, self.graph.edge(*tensor).address(coordinates).at(&packing.at));
+                let lanes = packing.words.lanes;
+                if place.bytes.mentions(LANE) {
+                    return Some(self.b.load(packing.contiguous(&place)?, Format::Word, lanes, lanes));
+                }
+                let scalar = self.b.load(place, Format::Element, 1, 1);
+                let element = self.b.with(Op::And, scalar, (1 << packing.bits()) - 1);
+                let word = self.b.with(Op::Mul, element, packing.spreader());
+                Some(self.b.splat(word, lanes))
+            }
+            Term::Clamp(inner, bounds) => {
+                let range = body.range(*inner);
+                let (mut value, dtype) =
+                    (*packing.values.get(inner)?, packing.holding(range.union(*bounds))?);
+                for (op, bound, binds) in
+                    [(Op::Max, bounds.0, range.0 < bounds.0), (Op::Min, bounds.1, range.1 > bounds.1)]
+                {
+                    if binds {
+                        let bound = self.packed_literal(packing, bound);
+                        value = self.b.value(packing.words, Expr::Packed(op, dtype, [value, bound]));
+                    }
+                }
+                Some(value)
+            }
+            Term::Apply(op, operands) => self.packed_operation(packing, *op, operands),
+            _ => None,
+        }
+    }
+
+    fn packed_operation(&mut self, packing: &Packing, op: Op, operands: &[Id]) -> Option<Var> {
+        let body = &self.kernel.body;
+        let value = |id: &Id| packing.values.get(id).copied();
+        let is_amount =
+            |id: Id, amounts: std::ops::Range<i64>| body.as_int(id).is_some_and(|it| amounts.contains(&it));
+        let dtype = match (op, operands) {
+            (Op::And | Op::Or | Op::Xor, [a, b]) => return Some(self.b.apply(op, &[value(a)?, value(b)?])),
+            (Op::Select, [mask, a, b]) => {
+                let difference = self.b.apply(Op::Xor, &[value(a)?, value(b)?]);
+                let chosen = self.b.apply(Op::And, &[difference, value(mask)?]);
+                return Some(self.b.apply(Op::Xor, &[chosen, value(b)?]));
+            }
+            // Extending the sign changes no low bit.
+            (Op::Shr, &[raised, amount])
+                if is_amount(amount, 0..33 - packing.bits())
+                    && let Some([inner, same]) = body.as_apply(raised, Op::Shl)
+                    && *same == amount =>
+            {
+                return value(inner);
+            }
+            (Op::Add | Op::Sub | Op::Mul, _) => packing.signed.to_unsigned(),
+            (Op::Shl, &[_, amount]) if is_amount(amount, 0..packing.bits()) => packing.signed.to_unsigned(),
+            (Op::Shr, &[a, amount]) if is_amount(amount, 0..packing.bits()) => {
+                packing.holding(body.range(a))?
+            }
+            (Op::Min | Op::Max | Op::Equal | Op::Less | Op::LessEqual, &[a, b]) => {
+                packing.holding(body.range(a).union(body.range(b)))?
+            }
+            _ => return None,
+        };
+        Some(
+            self.b
+                .value(packing.words, Expr::Packed(op, dtype, [value(&operands[0])?, value(&operands[1])?])),
+        )
+    }
+
+    fn packed_literal(&mut self, packing: &Packing, value: i64) -> Var {
+        self.b.literal(
+            packing.words,
+            Kind::I32.wrap(packing.signed.to_unsigned().wrap(value) * packing.spreader()),
+        )
+    }
+}
