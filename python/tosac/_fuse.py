@@ -78,6 +78,8 @@ class Fused:
         return kernel
 
     def _compile_block(self, values: list[Any], names: tuple[str, ...]) -> _native.Kernel | None:
+        if _native.is_recording():
+            return None
         widest = max(value.itemsize for value in values if isinstance(value, np.ndarray))
         try:
             return self._compile(values, names, (BLOCK_BYTES // max(widest, 1),))

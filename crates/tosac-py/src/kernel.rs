@@ -8,6 +8,7 @@ use tosac::{Model, Tensor, TensorInfo};
 use crate::array::{Buffers, Dense};
 use crate::dtype;
 use crate::instances::{Instances, Worker};
+use crate::recording::{self, Untraced};
 
 /// Name, type, shape, scales, zero points and quantized axis.
 pub type Port<'py> = (String, Bound<'py, PyArrayDescr>, Vec<usize>, Vec<f32>, Vec<i64>, usize);
@@ -30,6 +31,7 @@ pub struct Kernel {
     output_types: Vec<Py<PyArrayDescr>>,
     /// Whether even a single result comes in a tuple.
     always_tuple: bool,
+    untraced: Untraced,
 }
 
 type Results<'py> = PyResult<Option<Bound<'py, PyAny>>>;
@@ -59,9 +61,14 @@ impl Kernel {
             return Ok(None);
         }
         let shape_of = |index: usize| &self.model().outputs()[index].ty.shape[..];
-        self.call(arrays.py(), &inputs, out, shape_of, |worker, mut buffers| {
-            worker.instance.run_into(&buffers.inputs, &mut buffers.outputs)
-        })
+        let mut profile = None;
+        let results = self.call(arrays.py(), &inputs, out, shape_of, |worker, buffers| {
+            recording::run(&mut worker.instance, buffers).map(|probed| profile = probed)
+        })?;
+        if results.is_some() {
+            self.untraced.report(self.model(), profile)?;
+        }
+        Ok(results)
     }
 
     /// Runs an element-wise model, whose tensors are scalars or blocks of one length, along arrays of any
@@ -90,12 +97,12 @@ impl Kernel {
 }
 
 impl Kernel {
-    pub fn new(py: Python, model: Model, always_tuple: bool) -> PyResult<Self> {
+    pub fn new(py: Python, model: Model, always_tuple: bool, untraced: Untraced) -> PyResult<Self> {
         let types = |ends: &[TensorInfo]| -> PyResult<_> {
             ends.iter().map(|info| Ok(dtype::to_numpy(py, info.ty.dtype)?.unbind())).collect()
         };
         let (input_types, output_types) = (types(model.inputs())?, types(model.outputs())?);
-        Ok(Self { instances: Instances::new(model), input_types, output_types, always_tuple })
+        Ok(Self { instances: Instances::new(model), input_types, output_types, always_tuple, untraced })
     }
 
     fn model(&self) -> &Model {

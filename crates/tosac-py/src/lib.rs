@@ -10,6 +10,7 @@ mod dtype;
 mod instances;
 mod kernel;
 mod loading;
+mod recording;
 
 use std::ffi::OsString;
 
@@ -32,7 +33,7 @@ fn value_error(error: impl ToString) -> PyErr {
 /// Runs the command line and returns its exit status. `own_command` starts another such process.
 #[pyfunction(name = "main")]
 fn run_command(py: Python, arguments: Vec<OsString>, own_command: Vec<OsString>) -> u8 {
-    let _ = own_command;
+    tosac_cli::set_own_command(own_command);
     py.detach(|| tosac_cli::main(arguments))
 }
 
@@ -52,6 +53,8 @@ mod _native {
     use super::kernel::Kernel;
     #[pymodule_export]
     use super::loading::{Graph, Options, compile_file};
+    #[pymodule_export]
+    use super::recording::is_recording;
     #[pymodule_export]
     use super::{run_command, set_fallback_compiler};
 

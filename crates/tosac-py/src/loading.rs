@@ -11,6 +11,7 @@ use tosac_formats::tflite;
 use tosac_ir::{Builder, Module, Op, Tensor};
 
 use crate::kernel::{Kernel, Port, ports};
+use crate::recording::Untraced;
 use crate::{python_error, value_error};
 
 type Shapes = Vec<(String, Vec<usize>)>;
@@ -43,13 +44,15 @@ impl Options {
         py: Python,
         always_tuple: bool,
         compile: impl FnOnce(tosac::Options) -> tosac::Result<Model> + Send,
+        module: impl FnOnce(tosac::Options) -> tosac::Result<Module>,
     ) -> PyResult<Kernel> {
         let model = py.detach(|| compile(self.options.clone())).map_err(python_error)?;
         if self.may_fall_back && model.target() == INTERPRETER {
             let message = c"no C compiler found, so tosac uses its slow interpreter: pip install 'tosac[cc]'";
             PyErr::warn(py, &py.get_type::<PyRuntimeWarning>(), message, 2)?;
         }
-        Kernel::new(py, model, always_tuple)
+        let untraced = Untraced::new(|| module(self.options.clone())).map_err(python_error)?;
+        Kernel::new(py, model, always_tuple, untraced)
     }
 }
 
@@ -65,17 +68,20 @@ pub fn compile_file(
     always_tuple: bool,
 ) -> PyResult<Kernel> {
     let complete = |options: tosac::Options| {
-        let options = shapes.into_iter().fold(options, |options, (name, shape)| options.shape(name, shape));
-        let options = signature.into_iter().fold(options, tosac::Options::signature);
+        let options =
+            shapes.iter().cloned().fold(options, |options, (name, shape)| options.shape(name, shape));
+        let options = signature.iter().fold(options, tosac::Options::signature);
         options.matching(if micro { Match::Micro } else { Match::LiteRt })
     };
     if let Ok(content) = source.cast::<PyBytes>() {
         let content = content.as_bytes();
-        return options
-            .kernel(source.py(), always_tuple, |options| Model::from_bytes(content, &complete(options)));
+        let compile = |options| Model::from_bytes(content, &complete(options));
+        let module = |options| unstable::parse(content, &complete(options));
+        return options.kernel(source.py(), always_tuple, compile, module);
     }
     let path: PathBuf = source.extract()?;
-    options.kernel(source.py(), always_tuple, |options| Model::load(path, &complete(options)))
+    let compile = |options| Model::load(&path, &complete(options));
+    options.kernel(source.py(), always_tuple, compile, |options| unstable::read(&path, &complete(options)))
 }
 
 /// A model that has not been compiled.
@@ -116,7 +122,12 @@ impl Graph {
     }
 
     fn compile(&self, py: Python, options: &Options, always_tuple: bool) -> PyResult<Kernel> {
-        options.kernel(py, always_tuple, |options| unstable::compile(&self.0, &options))
+        options.kernel(
+            py,
+            always_tuple,
+            |options| unstable::compile(&self.0, &options),
+            |_| Ok(self.0.clone()),
+        )
     }
 }
 

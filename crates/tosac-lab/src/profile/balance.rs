@@ -83,12 +83,7 @@ impl Balance {
             None if sharing.start_spread_ns >= (self.max_ns - self.min_ns) / 2.0 => {
                 format!("the last core started {} late", Unit::Ns.show(sharing.start_spread_ns))
             }
-            None => format!(
-                "{} took {}, the quickest {}: unequal tiles, or contention",
-                self.slowest.as_deref().unwrap_or("the slowest core"),
-                Unit::Ns.show(self.max_ns),
-                Unit::Ns.show(self.min_ns),
-            ),
+            None => "unequal work, or contention".to_owned(),
         });
     }
 
@@ -170,6 +165,6 @@ mod tests {
         assert_eq!(cause(&[(0, 0.0, 800.0, 8)]), "ran on 1 of 2 cores");
         assert_eq!(cause(&[(0, 0.0, 800.0, 1)]), "1 tile over 2 cores");
         assert_eq!(cause(&[(0, 0.0, 600.0, 6), (1, 400.0, 200.0, 2)]), "the last core started 400 ns late");
-        assert!(cause(&[(0, 0.0, 400.0, 4), (1, 0.0, 900.0, 4)]).starts_with("core 1 took 900 ns"));
+        assert_eq!(cause(&[(0, 0.0, 400.0, 4), (1, 0.0, 900.0, 4)]), "unequal work, or contention");
     }
 }

@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+/// From this fraction of the memory roof, memory explains the time of a kernel without MACs.
+const NEAR_ROOF: f64 = 0.4;
+
 /// A machine's ceilings. Empty when they are unknown.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -35,6 +38,8 @@ pub struct MemoryRoof {
 pub enum Bound {
     Compute,
     Memory,
+    /// The kernel has no MACs to count, and is far below the memory roof.
+    Neither,
 }
 
 impl Bound {
@@ -42,6 +47,7 @@ impl Bound {
         match self {
             Bound::Compute => "compute",
             Bound::Memory => "memory",
+            Bound::Neither => "neither",
         }
     }
 }
@@ -76,7 +82,10 @@ impl Roofline {
             .filter(|&(_, rate, _)| rate > 0.0)
             .filter_map(|(bound, rate, roof)| Some((bound, rate / roof.filter(|&roof| roof > 0.0)?)))
             .max_by(|a, b| a.1.total_cmp(&b.1));
-        let (bound, of_roof) = binding.unzip();
+        let is_unexplained = |share: f64| macs == 0 && share < NEAR_ROOF;
+        let (bound, of_roof) = binding
+            .map(|(bound, share)| (if is_unexplained(share) { Bound::Neither } else { bound }, share))
+            .unzip();
         Some(Roofline { gmacs, gbs, roof_gmacs, roof_gbs, bound, of_roof })
     }
 }
@@ -101,6 +110,7 @@ mod tests {
         let at = |macs, bytes| Roofline::new(macs, bytes, 100.0, Some(50.0), Some(10.0)).unwrap();
         assert_eq!((at(4000, 100).bound, at(4000, 100).of_roof), (Some(Bound::Compute), Some(0.8)));
         assert_eq!((at(1000, 500).bound, at(1000, 500).of_roof), (Some(Bound::Memory), Some(0.5)));
+        assert_eq!((at(0, 500).bound, at(0, 50).bound), (Some(Bound::Memory), Some(Bound::Neither)));
         assert_eq!(Roofline::new(1000, 500, 100.0, None, None).unwrap().bound, None);
     }
 }

@@ -17,7 +17,7 @@ use crate::model::ModelArguments;
 use crate::output;
 
 #[derive(clap::Args)]
-#[command(mut_arg("model", |model| model.value_name("FILE").help(
+#[command(mut_arg("model", |model| model.index(1).value_name("FILE").help(
     "A model or op:NAME, a CSV file of tt-metal's profiler, or a profile saved with --json"
 )))]
 pub struct Arguments {
@@ -59,7 +59,7 @@ pub struct Arguments {
 #[command(next_help_heading = "tt-metal reports")]
 struct ReportArguments {
     /// The reports of the run's other hosts, or its profile_log_device.csv
-    #[arg(value_name = "MORE.csv")]
+    #[arg(index = 2, value_name = "MORE.csv")]
     more: Vec<PathBuf>,
     /// Keep what follows the first signpost of this name
     #[arg(long, value_name = "NAME")]

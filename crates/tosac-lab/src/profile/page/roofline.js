@@ -46,17 +46,17 @@ function drawRoofline(svg) {
   if (!ops.length) return false;
   const intensity = (op) => op.macs / op.bytes;
   const ridges = compute.flatMap(({ gmacs }) => memory.map(({ gbs }) => gmacs / gbs));
-  const x = logAxis([...ops.map(intensity), ...ridges, ...ridges.map((ridge) => ridge / 4)], 58, 626);
+  const x = logAxis([...ops.map(intensity), ...ridges, ...ridges.map((ridge) => ridge / 4)], 58, 618);
   const y = logAxis([...ops.map((op) => op.roofline.gmacs), ...compute.map((roof) => roof.gmacs)], 336, 10);
   for (const tick of x.ticks) {
     svgElement(svg, "line", { class: "grid", x1: x.at(tick), x2: x.at(tick), y1: 10, y2: 336 });
     svgElement(svg, "text", { x: x.at(tick), y: 353, "text-anchor": "middle" }, showCount(tick));
   }
   for (const tick of y.ticks) {
-    svgElement(svg, "line", { class: "grid", x1: 58, x2: 626, y1: y.at(tick), y2: y.at(tick) });
+    svgElement(svg, "line", { class: "grid", x1: 58, x2: 618, y1: y.at(tick), y2: y.at(tick) });
     svgElement(svg, "text", { x: 52, y: y.at(tick) + 4, "text-anchor": "end" }, showCount(tick));
   }
-  svgElement(svg, "text", { x: 342, y: 374, "text-anchor": "middle" }, "MACs per byte");
+  svgElement(svg, "text", { x: 338, y: 374, "text-anchor": "middle" }, "MACs per byte");
   svgElement(svg, "text", { transform: "translate(12 173) rotate(-90)", "text-anchor": "middle" }, "GMAC/s");
   if (ridges.length) drawRoofs(svg, x, y);
 

@@ -163,7 +163,7 @@ function drawDetail(op) {
     ["Outputs", op.outputs.join(", ")],
     ["MACs", op.macs && showCount(op.macs) + rate(showMacRate, roofline?.gmacs, roofline?.roof_gmacs)],
     ["Bytes", op.bytes && showBytes(op.bytes) + rate(showByteRate, roofline?.gbs, roofline?.roof_gbs)],
-    ["Bound by", roofline?.bound && `${roofline.bound}, at ${showPercent(roofline.of_roof)} of that roof`],
+    ["Bound by", roofline?.bound && `${roofline.bound}, at ${showPercent(roofline.of_roof)} of the nearest roof`],
     ...(op.cores ? describeLoad("Cores", op.cores) : [["Cores", op.core_count]]),
     ...describeLoad("Devices", op.devices),
     ...(op.parts ?? []).map((part) => [part.name, showDuration(part.duration_ns)]),

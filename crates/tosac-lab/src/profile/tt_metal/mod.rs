@@ -132,6 +132,10 @@ fn analyse(name: &str, files: Vec<OpsFile>, log: Option<&DeviceLog>, options: &O
     };
     merge::fill(&mut profile, rows, &merge::Setting { chip, devices, log, options });
     profile.summarise();
+    if profile.all_devices_ns.is_some() {
+        // The means of collectives have fractions, which no clock measured.
+        profile.total_ns = profile.total_ns.round_ties_even();
+    }
     Ok(profile)
 }
 

@@ -107,7 +107,8 @@ pub(super) fn macs(operator: &str, attributes: &str, inputs: &[Tensor], outputs:
 
 /// The bytes moved to and from DRAM, or zero for an operator that touches an unknown part of a tensor.
 pub(super) fn dram_bytes(operator: &str, inputs: &[Tensor], outputs: &[Tensor]) -> u64 {
-    if ["slice", "embedding", "cache", "sparse"].iter().any(|partial| operator.contains(partial)) {
+    let is_partial = ["slice", "cache", "sparse"].iter().any(|word| operator.contains(word));
+    if is_partial || operator.starts_with("embedding") {
         return 0;
     }
     inputs.iter().chain(outputs).map(Tensor::dram_bytes).fold(0, u64::saturating_add)
