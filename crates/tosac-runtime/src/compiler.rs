@@ -41,7 +41,8 @@ impl Compiler {
         match named.or(from_environment.as_deref()) {
             Some(command) => Self::new(command),
             None => {
-                Self::first_of(&[&HOST_COMPILERS, FALLBACK.get().map(String::as_str).as_slice()].concat())
+                let fallback = FALLBACK.get().map(String::as_str);
+Self::first_of(&[&HOST_COMPILERS, fallback.as_slice()].concat(), "gcc or clang")
             }
         }
     }
@@ -51,10 +52,10 @@ impl Compiler {
         FALLBACK.get_or_init(|| command);
     }
 
-    /// The first of the commands that works.
-    pub fn first_of(commands: &[&str]) -> Result<Self> {
+    /// The first of the commands that works. The error advises installing `packages`.
+    pub fn first_of(commands: &[&str], packages: &'static str) -> Result<Self> {
         let found = commands.iter().find_map(|command| Self::new(command).ok());
-        found.ok_or_else(|| Error::NoCompiler { tried: commands.join(", ") })
+        found.ok_or_else(|| Error::NoCompiler { tried: commands.join(", "), packages })
     }
 
     /// A compiler from its path, or from a command line with a shell's quoting.

@@ -11,6 +11,7 @@ mod memory;
 mod pool;
 mod profile;
 mod schedule;
+mod toolchain;
 
 pub use build::{Build, Progress};
 pub use cache::{Cache, Key};
@@ -18,12 +19,13 @@ pub use compiler::{Compiler, Family, split_words, work_folder};
 pub use executor::{Executable, Executor};
 pub use library::Library;
 pub use profile::{CallProfile, Profile, Span};
+pub use toolchain::{Choices, Toolchain};
 
 /// Why kernels could not be built, loaded or run.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("no C compiler found (tried {tried}); install gcc or clang, or name one with --cc or CC")]
-    NoCompiler { tried: String },
+    #[error("no C compiler found (tried {tried}); install {packages}, or name one with --cc")]
+    NoCompiler { tried: String, packages: &'static str },
     #[error("cannot use the C compiler `{command}`: {reason}")]
     BadCompiler { command: String, reason: String },
     #[error("cannot split `{0}` into words: a quote is not closed")]
@@ -40,7 +42,8 @@ pub enum Error {
 }
 
 impl Error {
-    fn io(action: impl Into<String>) -> impl FnOnce(std::io::Error) -> Self {
+    /// For `map_err`: what could not be done, such as `write m.c`.
+    pub fn io(action: impl Into<String>) -> impl FnOnce(std::io::Error) -> Self {
         move |cause| Self::Io { action: action.into(), cause }
     }
 }

@@ -1,0 +1,144 @@
+//! The C compiler, flags and linker for each kind of machine.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tosac_target::{Machine, Target};
+
+use crate::{Compiler, Error, Family, Result, split_words};
+
+/// Come after the user's flags, which must not change a result.
+const EXACT_FLAGS: [&str; 3] = ["-fno-fast-math", "-fno-math-errno", "-ffp-contract=off"];
+
+const CLANGS: [&str; 5] = ["clang-21", "clang-20", "clang-19", "clang-18", "clang"];
+const AARCH64_GCC: &str = "aarch64-linux-gnu-gcc";
+const CORTEX_GCC: &str = "arm-none-eabi-gcc";
+const CORTEX_PACKAGES: &str = "gcc-arm-none-eabi and libnewlib-arm-none-eabi";
+
+/// Without the vendor's SDK, Hexagon has no C library. These stand in for the two headers that models use.
+const HEXAGON_HEADERS: [(&str, &str); 2] =
+    [("string.h", include_str!("include/string.h")), ("math.h", include_str!("include/math.h"))];
+
+/// What the user says about the toolchain.
+#[derive(Clone, Debug, Default)]
+pub struct Choices {
+    pub cc: Option<String>,
+    /// Words with a shell's quoting.
+    pub cflags: String,
+}
+
+/// What builds C for one target.
+#[derive(Clone, Debug)]
+pub struct Toolchain {
+    pub target: Target,
+    pub compiler: Compiler,
+    /// The target's flags, then the user's.
+    pub flags: Vec<String>,
+    /// What the compiler needs to build for a machine other than its own.
+    cross_flags: Vec<String>,
+    /// The compiler that brings the C library, where that is another one.
+    library_owner: Option<Compiler>,
+}
+
+impl Toolchain {
+    pub fn new(target: Target, choices: &Choices) -> Result<Self> {
+        let machine = target.machine;
+        let compiler = match &choices.cc {
+            Some(command) => Compiler::new(command)?,
+            None => usual_compiler(machine)?,
+        };
+        let mut flags = [target.c_flags.clone(), split_words(&choices.cflags)?].concat();
+        flags.extend(EXACT_FLAGS.map(String::from));
+        let mut toolchain = Self { target, compiler, flags, cross_flags: Vec::new(), library_owner: None };
+        if toolchain.compiler.family() == Family::Clang && !machine.is_native() {
+            toolchain.aim_clang()?;
+        }
+        Ok(toolchain)
+    }
+
+    fn aim_clang(&mut self) -> Result<()> {
+        let triple = match self.target.machine {
+            Machine::Any | Machine::X86_64 => "x86_64-linux-gnu",
+            Machine::Aarch64 => "aarch64-linux-gnu",
+            Machine::Hexagon => "hexagon-unknown-linux-musl",
+            Machine::CortexM4 | Machine::CortexM55 => "arm-none-eabi",
+        };
+        // A vendor's or an Android build of clang is aimed already.
+        let architecture = triple.split('-').next().unwrap_or_default();
+        if self.compiler.run(["-dumpmachine"])?.starts_with(architecture) {
+            return Ok(());
+        }
+        self.cross_flags.push(format!("--target={triple}"));
+        if matches!(self.target.machine, Machine::CortexM4 | Machine::CortexM55) {
+            let gcc = Compiler::first_of(&[CORTEX_GCC], CORTEX_PACKAGES)?;
+            let library = PathBuf::from(gcc.run(["-print-file-name=libc.a"])?.trim());
+            let headers = library.with_file_name("../include");
+            self.cross_flags.extend(["-isystem".into(), headers.display().to_string(), "-fshort-enums".into()]);
+            self.library_owner = Some(gcc);
+        }
+        Ok(())
+    }
+
+    /// Text that changes whenever what it builds may, for cache keys.
+    pub fn identity(&self) -> String {
+        format!("{:?}", (self.compiler.identity(), &self.flags, &self.cross_flags))
+    }
+
+    /// Compiles a file. `mode` starts with `-c` or `-S`. The source's folder may get more files.
+    pub fn compile(&self, mode: &[&str], source: &Path, output: &Path) -> Result<()> {
+        let mut arguments: Vec<OsString> = self.cross_flags.iter().chain(&self.flags).map(Into::into).collect();
+        if self.target.machine == Machine::Hexagon {
+            let folder = source.with_file_name("include");
+            fs::create_dir_all(&folder).map_err(Error::io(format!("make {}", folder.display())))?;
+            for (name, text) in HEXAGON_HEADERS {
+                fs::write(folder.join(name), text).map_err(Error::io(format!("write {name}")))?;
+            }
+            // Hexagon code is loaded into a phone's DSP wherever there is room.
+            arguments.extend(["-fPIC".into(), "-nostdlibinc".into(), "-isystem".into(), folder.into()]);
+        }
+        arguments.extend(mode.iter().map(Into::into).chain([source.into(), "-o".into(), output.into()]));
+        self.compiler.run(arguments).map(drop)
+    }
+
+    /// Links a program. `arguments` are its objects, libraries and linker options.
+    pub fn link(&self, arguments: &[OsString], output: &Path) -> Result<()> {
+        let mut words: Vec<OsString> = Vec::new();
+        let for_linker = |flag: &&String| ["-m", "-Wl,", "-L", "-l"].iter().any(|start| flag.starts_with(start));
+        match &self.library_owner {
+            Some(_) => words.extend(self.flags.iter().filter(for_linker).filter(|flag| *flag != "-mllvm").map(Into::into)),
+            None => words.extend(self.cross_flags.iter().chain(&self.flags).map(Into::into)),
+        }
+        if self.library_owner.is_none() && !self.cross_flags.is_empty() {
+            words.push("-fuse-ld=lld".into());
+        }
+        words.extend(arguments.iter().cloned().chain(["-o".into(), output.into()]));
+        self.library_owner.as_ref().unwrap_or(&self.compiler).run(words).map(drop)
+    }
+
+    /// Makes a static library of one object.
+    pub fn archive(&self, object: &Path, output: &Path) -> Result<()> {
+        let owner = self.library_owner.as_ref().unwrap_or(&self.compiler);
+        let program = owner.run(["-print-prog-name=ar"]).unwrap_or_else(|_| "ar".into());
+        let program = program.trim();
+        let done = Command::new(program).arg("rcs").args([output, object]).output();
+        let done = done.map_err(Error::io(format!("start `{program}`")))?;
+        let log = String::from_utf8_lossy(&done.stderr).into_owned();
+        let failure = Error::Compile { command: program.into(), status: done.status.to_string(), log };
+        if done.status.success() { Ok(()) } else { Err(failure) }
+    }
+}
+
+fn usual_compiler(machine: Machine) -> Result<Compiler> {
+    let gcc_then_clang = |gcc| [&[gcc], &CLANGS[..]].concat();
+    match machine {
+        _ if machine.is_native() => Compiler::for_host(None),
+        Machine::Any | Machine::X86_64 => Compiler::first_of(&gcc_then_clang("x86_64-linux-gnu-gcc"), "clang"),
+        Machine::Aarch64 => Compiler::first_of(&gcc_then_clang(AARCH64_GCC), "gcc-aarch64-linux-gnu"),
+        Machine::Hexagon => Compiler::first_of(&[&CLANGS[..], &["hexagon-clang"]].concat(), "clang-19 and lld-19"),
+        Machine::CortexM4 => Compiler::first_of(&[CORTEX_GCC], CORTEX_PACKAGES),
+        // clang makes much better use of Helium.
+        Machine::CortexM55 => Compiler::first_of(&[&CLANGS[..], &[CORTEX_GCC]].concat(), CORTEX_PACKAGES),
+    }
+}
