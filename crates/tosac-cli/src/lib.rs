@@ -4,6 +4,8 @@
 
 mod commands;
 mod data;
+mod device;
+mod embed;
 pub mod exit;
 mod function;
 #[cfg(feature = "lab")]

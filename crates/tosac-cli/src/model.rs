@@ -8,9 +8,10 @@ use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tosac::unstable::tosa::Source;
 use tosac::unstable::{self, INTERPRETER, Target};
-use tosac::{Match, Model, Options};
+use tosac::{Match, Model, Optimize, Options};
 use tosac_ir::{DType, Module};
 
+use crate::device::DeviceArguments;
 use crate::{exit, function, output};
 
 /// A model file and how to compile it.
@@ -81,12 +82,27 @@ pub struct CompileArguments {
     /// The signature of a .tflite file to run
     #[arg(long, value_name = "KEY")]
     pub signature: Option<String>,
+    /// What to favour [default: size for microcontrollers, else speed]
+    #[arg(long, value_enum)]
+    pub optimize: Option<Goal>,
     /// The C compiler [default: $CC, or the first of cc, gcc and clang]
     #[arg(long, value_name = "COMMAND")]
     pub cc: Option<String>,
     /// More flags for the C compiler
     #[arg(long, value_name = "FLAGS", allow_hyphen_values = true)]
     pub cflags: Option<String>,
+    /// How a Cortex-M target passes and computes floats [default: hard]
+    #[arg(long, value_name = "ABI", value_parser = ["hard", "softfp", "soft"])]
+    pub float_abi: Option<String>,
+    #[command(flatten)]
+    pub device: DeviceArguments,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy)]
+pub enum Goal {
+    Speed,
+    /// The least memory and code
+    Size,
 }
 
 #[derive(clap::ValueEnum, Clone, Copy)]
@@ -119,8 +135,14 @@ impl CompileArguments {
         options = self.target.iter().fold(options, Options::target);
         options = self.signature.iter().fold(options, Options::signature);
         options = self.cc.iter().fold(options, Options::cc);
-        options = self.cflags.iter().fold(options, Options::cflags);
-        options.on_progress(progress_bar())
+        options = match self.optimize {
+            Some(Goal::Speed) => options.optimize(Optimize::Speed),
+            Some(Goal::Size) => options.optimize(Optimize::Size),
+            None => options,
+        };
+        let float_abi = self.float_abi.iter().map(|abi| format!("-mfloat-abi={abi}"));
+        let cflags: Vec<String> = float_abi.chain(self.cflags.clone()).collect();
+        options.cflags(cflags.join(" ")).launch(self.device.launch()).on_progress(progress_bar())
     }
 
     /// The same arguments with the target named, so that a missing C compiler is an error.

@@ -66,7 +66,8 @@ fn words(text: &str) -> Vec<String> {
 
 impl Board {
     pub fn new(target: &Target, device: &Device) -> Result<Self> {
-        let refuse = |reason: &str| Err(Error::Unsuitable(format!("{device} cannot run {}: {reason}", target.name)));
+        let refuse =
+            |reason: &str| Err(Error::Unsuitable(format!("{device} cannot run {}: {reason}", target.name)));
         let emulated = *device == Device::Qemu;
         match target.machine {
             Machine::Any | Machine::X86_64 if emulated => {
@@ -76,9 +77,9 @@ impl Board {
                 "a phone's DSP is reached only through its vendor's RPC; link the position-independent code of \
                  `compile --emit lib` into an RPC library, or use qemu or exec:COMMAND",
             ),
-            Machine::CortexM4 | Machine::CortexM55 if device.is_remote() => {
-                refuse("a microcontroller has no shell; use qemu, or exec:COMMAND with the board's own script")
-            }
+            Machine::CortexM4 | Machine::CortexM55 if device.is_remote() => refuse(
+                "a microcontroller has no shell; use qemu, or exec:COMMAND with the board's own script",
+            ),
             Machine::Aarch64 if emulated => Ok(Self::aarch64(target)),
             Machine::Any | Machine::X86_64 | Machine::Aarch64 => {
                 Ok(Self::posix(device.is_remote() || !target.machine.is_native()))
@@ -153,7 +154,8 @@ impl Board {
         let mut board = Self::cortex_m();
         board.platform.insert(0, "#define TOSAC_STACK_BYTES 65536");
         board.link.push(format!("-Wl,--defsym=TOSAC_CODE={code:#x},--defsym=TOSAC_RAM={ram:#x}"));
-        let emulator = words(&format!("qemu-system-arm -M {name} {QEMU_SYSTEM} -icount shift=5,sleep=off -kernel"));
+        let emulator =
+            words(&format!("qemu-system-arm -M {name} {QEMU_SYSTEM} -icount shift=5,sleep=off -kernel"));
         Self { emulator, unit: Unit::Instructions, steps_per_thousand, ..board }
     }
 }

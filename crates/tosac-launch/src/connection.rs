@@ -25,15 +25,18 @@ pub(crate) struct Connection {
 
 impl Connection {
     pub fn open(mut command: Command) -> io::Result<Self> {
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-        let (Some(mut stdin), Some(stdout), Some(stderr)) = (child.stdin.take(), child.stdout.take(), child.stderr.take())
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        let (Some(mut stdin), Some(stdout), Some(stderr)) =
+            (child.stdin.take(), child.stdout.take(), child.stderr.take())
         else {
             unreachable!("all three are piped");
         };
         let (outgoing, to_write) = mpsc::channel::<Vec<u8>>();
         let (read, incoming) = mpsc::sync_channel(QUEUED_LINES);
         let connection = Self { child, outgoing: Some(outgoing), incoming };
-        thread::Builder::new().spawn(move || to_write.iter().try_for_each(|bytes| stdin.write_all(&bytes)))?;
+        thread::Builder::new()
+            .spawn(move || to_write.iter().try_for_each(|bytes| stdin.write_all(&bytes)))?;
         relay(stdout, Level::Info, read.clone())?;
         // Debuggers print a board's semihosting output on either stream.
         relay(stderr, Level::Warning, read)?;
@@ -71,7 +74,10 @@ impl Drop for Connection {
         }
         // A board's script gets the chance to stop its debugger.
         #[cfg(unix)]
-        let _ = rustix::process::kill_process(rustix::process::Pid::from_child(&self.child), rustix::process::Signal::TERM);
+        let _ = rustix::process::kill_process(
+            rustix::process::Pid::from_child(&self.child),
+            rustix::process::Signal::TERM,
+        );
         if self.close().is_none() {
             let _ = self.child.kill();
             let _ = self.child.wait();

@@ -6,6 +6,7 @@ use std::process::Command;
 use std::str::FromStr;
 
 use tosac_runtime::split_words;
+use tosac_target::Target;
 
 use crate::board::Board;
 use crate::{Error, Result};
@@ -43,7 +44,9 @@ impl FromStr for Device {
             },
             None => None,
         }
-        .ok_or_else(|| Error::Unsuitable("expected local, qemu, ssh://USER@HOST, adb://SERIAL or exec:COMMAND".into()))
+        .ok_or_else(|| {
+            Error::Unsuitable("expected local, qemu, ssh://USER@HOST, adb://SERIAL or exec:COMMAND".into())
+        })
     }
 }
 
@@ -60,6 +63,11 @@ impl fmt::Display for Device {
 }
 
 impl Device {
+    /// Fails with the reason if the device cannot run the target.
+    pub fn check(&self, target: &Target) -> Result<()> {
+        Board::new(target, self).map(drop)
+    }
+
     /// Whether the runner is sent through the command's stdin, ahead of the requests.
     pub(crate) fn is_remote(&self) -> bool {
         matches!(self, Self::Ssh(_) | Self::Adb(_))
@@ -91,7 +99,11 @@ impl Device {
             Self::Adb(serial) => {
                 let choice = if serial.is_empty() { vec![] } else { vec!["-s", serial] };
                 let script = receive_and_run("${TMPDIR:-/data/local/tmp}", bytes);
-                [&["adb"], &choice[..], &["shell", "-T", &script]].concat().into_iter().map(String::from).collect()
+                [&["adb"], &choice[..], &["shell", "-T", &script]]
+                    .concat()
+                    .into_iter()
+                    .map(String::from)
+                    .collect()
             }
         };
         let mut command = Command::new(&words[0]);

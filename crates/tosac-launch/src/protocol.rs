@@ -32,7 +32,8 @@ pub(crate) struct Request {
 
 impl Request {
     pub fn encode(self, inputs: &[&[u8]]) -> Vec<u8> {
-        let words = [self.reset.into(), self.runs, self.trace.into(), self.wants_outputs.into(), self.timeout_s];
+        let words =
+            [self.reset.into(), self.runs, self.trace.into(), self.wants_outputs.into(), self.timeout_s];
         [words.map(u32::to_le_bytes).as_flattened(), &inputs.concat()].concat()
     }
 }
@@ -98,7 +99,10 @@ impl Message {
             "done" => Self::Done(number()? as u32),
             "log" => {
                 let levels = [Level::Error, Level::Warning, Level::Info, Level::Debug];
-                Self::Log(*levels.get(number()? as usize)?, rest.split_once(' ').unwrap_or_default().1.to_owned())
+                Self::Log(
+                    *levels.get(number()? as usize)?,
+                    rest.split_once(' ').unwrap_or_default().1.to_owned(),
+                )
             }
             "data" => {
                 let byte = |at: usize| u8::from_str_radix(rest.get(at..at + 2)?, 16).ok();

@@ -58,14 +58,12 @@ pub(crate) struct Program {
 }
 
 impl Runner {
-    /// Fails at once if the device cannot run the toolchain's target. Returns the emulator that it needs,
-    /// if any, and the Debian package with it.
-    pub fn requirements(toolchain: &Toolchain, device: &Device) -> Result<Option<(String, &'static str)>> {
-        let board = Board::new(&toolchain.target, device)?;
-        Ok(board.emulator.first().filter(|_| *device == Device::Qemu).map(|name| (name.clone(), board.package)))
-    }
-
-    pub fn build(mut model: Standalone, toolchain: Toolchain, device: Device, cache: Option<Cache>) -> Result<Self> {
+    pub fn build(
+        mut model: Standalone,
+        toolchain: Toolchain,
+        device: Device,
+        cache: Option<Cache>,
+    ) -> Result<Self> {
         let board = Board::new(&toolchain.target, &device)?;
         let folder = work_folder()?;
         let compiler = ObjectCompiler { toolchain: &toolchain, cache: cache.as_ref(), folder: folder.path() };
@@ -92,14 +90,16 @@ impl Runner {
         let cache = self.cache.as_ref().filter(|_| script.is_none());
         let compiler = ObjectCompiler { toolchain: &self.toolchain, cache, folder: folder.path() };
         let glue = self.glue(script);
-        let parts = [&["#define _POSIX_C_SOURCE 200809L", PLATFORM], &self.board.platform[..], &[&glue, RUNNER]];
+        let parts =
+            [&["#define _POSIX_C_SOURCE 200809L", PLATFORM], &self.board.platform[..], &[&glue, RUNNER]];
         let runner = compiler.object("runner", &parts.concat().join("\n"), &self.model.header, &[])?;
 
         let mut arguments: Vec<OsString> = self.objects.iter().chain([&runner]).map(Into::into).collect();
         arguments.extend(self.board.link.iter().map(Into::into));
         if self.board.bare_metal {
             // After the options, so that the script sees the addresses that they define.
-            arguments.extend(["-T".into(), write(folder.path(), "runner.ld", LINKER_SCRIPT.as_bytes())?.into()]);
+            arguments
+                .extend(["-T".into(), write(folder.path(), "runner.ld", LINKER_SCRIPT.as_bytes())?.into()]);
         }
         let path = folder.path().join(if self.board.bare_metal { "runner.elf" } else { "runner" });
         self.toolchain.link(&arguments, &path)?;
@@ -115,13 +115,18 @@ impl Runner {
             format!("#define TOSAC_PROBES {probes}"),
             format!("#define TOSAC_MOST_RUNS {MOST_RUNS}"),
             "struct buffer { unsigned char *data; size_t bytes; };".to_owned(),
-            format!("static unsigned char arena[MODEL_ARENA_BYTES + !MODEL_ARENA_BYTES] __attribute__((aligned({alignment})));"),
+            format!(
+                "static unsigned char arena[MODEL_ARENA_BYTES + !MODEL_ARENA_BYTES] __attribute__((aligned({alignment})));"
+            ),
         ];
         let mut arguments = String::new();
         for (kind, sizes) in [("input", input_bytes), ("output", output_bytes)] {
             let mut table = String::new();
             for (number, bytes) in sizes.iter().enumerate() {
-                lines.push(format!("static unsigned char {kind}{number}[{}] __attribute__((aligned(8)));", bytes.max(&1)));
+                lines.push(format!(
+                    "static unsigned char {kind}{number}[{}] __attribute__((aligned(8)));",
+                    bytes.max(&1)
+                ));
                 let _ = write!(table, "{{{kind}{number}, {bytes}}}, ");
                 let _ = write!(arguments, ", (void *){kind}{number}");
             }

@@ -60,9 +60,8 @@ impl Session {
         self.needs_reset = true;
     }
 
-    /// Runs the model once. The runner reports each layer as it starts, which is part of the run's count
-    /// but of no probe's.
-    pub fn run(&mut self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<Reply> {
+    /// Runs the model once. The runner reports each layer as it starts, so that a failure can name it.
+    pub fn run(&mut self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
         let request = Request { runs: 1, trace: true, wants_outputs: true, ..Request::default() };
         let reply = self.exchange(request, inputs)?;
         let (got, wanted) = (reply.outputs.len(), outputs.iter().map(|output| output.len()).sum::<usize>());
@@ -74,7 +73,7 @@ impl Session {
             output.copy_from_slice(&rest[..output.len()]);
             rest = &rest[output.len()..];
         }
-        Ok(reply)
+        Ok(())
     }
 
     /// Runs the model in silence for about `duration`, or once where every run gives the same count.
@@ -144,7 +143,8 @@ impl Session {
         (self.log)(Level::Debug, &format!("starting {command:?}"));
         let name = command.get_program().display().to_string();
         let connection = Connection::open(command).map_err(|error| {
-            let advice = if *device == Device::Qemu { format!("; install {}", board.package) } else { String::new() };
+            let advice =
+                if *device == Device::Qemu { format!("; install {}", board.package) } else { String::new() };
             Error::Device(format!("cannot start {name}: {error}{advice}"))
         })?;
         if device.is_remote() {
@@ -177,12 +177,18 @@ impl Session {
                     reply.counts.push(units(steps));
                 }
                 Message::Stack(bytes) => reply.stack_bytes = reply.stack_bytes.max(Some(bytes)),
-                Message::Probe(probe) => reply.probes.push(crate::Probe { total: units(probe.total), ..probe }),
+                Message::Probe(probe) => {
+                    reply.probes.push(crate::Probe { total: units(probe.total), ..probe })
+                }
                 Message::Data(bytes) => reply.outputs.extend(bytes),
                 Message::Done(status) => return Ok((reply, status)),
                 Message::Ready => return Err(self.failure("restarted")),
-                Message::Fault(cause) => return Err(self.failure(&format!("crashed (fault status {cause:#x})"))),
-                Message::Garbled(line) => return Err(self.failure(&format!("sent the damaged line {line:?}"))),
+                Message::Fault(cause) => {
+                    return Err(self.failure(&format!("crashed (fault status {cause:#x})")));
+                }
+                Message::Garbled(line) => {
+                    return Err(self.failure(&format!("sent the damaged line {line:?}")));
+                }
                 Message::Log(..) => {}
             }
         }

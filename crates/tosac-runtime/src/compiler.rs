@@ -42,7 +42,7 @@ impl Compiler {
             Some(command) => Self::new(command),
             None => {
                 let fallback = FALLBACK.get().map(String::as_str);
-Self::first_of(&[&HOST_COMPILERS, fallback.as_slice()].concat(), "gcc or clang")
+                Self::first_of(&[&HOST_COMPILERS, fallback.as_slice()].concat(), "gcc or clang")
             }
         }
     }

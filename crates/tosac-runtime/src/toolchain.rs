@@ -43,8 +43,8 @@ pub struct Toolchain {
 }
 
 impl Toolchain {
-    pub fn new(target: Target, choices: &Choices) -> Result<Self> {
-        let machine = target.machine;
+    pub fn new(target: Target, choices: impl Into<Choices>) -> Result<Self> {
+        let (machine, choices) = (target.machine, choices.into());
         let compiler = match &choices.cc {
             Some(command) => Compiler::new(command)?,
             None => usual_compiler(machine)?,
@@ -71,11 +71,15 @@ impl Toolchain {
             return Ok(());
         }
         self.cross_flags.push(format!("--target={triple}"));
-        if matches!(self.target.machine, Machine::CortexM4 | Machine::CortexM55) {
+        if self.target.machine.is_microcontroller() {
             let gcc = Compiler::first_of(&[CORTEX_GCC], CORTEX_PACKAGES)?;
             let library = PathBuf::from(gcc.run(["-print-file-name=libc.a"])?.trim());
             let headers = library.with_file_name("../include");
-            self.cross_flags.extend(["-isystem".into(), headers.display().to_string(), "-fshort-enums".into()]);
+            self.cross_flags.extend([
+                "-isystem".into(),
+                headers.display().to_string(),
+                "-fshort-enums".into(),
+            ]);
             self.library_owner = Some(gcc);
         }
         Ok(())
@@ -88,7 +92,8 @@ impl Toolchain {
 
     /// Compiles a file. `mode` starts with `-c` or `-S`. The source's folder may get more files.
     pub fn compile(&self, mode: &[&str], source: &Path, output: &Path) -> Result<()> {
-        let mut arguments: Vec<OsString> = self.cross_flags.iter().chain(&self.flags).map(Into::into).collect();
+        let mut arguments: Vec<OsString> =
+            self.cross_flags.iter().chain(&self.flags).map(Into::into).collect();
         if self.target.machine == Machine::Hexagon {
             let folder = source.with_file_name("include");
             fs::create_dir_all(&folder).map_err(Error::io(format!("make {}", folder.display())))?;
@@ -105,9 +110,12 @@ impl Toolchain {
     /// Links a program. `arguments` are its objects, libraries and linker options.
     pub fn link(&self, arguments: &[OsString], output: &Path) -> Result<()> {
         let mut words: Vec<OsString> = Vec::new();
-        let for_linker = |flag: &&String| ["-m", "-Wl,", "-L", "-l"].iter().any(|start| flag.starts_with(start));
+        let for_linker =
+            |flag: &&String| ["-m", "-Wl,", "-L", "-l"].iter().any(|start| flag.starts_with(start));
         match &self.library_owner {
-            Some(_) => words.extend(self.flags.iter().filter(for_linker).filter(|flag| *flag != "-mllvm").map(Into::into)),
+            Some(_) => words.extend(
+                self.flags.iter().filter(for_linker).filter(|flag| *flag != "-mllvm").map(Into::into),
+            ),
             None => words.extend(self.cross_flags.iter().chain(&self.flags).map(Into::into)),
         }
         if self.library_owner.is_none() && !self.cross_flags.is_empty() {
@@ -134,9 +142,13 @@ fn usual_compiler(machine: Machine) -> Result<Compiler> {
     let gcc_then_clang = |gcc| [&[gcc], &CLANGS[..]].concat();
     match machine {
         _ if machine.is_native() => Compiler::for_host(None),
-        Machine::Any | Machine::X86_64 => Compiler::first_of(&gcc_then_clang("x86_64-linux-gnu-gcc"), "clang"),
+        Machine::Any | Machine::X86_64 => {
+            Compiler::first_of(&gcc_then_clang("x86_64-linux-gnu-gcc"), "clang")
+        }
         Machine::Aarch64 => Compiler::first_of(&gcc_then_clang(AARCH64_GCC), "gcc-aarch64-linux-gnu"),
-        Machine::Hexagon => Compiler::first_of(&[&CLANGS[..], &["hexagon-clang"]].concat(), "clang-19 and lld-19"),
+        Machine::Hexagon => {
+            Compiler::first_of(&[&CLANGS[..], &["hexagon-clang"]].concat(), "clang-19 and lld-19")
+        }
         Machine::CortexM4 => Compiler::first_of(&[CORTEX_GCC], CORTEX_PACKAGES),
         // clang makes much better use of Helium.
         Machine::CortexM55 => Compiler::first_of(&[&CLANGS[..], &[CORTEX_GCC]].concat(), CORTEX_PACKAGES),

@@ -53,6 +53,10 @@ pub enum Machine {
 }
 
 impl Machine {
+    pub fn is_microcontroller(self) -> bool {
+        matches!(self, Self::CortexM4 | Self::CortexM55)
+    }
+
     /// Whether this process runs on such a processor, whatever extensions it has.
     pub fn is_native(self) -> bool {
         match self {

@@ -58,6 +58,17 @@ impl Display for Error {
 impl std::error::Error for Error {}
 
 #[doc(hidden)]
+impl From<tosac_launch::Error> for Error {
+    fn from(error: tosac_launch::Error) -> Self {
+        match error {
+            tosac_launch::Error::Toolchain(error) => error.into(),
+            tosac_launch::Error::Unsuitable(_) => ErrorKind::Options.error(error),
+            _ => ErrorKind::Run.error(error),
+        }
+    }
+}
+
+#[doc(hidden)]
 impl From<tosac_runtime::Error> for Error {
     fn from(error: tosac_runtime::Error) -> Self {
         let kind = match error {

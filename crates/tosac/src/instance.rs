@@ -6,12 +6,14 @@ use std::sync::Arc;
 use tosac_interp::Interpreter;
 use tosac_runtime::{Executor, Profile};
 
+use crate::launch::Remote;
 use crate::model::{Code, Interface};
 use crate::{ErrorKind, Model, Result, Tensor, TensorInfo};
 
 enum Engine {
     Interpreted(Interpreter),
     Native(Executor),
+    Launched(Box<Remote>),
 }
 
 /// A model with its own working memory, state and threads. Make one for each thread that calls it.
@@ -27,6 +29,7 @@ impl Instance {
                 Interpreter::new(Arc::clone(module)).map_err(|error| ErrorKind::Model.error(error))?,
             ),
             Code::Native(executable) => Engine::Native(Executor::new(Arc::clone(executable), model.threads)?),
+            Code::Launched(launched) => Engine::Launched(Box::new(Remote::new(Arc::clone(launched)))),
         };
         Ok(Self { interface: Arc::clone(&model.interface), engine })
     }
@@ -44,6 +47,7 @@ impl Instance {
         check_buffers("output", outputs, &self.interface.outputs)?;
         match &mut self.engine {
             Engine::Native(executor) => Ok(executor.run(inputs, outputs)?),
+            Engine::Launched(remote) => remote.run(inputs, outputs),
             Engine::Interpreted(interpreter) => {
                 let tensor =
                     |(info, bytes): (&TensorInfo, &&[u8])| Tensor::from_slice(info.ty.clone(), bytes);
@@ -62,19 +66,25 @@ impl Instance {
         match &mut self.engine {
             Engine::Interpreted(interpreter) => interpreter.reset(),
             Engine::Native(executor) => executor.reset()?,
+            Engine::Launched(remote) => remote.reset(),
         }
         Ok(())
     }
 
+    /// For [`Self::with_tensors`], which has checked the buffers.
     pub(crate) fn profile(&mut self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<Profile> {
-        check_buffers("input", inputs, &self.interface.inputs)?;
-        check_buffers("output", outputs, &self.interface.outputs)?;
         match &mut self.engine {
             Engine::Native(executor) => Ok(executor.profile(inputs, outputs)?),
+            Engine::Launched(remote) => remote.profile(inputs),
             Engine::Interpreted(_) => {
                 Err(ErrorKind::Options.error("the interpreter has no kernels to profile"))
             }
         }
+    }
+
+    /// The device, if the model runs on one.
+    pub(crate) fn remote(&mut self) -> Option<&mut Remote> {
+        if let Engine::Launched(remote) = &mut self.engine { Some(remote) } else { None }
     }
 
     /// Checks the tensors' types, and calls `action` on their bytes and those of new outputs.
@@ -91,6 +101,7 @@ impl Instance {
         let zeros = |info: &TensorInfo| Tensor::zeros(info.ty.clone());
         let mut outputs: Vec<Tensor> = self.interface.outputs.iter().map(zeros).collect();
         let inputs: Vec<&[u8]> = inputs.iter().map(Tensor::bytes).collect();
+        check_buffers("input", &inputs, &self.interface.inputs)?;
         let result =
             action(self, &inputs, &mut outputs.iter_mut().map(Tensor::bytes_mut).collect::<Vec<_>>())?;
         Ok((outputs, result))

@@ -24,7 +24,9 @@
 //! This is the only crate of tosac with a stable interface. It knows no command line and prints nothing.
 
 mod error;
+mod generate;
 mod instance;
+mod launch;
 mod model;
 mod native;
 mod options;
@@ -35,5 +37,5 @@ pub mod unstable;
 pub use error::{Error, ErrorKind, Result};
 pub use instance::Instance;
 pub use model::{Model, TensorInfo};
-pub use options::{Match, Options};
+pub use options::{Match, Optimize, Options};
 pub use tosac_ir::{DType, Quantization, Tensor, TensorType};

@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tosac_ir::{Module, Port, Quantization, TensorType, ValueId};
-use tosac_runtime::Executable;
+use tosac_launch::Device;
+use tosac_runtime::{Executable, Toolchain};
 
-use crate::native::{self, Toolchain};
-use crate::{ErrorKind, Instance, Options, Result, source};
+use crate::launch::{self, Launched};
+use crate::{ErrorKind, Instance, Options, Result, generate, native, source};
 
 /// The name of the target that needs no C compiler.
 pub const INTERPRETER: &str = "interp";
@@ -47,12 +48,19 @@ impl Interface {
             outputs: describe(&module.outputs, module.graph.outputs()),
         }
     }
+
+    /// The bytes of each input, and of each output.
+    pub(crate) fn sizes(&self) -> (Vec<usize>, Vec<usize>) {
+        let sizes = |ends: &[TensorInfo]| ends.iter().map(|info| info.ty.bytes()).collect();
+        (sizes(&self.inputs), sizes(&self.outputs))
+    }
 }
 
 #[derive(Clone)]
 pub(crate) enum Code {
     Interpreted(Arc<Module>),
     Native(Arc<Executable>),
+    Launched(Arc<Launched>),
 }
 
 /// A model that is ready to run. Clones share its code and weights.
@@ -75,24 +83,15 @@ impl Model {
 
     /// Compiles the content of such a file.
     pub fn from_bytes(bytes: &[u8], options: &Options) -> Result<Self> {
-        match choose_toolchain(options)? {
-            Some(toolchain) => native::compile_file(bytes, &toolchain, options),
-            None => Ok(Self::interpreted(source::parse(bytes, &options.reading)?)),
+        match Route::choose(options)? {
+            Route::Native(toolchain) => native::compile_file(bytes, &toolchain, options),
+            route => route.compile(&source::parse(bytes, &options.reading)?, options),
         }
     }
 
     pub(crate) fn from_module(module: &Module, options: &Options) -> Result<Self> {
         module.verify().map_err(|error| ErrorKind::Model.error(error))?;
-        match choose_toolchain(options)? {
-            Some(toolchain) => native::compile(module, &toolchain, options, None),
-            None => Ok(Self::interpreted(module.clone())),
-        }
-    }
-
-    fn interpreted(module: Module) -> Self {
-        let interface = Arc::new(Interface::of(&module));
-        let code = Code::Interpreted(Arc::new(module));
-        Self { interface, code, target: INTERPRETER.to_owned(), threads: 1, cached: false }
+        Route::choose(options)?.compile(module, options)
     }
 
     pub fn inputs(&self) -> &[TensorInfo] {
@@ -121,17 +120,57 @@ impl fmt::Debug for Model {
     }
 }
 
-/// `None` chooses the interpreter.
-fn choose_toolchain(options: &Options) -> Result<Option<Toolchain>> {
-    if !(1..=Options::MAX_THREADS).contains(&options.threads) {
-        let message = format!("threads is {}; expected 1 to {}", options.threads, Options::MAX_THREADS);
-        return Err(ErrorKind::Options.error(message));
+/// How a model comes to run.
+enum Route {
+    Interpreted,
+    Native(Toolchain),
+    Launched(Toolchain, Device),
+}
+
+impl Route {
+    fn choose(options: &Options) -> Result<Self> {
+        let refuse = |message: String| Err(ErrorKind::Options.error(message));
+        let threads = options.threads;
+        if !(1..=Options::MAX_THREADS).contains(&threads) {
+            return refuse(format!("threads is {threads}; expected 1 to {}", Options::MAX_THREADS));
+        }
+        let named = options.launch.device.clone();
+        if options.target.as_deref() == Some(INTERPRETER) {
+            return match named {
+                None | Some(Device::Local) => Ok(Self::Interpreted),
+                Some(device) => refuse(format!("the interpreter runs in this process, not on {device}")),
+            };
+        }
+        let target = generate::target(options)?;
+        match named.unwrap_or_else(|| launch::usual_device(&target)) {
+            Device::Local if !target.runs_here() => {
+                refuse(format!("this machine's processor lacks the instructions of {}", target.name))
+            }
+            Device::Local => match Toolchain::new(target, options) {
+                Err(tosac_runtime::Error::NoCompiler { .. }) if options.target.is_none() => {
+                    Ok(Self::Interpreted)
+                }
+                toolchain => Ok(Self::Native(toolchain?)),
+            },
+            device if threads > 1 => {
+                refuse(format!("threads is {threads}, but {device} runs a model on one"))
+            }
+            device => {
+                device.check(&target)?;
+                Ok(Self::Launched(Toolchain::new(target, options)?, device))
+            }
+        }
     }
-    if options.target.as_deref() == Some(INTERPRETER) {
-        return Ok(None);
-    }
-    match Toolchain::new(native::target(options)?, options) {
-        Err(tosac_runtime::Error::NoCompiler { .. }) if options.target.is_none() => Ok(None),
-        toolchain => Ok(Some(toolchain?)),
+
+    fn compile(self, module: &Module, options: &Options) -> Result<Model> {
+        let (target, code) = match self {
+            Self::Native(toolchain) => return native::compile(module, &toolchain, options, None),
+            Self::Interpreted => (INTERPRETER.to_owned(), Code::Interpreted(Arc::new(module.clone()))),
+            Self::Launched(toolchain, device) => {
+                let target = toolchain.target.name.clone();
+                (target, Code::Launched(Arc::new(Launched::build(module, toolchain, device, options)?)))
+            }
+        };
+        Ok(Model { interface: Arc::new(Interface::of(module)), code, target, threads: 1, cached: false })
     }
 }

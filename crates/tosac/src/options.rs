@@ -4,6 +4,10 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use tosac_runtime::{Cache, Choices};
+
+use crate::launch::Launch;
+
 /// Whose results a quantized .tflite model reproduces. The two round some operators differently.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -13,6 +17,15 @@ pub enum Match {
     LiteRt,
     /// TensorFlow Lite for Microcontrollers.
     Micro,
+}
+
+/// What to favour where the two conflict. Results do not depend on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Optimize {
+    Speed,
+    /// The least memory and code.
+    Size,
 }
 
 /// The options that decide which graph a file becomes.
@@ -39,8 +52,9 @@ pub struct Options {
     pub(crate) reading: Reading,
     pub(crate) target: Option<String>,
     pub(crate) threads: usize,
-    pub(crate) cc: Option<String>,
-    pub(crate) cflags: String,
+    pub(crate) optimize: Option<Optimize>,
+    pub(crate) toolchain: Choices,
+    pub(crate) launch: Launch,
     pub(crate) cache_dir: Option<PathBuf>,
     pub(crate) progress: Progress,
 }
@@ -51,8 +65,9 @@ impl Default for Options {
             reading: Reading::default(),
             target: None,
             threads: 1,
-            cc: None,
-            cflags: String::new(),
+            optimize: None,
+            toolchain: Choices::default(),
+            launch: Launch::default(),
             cache_dir: None,
             progress: Progress(Arc::new(|_, _| {})),
         }
@@ -94,14 +109,21 @@ impl Options {
         self
     }
 
+    /// The default is size for microcontrollers, and speed for the rest.
+    pub fn optimize(self, goal: Optimize) -> Self {
+        Self { optimize: Some(goal), ..self }
+    }
+
     /// The C compiler: a path, or a command with a shell's quoting. The default is `$CC`, or a search.
-    pub fn cc(self, command: impl Into<String>) -> Self {
-        Self { cc: Some(command.into()), ..self }
+    pub fn cc(mut self, command: impl Into<String>) -> Self {
+        self.toolchain.cc = Some(command.into());
+        self
     }
 
     /// More flags for the C compiler, with a shell's quoting.
-    pub fn cflags(self, flags: impl Into<String>) -> Self {
-        Self { cflags: flags.into(), ..self }
+    pub fn cflags(mut self, flags: impl Into<String>) -> Self {
+        self.toolchain.cflags = flags.into();
+        self
     }
 
     /// Where compiled models are kept. The default is `$TOSAC_CACHE_DIR`, or the user's cache folder.
@@ -112,5 +134,22 @@ impl Options {
     /// Called, from any thread, with the steps done and the steps in all while the C compiler works.
     pub fn on_progress(self, report: impl Fn(usize, usize) + Send + Sync + 'static) -> Self {
         Self { progress: Progress(Arc::new(report)), ..self }
+    }
+
+    /// Where and how to run a model outside this process. Not part of the stable interface.
+    #[doc(hidden)]
+    pub fn launch(self, launch: Launch) -> Self {
+        Self { launch, ..self }
+    }
+
+    pub(crate) fn cache(&self) -> Option<Cache> {
+        Cache::for_user(self.cache_dir.as_deref()).ok()
+    }
+}
+
+#[doc(hidden)]
+impl From<&Options> for Choices {
+    fn from(options: &Options) -> Self {
+        options.toolchain.clone()
     }
 }

@@ -1,90 +1,131 @@
-//! `tosac bench`: the time of a whole run, from the caller's input to the caller's output.
+//! `tosac bench`: the cost of a whole run, from the caller's input to the caller's output.
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use tosac::unstable::{self, Timing};
+use serde_json::{Value, json};
+use tosac::unstable::{self, Device, Measurement};
+use tosac::{ErrorKind, Model, Tensor};
 
 use crate::data::samples::{InputArguments, Samples};
+use crate::device::seconds;
 use crate::exit::Outcome;
 use crate::model::ModelArguments;
 use crate::output;
-use crate::table::thousands;
+use crate::table::{Table, thousands};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// How long to measure
     #[arg(long, default_value = "1", value_parser = seconds)]
     seconds: Duration,
+    /// Put probes around each kernel, and report them by source operator
+    #[arg(long, value_name = "WHAT", value_parser = ["ops"])]
+    instrument: Option<String>,
     /// Print the results as JSON
     #[arg(long)]
     json: bool,
-    #[cfg(feature = "lab")]
-    #[command(flatten)]
-    recording: crate::lab::Recording,
     #[command(flatten)]
     inputs: InputArguments,
     #[command(flatten)]
     model: ModelArguments,
 }
 
-pub fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    duration.ok_or("expected a number of seconds, 0 or more")
-}
-
-#[derive(serde::Serialize)]
-struct Report<'a> {
-    model: String,
-    target: &'a str,
-    threads: u16,
-    #[serde(flatten)]
-    timing: Timing,
-    /// From the file to a model that can run.
-    compile_s: f64,
-    cached: bool,
-    arena_bytes: Option<usize>,
-}
-
-pub fn run(mut arguments: Arguments) -> Result<Outcome> {
-    arguments.model.compiling = arguments.model.compiling.without_fallback();
+pub fn run(arguments: Arguments) -> Result<Outcome> {
+    let mut subject =
+        ModelArguments { compiling: arguments.model.compiling.without_fallback(), ..arguments.model };
+    subject.compiling.device.without_probes = arguments.instrument.is_none();
     let start = Instant::now();
-    let model = arguments.model.compile()?;
+    let model = subject.compile()?;
     let compile_s = start.elapsed().as_secs_f64();
     let inputs = Samples::open(&arguments.inputs, model.inputs())?.get(0)?;
-    let report = Report {
-        model: arguments.model.model.display().to_string(),
-        target: model.target(),
-        threads: arguments.model.compiling.threads,
-        timing: unstable::time_runs(&mut model.instance()?, &inputs, arguments.seconds)?,
-        compile_s,
-        cached: unstable::was_cached(&model),
-        arena_bytes: unstable::plan(&model).map(|plan| plan.arena_bytes),
+
+    let mut instance = model.instance()?;
+    let measurement = match unstable::measure(&mut instance, &inputs, arguments.seconds) {
+        Err(error) if error.kind() == ErrorKind::Run && unstable::device(&model).0 != Device::Local => {
+            // A measured run is silent. One that reports its progress can say where it fails.
+            subject.compiling.device.without_probes = false;
+            subject.compile()?.instance()?.run(&inputs)?;
+            return Err(error.into());
+        }
+        measurement => measurement?,
     };
-    if arguments.json { output::print_json(&report) } else { output::print(report.text()) }?;
-    #[cfg(feature = "lab")]
-    {
-        let target = tosac_lab::profile::series_target(report.target, report.threads.into());
-        let name = crate::lab::model_name(&arguments.model);
-        let median = tosac_lab::store::Measurement::timed(name, vec![1000.0 * report.timing.median_us]);
-        arguments.recording.record("bench", &target, || vec![median])?;
+
+    let mut report = Report::new(&subject, &model, &measurement, compile_s);
+    if arguments.instrument.is_some() {
+        report.add_probes(&model, &inputs)?;
     }
+    if arguments.json { output::print_json(&report.json) } else { output::print(report.lines.join("\n")) }?;
     Ok(Outcome::Success)
 }
 
-impl Report<'_> {
-    fn text(&self) -> String {
-        let Timing { runs, min_us, median_us, p90_us, .. } = self.timing;
-        let (target, threads, runs) = (self.target, self.threads, thousands(runs as u64));
-        let source = if self.cached { " (from the cache)" } else { "" };
-        let mut lines = vec![
-            format!("fastest  {min_us:.1} us"),
-            format!("median   {median_us:.1} us"),
-            format!("90 %     {p90_us:.1} us"),
-            format!("runs     {runs} on {target}, {threads} thread(s)"),
-            format!("compile  {:.3} s{source}", self.compile_s),
-        ];
-        lines.extend(self.arena_bytes.map(|bytes| format!("arena    {} bytes", thousands(bytes as u64))));
-        lines.join("\n")
+/// The results, for people and for programs.
+struct Report {
+    lines: Vec<String>,
+    json: Value,
+}
+
+impl Report {
+    fn new(subject: &ModelArguments, model: &Model, measurement: &Measurement, compile_s: f64) -> Self {
+        let (target, threads, (device, unit)) =
+            (model.target(), subject.compiling.threads, unstable::device(model));
+        let (cached, runs) = (unstable::was_cached(model), measurement.counts.len());
+        let arena_bytes = unstable::plan(model).map(|plan| plan.arena_bytes as u64);
+        let mut json = json!({
+            "model": subject.model.display().to_string(), "target": target, "device": device.to_string(),
+            "threads": threads, "runs": runs, "compile_s": compile_s, "cached": cached, "arena_bytes": arena_bytes,
+        });
+        let mut lines = Vec::new();
+        if unit.is_exact() {
+            json[unit.name()] = measurement.percentile(0).into();
+            lines.push(format!(
+                "count    {} {}, under emulation",
+                thousands(measurement.percentile(0)),
+                unit.name()
+            ));
+        } else {
+            for (key, label, percent) in
+                [("min", "fastest", 0), ("median", "median", 50), ("p90", "90 %", 90)]
+            {
+                let count = measurement.percentile(percent);
+                let (value, shown, unit) = match measurement.timing() {
+                    Some(_) => (json!(count as f64 / 1000.0), format!("{:.1}", count as f64 / 1000.0), "us"),
+                    None => (json!(count), thousands(count), unit.name()),
+                };
+                json[format!("{key}_{unit}")] = value;
+                lines.push(format!("{label:8} {shown} {unit}"));
+            }
+        }
+        lines.push(format!(
+            "runs     {} of {target} on {device}, {threads} thread(s)",
+            thousands(runs as u64)
+        ));
+        lines.push(format!("compile  {compile_s:.3} s{}", if cached { " (from the cache)" } else { "" }));
+        lines.extend(arena_bytes.map(|bytes| format!("arena    {} bytes", thousands(bytes))));
+        if let Some(bytes) = measurement.stack_bytes {
+            json["stack_bytes"] = bytes.into();
+            lines.push(format!("stack    {} bytes", thousands(bytes)));
+        }
+        Self { lines, json }
+    }
+
+    fn add_probes(&mut self, model: &Model, inputs: &[Tensor]) -> Result<()> {
+        let mut instance = model.instance()?;
+        instance.run(inputs)?;
+        let profile = unstable::profile(&mut instance, inputs)?;
+        let layers = unstable::plan(model).map_or(&[][..], |plan| &plan.layers);
+        let mut totals = vec![None; layers.len()];
+        for call in &profile.calls {
+            *totals[call.layer].get_or_insert(0) += call.end_ns - call.start_ns;
+        }
+        let unit = unstable::device(model).1.name();
+        let (mut table, mut described) = (Table::new([format!(">{unit}").as_str(), "layer"]), Vec::new());
+        for (layer, total) in layers.iter().zip(totals).filter_map(|(layer, total)| Some((layer, total?))) {
+            table.row([thousands(total), unstable::layer_name(layer)]);
+            described.push(json!({ "sources": layer.sources, unit: total }));
+        }
+        self.lines.push(format!("\n{table}"));
+        self.json["probes"] = described.into();
+        Ok(())
     }
 }

@@ -1,51 +1,129 @@
 //! `tosac compile`: a model in another form.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use tosac::unstable::tosa::Export;
+use anyhow::Result;
+use tosac::unstable::{self, Stage, Toolchain};
+use tosac_ir::Module;
 
-use crate::exit::Outcome;
+use crate::data::samples::InputArguments;
+use crate::embed::{Bundle, self_test};
+use crate::exit::{Outcome, usage};
 use crate::model::ModelArguments;
 use crate::{data, output};
+
+/// The name is also part of file names.
+const LONGEST_NAME: usize = 100;
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// What to write
-    #[arg(long, value_enum)]
-    emit: Emit,
-    /// The file to write [default: stdout]
+    #[arg(long, value_enum, value_name = "FORM")]
+    emit: Form,
+    /// The file to write, or the folder for `c` and `lib` [default: stdout, for text]
     #[arg(long, short, value_name = "PATH")]
     output: Option<PathBuf>,
+    /// The name of the C files, and the prefix of their symbols
+    #[arg(long, default_value = "model", value_parser = identifier)]
+    name: String,
+    /// With `c` or `lib`: add NAME_test.c, which runs the model on --input and checks its outputs
+    #[arg(long)]
+    self_test: bool,
+    /// Call the macros TOSAC_ENTER(layer) and TOSAC_LEAVE(layer) around each kernel
+    #[arg(long, value_name = "WHAT", value_parser = ["ops"])]
+    instrument: Option<String>,
+    #[command(flatten)]
+    inputs: InputArguments,
     #[command(flatten)]
     model: ModelArguments,
 }
 
-#[derive(clap::ValueEnum, Clone, Copy)]
-enum Emit {
-    /// A TOSA 1.0 flatbuffer
-    Tosa,
-    /// MLIR text in the TOSA dialect
-    Mlir,
+#[derive(clap::ValueEnum, Clone, Copy, PartialEq, Eq)]
+enum Form {
+    /// The kernel graph: what is fused, and each tensor's layout
+    Kernels,
+    /// Each kernel's loops
+    Loops,
+    /// The order of calls, and the memory that they use
+    Plan,
+    /// NAME.c and NAME.h, which need no heap and no runtime
+    C,
+    /// That C as the compiler's assembly
+    Asm,
+    /// That C built: libNAME.a and NAME.h
+    Lib,
+}
+
+fn identifier(text: &str) -> Result<String, String> {
+    let is_word = text.chars().all(|character| character.is_ascii_alphanumeric() || character == '_');
+    if is_word && text.starts_with(|first: char| first.is_ascii_alphabetic()) && text.len() <= LONGEST_NAME {
+        return Ok(text.to_owned());
+    }
+    Err(format!("expected a letter, then letters, digits and underscores, at most {LONGEST_NAME} in all"))
 }
 
 pub fn run(arguments: Arguments) -> Result<Outcome> {
+    let makes_folder = matches!(arguments.emit, Form::C | Form::Lib);
+    if makes_folder && arguments.output.is_none() {
+        return Err(usage("--emit c and --emit lib write several files: name their folder with -o"));
+    }
+    if arguments.self_test && !makes_folder {
+        return Err(usage("--self-test goes with --emit c or --emit lib"));
+    }
+    let module = arguments.model.module()?;
+    let stage = |stage| anyhow::Ok(arguments.generate(&module)?.emit(stage).into_bytes());
     let content = match arguments.emit {
-        Emit::Tosa => export(&arguments.model)?.to_flatbuffer()?,
-        Emit::Mlir => export(&arguments.model)?.to_mlir().into_bytes(),
+        Form::Kernels => stage(Stage::Kernels)?,
+        Form::Loops => stage(Stage::Loops)?,
+        Form::Plan => stage(Stage::Plan)?,
+        Form::Asm => arguments.bundle(&module)?.assembly(&arguments.toolchain()?)?,
+        Form::C | Form::Lib => return arguments.write_folder(&module).map(|()| Outcome::Success),
     };
-    match &arguments.output {
+    match arguments.output.as_deref().filter(|&path| path != Path::new("-")) {
         Some(path) => data::write(path, &content)?,
         None => output::write(&content)?,
     }
     Ok(Outcome::Success)
 }
 
-/// The model as strict TOSA. The user is told what that changes.
-fn export(model: &ModelArguments) -> Result<Export> {
-    let (module, source) = model.module_with_source()?;
-    let export =
-        Export::new(&module, source).with_context(|| format!("cannot export {}", model.model.display()))?;
-    export.notes().iter().for_each(|note| output::note(output::printable(note)));
-    Ok(export)
+impl Arguments {
+    fn generate(&self, module: &Module) -> Result<unstable::Program> {
+        let options = self.model.compiling.options();
+        Ok(unstable::generate(module, &unstable::target(&options)?, &options, self.instrument.is_some())?)
+    }
+
+    fn toolchain(&self) -> Result<Toolchain> {
+        let options = self.model.compiling.options();
+        Ok(Toolchain::new(unstable::target(&options)?, &options)?)
+    }
+
+    fn bundle(&self, module: &Module) -> Result<Bundle> {
+        Ok(Bundle::new(&self.generate(module)?, &self.name))
+    }
+
+    /// Everything is made before anything is written, so a failure leaves the folder as it was.
+    fn write_folder(&self, module: &Module) -> Result<()> {
+        let (bundle, name) = (self.bundle(module)?, &self.name);
+        let mut files = vec![(format!("{name}.h"), bundle.header.clone().into_bytes())];
+        let footprint = if self.emit == Form::Lib {
+            let (library, footprint) = bundle.library(&self.toolchain()?)?;
+            files.push((format!("lib{name}.a"), library));
+            footprint
+        } else {
+            files.push((format!("{name}.c"), bundle.source.clone().into_bytes()));
+            bundle.footprint
+        };
+        if self.self_test {
+            let harness = self_test::harness(module, name, bundle.alignment, &self.inputs)?;
+            files.push((format!("{name}_test.c"), harness.into_bytes()));
+        }
+        let folder = self.output.clone().unwrap_or_default();
+        data::make_folder(&folder)?;
+        for (file, content) in &files {
+            data::write(&folder.join(file), content)?;
+        }
+        let written: Vec<String> =
+            files.iter().map(|(file, _)| folder.join(file).display().to_string()).collect();
+        output::print(format!("wrote  {}\n{footprint}", written.join(", ")))
+    }
 }

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, HashSet};
 use anyhow::Result;
 use serde_json::{Value, json};
 use tosac::TensorInfo;
-use tosac::unstable::{Interface, tosa};
+use tosac::unstable::{self, INTERPRETER, Interface, Machine, tosa};
 use tosac_ir::{Graph, Module, Node, Op};
 
 use crate::exit::Outcome;
-use crate::model::ModelArguments;
+use crate::model::{CompileArguments, ModelArguments};
 use crate::output;
 use crate::table::{Table, thousands};
 
@@ -29,12 +29,56 @@ struct Usage {
     macs: u64,
 }
 
+/// What the model becomes on a target. Finding that out needs no C compiler.
+struct Compiled {
+    target: String,
+    calls: usize,
+    arena_bytes: usize,
+    constant_bytes: usize,
+    /// The layers that cannot use the target's vector unit.
+    scalar_layers: Vec<String>,
+}
+
+impl Compiled {
+    fn of(module: &Module, arguments: &CompileArguments) -> Result<Option<Self>> {
+        if arguments.target.as_deref() == Some(INTERPRETER) {
+            return Ok(None);
+        }
+        let options = arguments.options();
+        let target = unstable::target(&options)?;
+        let program = unstable::generate(module, &target, &options, false)?;
+        let scalar =
+            program.plan.layers.iter().filter(|layer| layer.float && target.machine == Machine::Hexagon);
+        Ok(Some(Self {
+            scalar_layers: scalar.map(unstable::layer_name).collect(),
+            target: target.name,
+            calls: program.plan.layers.len(),
+            arena_bytes: program.plan.arena_bytes,
+            constant_bytes: program.constants.len(),
+        }))
+    }
+
+    fn text(&self) -> String {
+        let mut lines = vec![
+            format!("target     {}, in {} kernel calls", self.target, self.calls),
+            format!("arena      {} bytes", thousands(self.arena_bytes as u64)),
+            format!("constants  {} bytes", thousands(self.constant_bytes as u64)),
+        ];
+        if !self.scalar_layers.is_empty() {
+            lines.push("these layers compute in floats, so they run on the scalar core:".into());
+            lines.extend(self.scalar_layers.iter().map(|name| format!("  {name}")));
+        }
+        lines.join("\n")
+    }
+}
+
 pub fn run(arguments: Arguments) -> Result<Outcome> {
     let (module, source) = arguments.model.module_with_source()?;
     let requirements = tosa::requirements(&module, source);
     let (interface, operators) = (Interface::of(&module), operators(&module));
     let macs = operators.values().fold(0, |sum: u64, usage| sum.saturating_add(usage.macs));
     let state_bytes: usize = module.variables.iter().map(|variable| variable.ty.bytes()).sum();
+    let compiled = Compiled::of(&module, &arguments.model.compiling)?;
 
     if arguments.json {
         output::print_json(&json!({
@@ -44,6 +88,11 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
             "macs": macs,
             "state_bytes": state_bytes,
             "tosa": requirements.ok(),
+            "target": compiled.as_ref().map(|compiled| &compiled.target),
+            "calls": compiled.as_ref().map(|compiled| compiled.calls),
+            "arena_bytes": compiled.as_ref().map(|compiled| compiled.arena_bytes),
+            "constant_bytes": compiled.as_ref().map(|compiled| compiled.constant_bytes),
+            "scalar_layers": compiled.as_ref().map(|compiled| &compiled.scalar_layers),
         }))?;
         return Ok(Outcome::Success);
     }
@@ -66,6 +115,7 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
         Ok(requirements) => format!("TOSA 1.0   {requirements}\n"),
         Err(reason) => format!("TOSA 1.0   no export: {}\n", output::printable(&reason.to_string())),
     };
+    text.extend(compiled.as_ref().map(Compiled::text));
     output::print(text)?;
     Ok(Outcome::Success)
 }

@@ -4,6 +4,7 @@ mod bench;
 mod check;
 mod compile;
 mod completions;
+mod doctor;
 mod inspect;
 #[cfg(feature = "lab")]
 mod profile;
@@ -43,8 +44,10 @@ pub enum Command {
     /// Test and time many configurations, and judge coverage
     #[cfg(feature = "lab")]
     Sweep(sweep::Arguments),
-    /// Write a model out in another form
+    /// Write a model as C, a library, TOSA, or one of the compiler's stages
     Compile(compile::Arguments),
+    /// Show which targets work here, and what to install for the rest
+    Doctor(doctor::Arguments),
     /// Print a completion script for a shell
     Completions(completions::Arguments),
 }
@@ -65,6 +68,7 @@ impl Command {
             #[cfg(feature = "lab")]
             Self::Sweep(arguments) => sweep::run(arguments),
             Self::Compile(arguments) => compile::run(arguments),
+            Self::Doctor(arguments) => doctor::run(arguments),
             Self::Completions(arguments) => completions::run(arguments),
         }
     }

@@ -6,16 +6,18 @@ mod timing;
 use std::path::Path;
 
 pub use compare::{Difference, Layers, difference, tolerances};
-pub use timing::{Timing, time_runs};
+pub use timing::{Measurement, Timing, measure, time_runs};
 pub use tosac_codegen::plan;
 pub use tosac_formats::tosa;
 use tosac_ir::Module;
-pub use tosac_runtime::{Cache, CallProfile, Profile, Span};
-pub use tosac_target::Target;
+pub use tosac_launch::{Device, Level, Probe, Unit};
+pub use tosac_runtime::{Cache, CallProfile, Profile, Span, Toolchain};
+pub use tosac_target::{Machine, Target};
 
+pub use crate::generate::{Program, Stage, generate, target};
+pub use crate::launch::{Launch, layer_name, usual_device};
 use crate::model::Code;
 pub use crate::model::{INTERPRETER, Interface};
-pub use crate::native::{Toolchain, target};
 use crate::{DType, Instance, Model, Options, Result, Tensor, TensorInfo, source};
 
 /// The graph of a model file, with the options' shapes, signature and rounding.
@@ -49,6 +51,7 @@ pub fn plan(model: &Model) -> Option<&plan::Plan> {
     match &model.code {
         Code::Interpreted(_) => None,
         Code::Native(executable) => Some(executable.plan()),
+        Code::Launched(launched) => Some(&launched.plan),
     }
 }
 
@@ -57,6 +60,15 @@ pub fn has_state(model: &Model) -> bool {
     match &model.code {
         Code::Interpreted(module) => !module.variables.is_empty(),
         Code::Native(executable) => !executable.plan().reset.is_empty(),
+        Code::Launched(launched) => !launched.plan.reset.is_empty(),
+    }
+}
+
+/// Where a model runs, and what the durations of its measurements and profiles count.
+pub fn device(model: &Model) -> (Device, Unit) {
+    match &model.code {
+        Code::Launched(launched) => (launched.runner.device().clone(), launched.runner.unit()),
+        _ => (Device::Local, Unit::Nanoseconds),
     }
 }
 
@@ -65,7 +77,8 @@ pub fn was_cached(model: &Model) -> bool {
     model.cached
 }
 
-/// Runs the model once, and records when each thread worked on each call.
+/// Runs the model once, and records when each thread worked on each call. A device gives each
+/// layer's sum as one call, in the unit that [`device`] names.
 pub fn profile(instance: &mut Instance, inputs: &[Tensor]) -> Result<Profile> {
     instance.with_tensors(inputs, Instance::profile).map(|(_, profile)| profile)
 }

@@ -2,7 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use crate::{Instance, Result, Tensor};
+use tosac_launch::{Probe, Unit};
+
+use crate::{ErrorKind, Instance, Result, Tensor};
 
 const LEAST_RUNS: usize = 3;
 /// Bounds the memory that the times of a very short model take.
@@ -18,20 +20,64 @@ pub struct Timing {
     pub max_us: f64,
 }
 
-/// Runs the model on the same buffers for about `duration`, after one run that touches all its memory.
-pub fn time_runs(instance: &mut Instance, inputs: &[Tensor], duration: Duration) -> Result<Timing> {
-    let measure = |instance: &mut Instance, inputs: &[&[u8]], outputs: &mut [&mut [u8]]| {
+/// What many runs on the same inputs cost.
+#[derive(Clone, Debug)]
+pub struct Measurement {
+    pub unit: Unit,
+    /// One for each run, the least first.
+    pub counts: Vec<u64>,
+    /// From a device, if the model has probes: their sums over all runs.
+    pub probes: Vec<Probe>,
+    /// The most stack that a run used, where the device can tell.
+    pub stack_bytes: Option<u64>,
+}
+
+impl Measurement {
+    /// The count that this percentage of the runs stayed within.
+    pub fn percentile(&self, percent: usize) -> u64 {
+        self.counts[(self.counts.len() - 1) * percent / 100]
+    }
+
+    /// `None` if the counts are not times.
+    pub fn timing(&self) -> Option<Timing> {
+        let [min_us, median_us, p90_us, max_us] =
+            [0, 50, 90, 100].map(|at| self.percentile(at) as f64 / 1000.0);
+        let runs = self.counts.len();
+        (self.unit == Unit::Nanoseconds).then_some(Timing { runs, min_us, median_us, p90_us, max_us })
+    }
+}
+
+/// Runs the model on the same buffers for about `duration`. An emulator, whose counts repeat, runs it once.
+pub fn measure(instance: &mut Instance, inputs: &[Tensor], duration: Duration) -> Result<Measurement> {
+    let action = |instance: &mut Instance, inputs: &[&[u8]], outputs: &mut [&mut [u8]]| {
+        if let Some(remote) = instance.remote() {
+            let (unit, reply) = remote.measure(inputs, duration)?;
+            return Ok(Measurement {
+                unit,
+                counts: reply.counts,
+                probes: reply.probes,
+                stack_bytes: reply.stack_bytes,
+            });
+        }
+        // The first run touches all the memory.
         instance.run_into(inputs, outputs)?;
-        let (mut times, origin) = (Vec::new(), Instant::now());
-        while times.len() < LEAST_RUNS || (origin.elapsed() < duration && times.len() < MOST_RUNS) {
+        let (mut counts, origin) = (Vec::new(), Instant::now());
+        while counts.len() < LEAST_RUNS || (origin.elapsed() < duration && counts.len() < MOST_RUNS) {
             let start = Instant::now();
             instance.run_into(inputs, outputs)?;
-            times.push(start.elapsed().as_nanos() as u64);
+            counts.push(start.elapsed().as_nanos() as u64);
         }
-        Ok(times)
+        Ok(Measurement { unit: Unit::Nanoseconds, counts, probes: Vec::new(), stack_bytes: None })
     };
-    let (_, mut times) = instance.with_tensors(inputs, measure)?;
-    times.sort_unstable();
-    let at = |percent: usize| times[(times.len() - 1) * percent / 100] as f64 / 1000.0;
-    Ok(Timing { runs: times.len(), min_us: at(0), median_us: at(50), p90_us: at(90), max_us: at(100) })
+    let (_, mut measurement) = instance.with_tensors(inputs, action)?;
+    measurement.counts.sort_unstable();
+    Ok(measurement)
+}
+
+/// As [`measure`], where only a time will do.
+pub fn time_runs(instance: &mut Instance, inputs: &[Tensor], duration: Duration) -> Result<Timing> {
+    let measurement = measure(instance, inputs, duration)?;
+    let no_clock =
+        || ErrorKind::Options.error(format!("the device counts {}, not time", measurement.unit.name()));
+    measurement.timing().ok_or_else(no_clock)
 }

@@ -1,0 +1,80 @@
+//! `tosac doctor`: which targets work here. It finds out by running a small model on each.
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+use tosac::unstable::{self, Cache, Device, INTERPRETER, Target, Toolchain};
+use tosac::{DType, Options, Tensor, TensorType};
+use tosac_ir::{Builder, Module, Op};
+
+use crate::exit::Outcome;
+use crate::output;
+use crate::table::{Table, thousands};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The C compiler to try for this machine's own targets
+    #[arg(long, value_name = "COMMAND")]
+    cc: Option<String>,
+    /// Print the results as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(serde::Serialize)]
+struct Finding {
+    target: String,
+    works: bool,
+    /// What runs it, or what is missing.
+    detail: String,
+}
+
+pub fn run(arguments: Arguments) -> Result<Outcome> {
+    let host = Target::host().name;
+    let examine = |target: Target| {
+        let cc = arguments.cc.iter().filter(|_| target.machine.is_native());
+        let result = try_target(&target, &cc.fold(Options::new().target(&target.name), Options::cc));
+        let (works, detail) = (result.is_ok(), result.unwrap_or_else(|error| format!("{error:#}")));
+        Finding { target: target.name, works, detail }
+    };
+    let mut findings =
+        vec![Finding { target: INTERPRETER.into(), works: true, detail: "needs nothing".into() }];
+    findings.extend(Target::all().into_iter().map(examine));
+    let cache = match Cache::for_user(None) {
+        Ok(cache) => {
+            let [used, limit] = [cache.used_bytes(), cache.limit_bytes()].map(|bytes| thousands(bytes >> 20));
+            format!("{}, {used} of {limit} MB", cache.folder().display())
+        }
+        Err(reason) => format!("none, so every run compiles: {reason}"),
+    };
+
+    if arguments.json {
+        output::print_json(&json!({ "host": host, "targets": findings, "cache": cache }))?;
+    } else {
+        let mut table = Table::new(["target", "works", ""]);
+        for Finding { target, works, detail } in &findings {
+            table.row([
+                target,
+                if *works { "yes" } else { "no" },
+                &detail.lines().take(2).collect::<Vec<_>>().join(" "),
+            ]);
+        }
+        output::print(format!("{table}\nhost   {host}\ncache  {cache}"))?;
+    }
+    let host_works = findings.iter().any(|finding| finding.target == host && finding.works);
+    Ok(if host_works { Outcome::Success } else { Outcome::Finding })
+}
+
+/// Doubles some numbers on the target, and says what built and ran that.
+fn try_target(target: &Target, options: &Options) -> Result<String> {
+    let ty = TensorType::new(DType::I32, [64]);
+    let mut builder = Builder::new();
+    let input = builder.input(ty.clone())?;
+    let doubled = builder.op(Op::Add, &[input, input])?;
+    let model = unstable::compile(&Module::new(builder.finish(&[doubled])), options)?;
+    let outputs = model.instance()?.run(&[Tensor::from_ints(ty, 0..64)])?;
+    ensure!(outputs[0].ints().into_iter().eq((0..128).step_by(2)), "the test model gave wrong results");
+
+    let toolchain = Toolchain::new(target.clone(), options)?;
+    let emulated = if unstable::device(&model).0 == Device::Qemu { ", under qemu" } else { "" };
+    Ok(format!("{}{emulated}", toolchain.compiler.version()))
+}

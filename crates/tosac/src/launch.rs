@@ -1,0 +1,155 @@
+//! Models that run outside this process: under an emulator, or on another machine.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tosac_codegen::plan::{Layer, Plan, Source, Step};
+use tosac_ir::{Module, Origin};
+use tosac_launch::{Device, Log, Reply, Runner, Session, Standalone, Unit};
+use tosac_runtime::{CallProfile, Profile, Span, Toolchain};
+use tosac_target::Target;
+
+use crate::generate::generate;
+use crate::model::Interface;
+use crate::{Error, ErrorKind, Options, Result};
+
+/// Where and how to run a model.
+#[derive(Clone)]
+pub struct Launch {
+    /// The default is [`usual_device`].
+    pub device: Option<Device>,
+    /// The longest that one run may take.
+    pub timeout: Duration,
+    pub log: Log,
+    /// Without probes there is no profile, and a failure cannot name its layer.
+    pub probes: bool,
+}
+
+impl Default for Launch {
+    fn default() -> Self {
+        Self { device: None, timeout: Duration::from_secs(300), log: Arc::new(|_, _| {}), probes: true }
+    }
+}
+
+impl fmt::Debug for Launch {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Launch").field("device", &self.device).finish_non_exhaustive()
+    }
+}
+
+/// This process for its own kind of processor, and the emulator for any other.
+pub fn usual_device(target: &Target) -> Device {
+    let is_x86 = target.machine == tosac_target::Machine::X86_64;
+    if target.machine.is_native() || is_x86 { Device::Local } else { Device::Qemu }
+}
+
+/// A layer in the terms of the user's model.
+pub fn layer_name(layer: &Layer) -> String {
+    match layer.sources.first().cloned() {
+        Some(Source { index, operator, name }) => Origin { index, operator, name }.to_string(),
+        None => format!("a {} kernel", layer.schedule),
+    }
+}
+
+/// A model, built for a device.
+pub(crate) struct Launched {
+    pub runner: Arc<Runner>,
+    pub plan: Plan,
+    launch: Launch,
+}
+
+impl Launched {
+    pub fn build(module: &Module, toolchain: Toolchain, device: Device, options: &Options) -> Result<Self> {
+        let launch = options.launch.clone();
+        let program = generate(module, &toolchain.target, options, launch.probes)?;
+        let text = program.standalone(Standalone::NAME);
+        let (plan, (input_bytes, output_bytes)) = (program.plan, Interface::of(module).sizes());
+        let model = Standalone {
+            source: text.source,
+            header: text.header,
+            input_bytes,
+            output_bytes,
+            alignment: plan.alignment,
+            layers: plan.layers.iter().map(layer_name).collect(),
+            probes: if launch.probes { plan.layers.len() } else { 0 },
+            stateful: !module.variables.is_empty(),
+        };
+        options.progress.0(0, 1);
+        let runner = Runner::build(model, toolchain, device, options.cache());
+        options.progress.0(1, 1);
+        Ok(Self { runner: Arc::new(runner?), plan, launch })
+    }
+
+    /// Puts the message of the model's own check in place of its status.
+    fn explain(&self, error: tosac_launch::Error) -> Error {
+        let tosac_launch::Error::Status(status) = error else { return error.into() };
+        let messages = leaves(&self.plan.steps).into_iter().filter_map(|step| match step {
+            Step::Assert { message, .. } => Some(message),
+            _ => None,
+        });
+        match (1..).zip(messages).find(|(number, _)| *number == status) {
+            Some((_, message)) => ErrorKind::Run.error(message),
+            None => error.into(),
+        }
+    }
+}
+
+/// The calls and assertions, in the order that they are written.
+fn leaves(steps: &[Step]) -> Vec<&Step> {
+    let flatten = |step| match step {
+        &Step::If { then: ref first, otherwise: ref second, .. }
+        | &Step::While { test: ref first, body: ref second, .. } => [leaves(first), leaves(second)].concat(),
+        leaf => vec![leaf],
+    };
+    steps.iter().flat_map(flatten).collect()
+}
+
+/// An instance on a device.
+pub(crate) struct Remote {
+    launched: Arc<Launched>,
+    session: Session,
+}
+
+impl Remote {
+    pub fn new(launched: Arc<Launched>) -> Self {
+        let Launch { timeout, log, .. } = launched.launch.clone();
+        Self { session: Session::new(Arc::clone(&launched.runner), timeout, log), launched }
+    }
+
+    pub fn reset(&mut self) {
+        self.session.reset();
+    }
+
+    pub fn run(&mut self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
+        self.session.run(inputs, outputs).map_err(|error| self.launched.explain(error))
+    }
+
+    pub fn measure(&mut self, inputs: &[&[u8]], duration: Duration) -> Result<(Unit, Reply)> {
+        let reply = self.session.measure(inputs, duration).map_err(|error| self.launched.explain(error))?;
+        Ok((self.session.unit(), reply))
+    }
+
+    /// A device keeps one sum for each layer, so the calls are laid end to end.
+    pub fn profile(&mut self, inputs: &[&[u8]]) -> Result<Profile> {
+        let (_, reply) = self.measure(inputs, Duration::ZERO)?;
+        let runs = reply.counts.len() as u64;
+        let (mut calls, mut now) = (Vec::new(), 0);
+        for step in leaves(&self.launched.plan.steps) {
+            let Step::Call(call) = step else { continue };
+            let Some(probe) = reply.probes.iter().find(|probe| probe.id == call.layer) else { continue };
+            let (start_ns, end_ns) = (now, now + probe.total / runs);
+            let spans = vec![Span { thread: 0, tasks: 0..call.tasks, start_ns, end_ns }];
+            calls.push(CallProfile {
+                layer: call.layer,
+                kernel: call.kernel,
+                tasks: call.tasks,
+                start_ns,
+                end_ns,
+                spans,
+            });
+            now = end_ns;
+        }
+        Ok(Profile { total_ns: reply.counts.iter().sum::<u64>() / runs, calls })
+    }
+}
