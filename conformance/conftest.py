@@ -2,7 +2,8 @@
 
 import os
 import subprocess
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -71,3 +72,23 @@ def shared() -> Path:
     if not (path / "models").is_dir():
         pytest.fail(f"{path} is missing: the conformance tests need the models in it")
     return path
+
+
+@pytest.fixture(scope="session")
+def digits() -> Path:
+    """The project's own small classifier. seven.png and labels.txt are beside it."""
+    return ROOT / "examples/digits/digits.tflite"
+
+
+@pytest.fixture(scope="session")
+def race(tosac: Tosac, shared: Path) -> Callable[..., None]:
+    """Fails unless these files or folders of `shared/models` give the outputs of LiteRT's reference."""
+
+    def exact(models: list[str], flags: str, threads: int = 1) -> None:
+        command = [sys.executable, str(shared / "tools/race.py"), "exact", f"--tosac={tosac}"]
+        command += [f"--flags={flags}", f"--threads={threads}"]
+        command += [str(shared / "models" / model) for model in models]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    return exact

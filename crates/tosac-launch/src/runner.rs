@@ -25,8 +25,6 @@ pub struct Standalone {
     pub header: String,
     pub input_bytes: Vec<usize>,
     pub output_bytes: Vec<usize>,
-    /// Of the arena.
-    pub alignment: usize,
     /// What to call each layer in an error.
     pub layers: Vec<String>,
     /// How many probes the source has: none, or one for each layer and then any others.
@@ -108,16 +106,15 @@ impl Runner {
 
     /// The C text that fits the runner to this model.
     fn glue(&self, script: Option<&[u8]>) -> String {
-        let Standalone { input_bytes, output_bytes, alignment, layers, probes, .. } = &self.model;
+        let Standalone { input_bytes, output_bytes, layers, probes, .. } = &self.model;
         let mut lines = vec![
             "#include \"model.h\"".to_owned(),
             format!("#define TOSAC_LAYERS {}", layers.len()),
             format!("#define TOSAC_PROBES {probes}"),
             format!("#define TOSAC_MOST_RUNS {MOST_RUNS}"),
             "struct buffer { unsigned char *data; size_t bytes; };".to_owned(),
-            format!(
-                "static unsigned char arena[MODEL_ARENA_BYTES + !MODEL_ARENA_BYTES] __attribute__((aligned({alignment})));"
-            ),
+            "__attribute__((aligned(MODEL_ARENA_ALIGNMENT)))".to_owned(),
+            "static unsigned char arena[MODEL_ARENA_BYTES];".to_owned(),
         ];
         let mut arguments = String::new();
         for (kind, sizes) in [("input", input_bytes), ("output", output_bytes)] {

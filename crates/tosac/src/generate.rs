@@ -1,14 +1,21 @@
 //! From a graph to C text and a plan.
 
+use tosac_codegen::Program;
 use tosac_ir::Module;
 use tosac_target::Target;
 
 use crate::model::INTERPRETER;
-use crate::{ErrorKind, Options, Result};
+use crate::{ErrorKind, Match, Options, Result};
+
+/// With this variable set, `x86-avx512` runs through scalar C, to test it on a machine that has only AVX2.
+const STAND_IN: &str = "TOSAC_AVX512_STAND_IN";
 
 /// The target that the options name.
 pub fn target(options: &Options) -> Result<Target> {
     let name = options.target.as_deref().unwrap_or("host");
+    if name == Target::x86_avx512().name && std::env::var_os(STAND_IN).is_some() {
+        return Ok(Target::x86_avx512_stand_in());
+    }
     Target::by_name(name).ok_or_else(|| {
         let names: Vec<String> = Target::all().into_iter().map(|target| target.name).collect();
         let problem = if name == INTERPRETER { "generates no code" } else { "does not exist" };
@@ -19,35 +26,11 @@ pub fn target(options: &Options) -> Result<Target> {
 }
 
 /// With `probes`, the standalone C marks the start and end of each layer.
-pub fn generate(_: &Module, target: &Target, _: &Options, _probes: bool) -> Result<Program> {
-    Err(ErrorKind::Options.error(format!("the target {} has no code generator; use interp", target.name)))
-}
-
-pub struct Program {
-    pub plan: tosac_codegen::plan::Plan,
-    pub constants: Vec<u8>,
-}
-pub struct KernelSources {
-    pub prelude: String,
-    pub kernels: Vec<String>,
-}
-pub struct Standalone {
-    pub source: String,
-    pub header: String,
-}
-pub enum Stage {
-    Kernels,
-    Loops,
-    Plan,
-}
-impl Program {
-    pub fn kernel_sources(&self) -> KernelSources {
-        todo!()
-    }
-    pub fn standalone(&self, _: &str) -> Standalone {
-        todo!()
-    }
-    pub fn emit(&self, _: Stage) -> String {
-        todo!()
-    }
+pub fn generate(module: &Module, target: &Target, options: &Options, probes: bool) -> Result<Program> {
+    let rounding = match options.reading.matching {
+        Match::LiteRt => "litert",
+        Match::Micro => "micro",
+    };
+    let choices = tosac_codegen::Options { instrument: probes, rounding: rounding.to_owned() };
+    tosac_codegen::compile(module, target, &choices).map_err(|error| ErrorKind::Model.error(error))
 }

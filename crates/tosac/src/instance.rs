@@ -71,8 +71,9 @@ impl Instance {
         Ok(())
     }
 
-    /// For [`Self::with_tensors`], which has checked the buffers.
     pub(crate) fn profile(&mut self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<Profile> {
+        check_buffers("input", inputs, &self.interface.inputs)?;
+        check_buffers("output", outputs, &self.interface.outputs)?;
         match &mut self.engine {
             Engine::Native(executor) => Ok(executor.profile(inputs, outputs)?),
             Engine::Launched(remote) => remote.profile(inputs),

@@ -63,14 +63,13 @@ impl Launched {
     pub fn build(module: &Module, toolchain: Toolchain, device: Device, options: &Options) -> Result<Self> {
         let launch = options.launch.clone();
         let program = generate(module, &toolchain.target, options, launch.probes)?;
-        let text = program.standalone(Standalone::NAME);
+        let text = program.standalone(Standalone::NAME).map_err(|error| ErrorKind::Model.error(error))?;
         let (plan, (input_bytes, output_bytes)) = (program.plan, Interface::of(module).sizes());
         let model = Standalone {
             source: text.source,
             header: text.header,
             input_bytes,
             output_bytes,
-            alignment: plan.alignment,
             layers: plan.layers.iter().map(layer_name).collect(),
             probes: if launch.probes { plan.layers.len() } else { 0 },
             stateful: !module.variables.is_empty(),

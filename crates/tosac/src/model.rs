@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use tosac_ir::{Module, Port, Quantization, TensorType, ValueId};
 use tosac_launch::Device;
 use tosac_runtime::{Executable, Toolchain};
+use tosac_target::Target;
 
 use crate::launch::{self, Launched};
 use crate::{ErrorKind, Instance, Options, Result, generate, native, source};
@@ -121,27 +122,33 @@ impl fmt::Debug for Model {
 }
 
 /// How a model comes to run.
-enum Route {
+pub(crate) enum Route {
     Interpreted,
     Native(Toolchain),
     Launched(Toolchain, Device),
 }
 
+fn refuse(message: String) -> Result<Route> {
+    Err(ErrorKind::Options.error(message))
+}
+
 impl Route {
     fn choose(options: &Options) -> Result<Self> {
-        let refuse = |message: String| Err(ErrorKind::Options.error(message));
         let threads = options.threads;
         if !(1..=Options::MAX_THREADS).contains(&threads) {
             return refuse(format!("threads is {threads}; expected 1 to {}", Options::MAX_THREADS));
         }
-        let named = options.launch.device.clone();
         if options.target.as_deref() == Some(INTERPRETER) {
-            return match named {
+            return match &options.launch.device {
                 None | Some(Device::Local) => Ok(Self::Interpreted),
                 Some(device) => refuse(format!("the interpreter runs in this process, not on {device}")),
             };
         }
-        let target = generate::target(options)?;
+        Self::to(generate::target(options)?, options)
+    }
+
+    pub fn to(target: Target, options: &Options) -> Result<Self> {
+        let (threads, named) = (options.threads, options.launch.device.clone());
         match named.unwrap_or_else(|| launch::usual_device(&target)) {
             Device::Local if !target.runs_here() => {
                 refuse(format!("this machine's processor lacks the instructions of {}", target.name))
@@ -162,7 +169,7 @@ impl Route {
         }
     }
 
-    fn compile(self, module: &Module, options: &Options) -> Result<Model> {
+    pub fn compile(self, module: &Module, options: &Options) -> Result<Model> {
         let (target, code) = match self {
             Self::Native(toolchain) => return native::compile(module, &toolchain, options, None),
             Self::Interpreted => (INTERPRETER.to_owned(), Code::Interpreted(Arc::new(module.clone()))),

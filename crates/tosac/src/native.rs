@@ -7,12 +7,13 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use tosac_codegen::Program;
 use tosac_codegen::plan::Plan;
 use tosac_ir::Module;
 use tosac_runtime::{Build, Executable, Key, Library, Toolchain};
 use tosac_target::Target;
 
-use crate::generate::{Program, generate};
+use crate::generate::generate;
 use crate::model::{Code, Interface};
 use crate::{Model, Options, Result, source};
 

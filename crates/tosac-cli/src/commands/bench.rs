@@ -8,7 +8,7 @@ use tosac::unstable::{self, Device, Measurement};
 use tosac::{ErrorKind, Model, Tensor};
 
 use crate::data::samples::{InputArguments, Samples};
-use crate::device::seconds;
+pub use crate::device::seconds;
 use crate::exit::Outcome;
 use crate::model::ModelArguments;
 use crate::output;
@@ -25,6 +25,9 @@ pub struct Arguments {
     /// Print the results as JSON
     #[arg(long)]
     json: bool,
+    #[cfg(feature = "lab")]
+    #[command(flatten)]
+    recording: crate::lab::Recording,
     #[command(flatten)]
     inputs: InputArguments,
     #[command(flatten)]
@@ -56,6 +59,14 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
         report.add_probes(&model, &inputs)?;
     }
     if arguments.json { output::print_json(&report.json) } else { output::print(report.lines.join("\n")) }?;
+    #[cfg(feature = "lab")]
+    {
+        let target = tosac_lab::profile::series_target(model.target(), subject.compiling.threads.into());
+        let name = crate::lab::model_name(&subject);
+        let mut median = tosac_lab::store::Measurement::timed(name, vec![measurement.percentile(50) as f64]);
+        median.unit = measurement.unit.name().to_owned();
+        arguments.recording.record("bench", &target, || vec![median])?;
+    }
     Ok(Outcome::Success)
 }
 

@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use tosac::unstable::tosa::Export;
 use tosac::unstable::{self, Stage, Toolchain};
 use tosac_ir::Module;
 
@@ -20,7 +21,7 @@ pub struct Arguments {
     /// What to write
     #[arg(long, value_enum, value_name = "FORM")]
     emit: Form,
-    /// The file to write, or the folder for `c` and `lib` [default: stdout, for text]
+    /// The file to write, or the folder for `c` and `lib` [default: stdout]
     #[arg(long, short, value_name = "PATH")]
     output: Option<PathBuf>,
     /// The name of the C files, and the prefix of their symbols
@@ -40,6 +41,10 @@ pub struct Arguments {
 
 #[derive(clap::ValueEnum, Clone, Copy, PartialEq, Eq)]
 enum Form {
+    /// A TOSA 1.0 flatbuffer
+    Tosa,
+    /// MLIR text in the TOSA dialect
+    Mlir,
     /// The kernel graph: what is fused, and each tensor's layout
     Kernels,
     /// Each kernel's loops
@@ -70,9 +75,17 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
     if arguments.self_test && !makes_folder {
         return Err(usage("--self-test goes with --emit c or --emit lib"));
     }
-    let module = arguments.model.module()?;
+    let (module, source) = arguments.model.module_with_source()?;
+    let export = || {
+        let failure = || format!("cannot export {}", arguments.model.model.display());
+        let export = Export::new(&module, source).with_context(failure)?;
+        export.notes().iter().for_each(|note| output::note(output::printable(note)));
+        anyhow::Ok(export)
+    };
     let stage = |stage| anyhow::Ok(arguments.generate(&module)?.emit(stage).into_bytes());
     let content = match arguments.emit {
+        Form::Tosa => export()?.to_flatbuffer()?,
+        Form::Mlir => export()?.to_mlir().into_bytes(),
         Form::Kernels => stage(Stage::Kernels)?,
         Form::Loops => stage(Stage::Loops)?,
         Form::Plan => stage(Stage::Plan)?,
@@ -98,7 +111,7 @@ impl Arguments {
     }
 
     fn bundle(&self, module: &Module) -> Result<Bundle> {
-        Ok(Bundle::new(&self.generate(module)?, &self.name))
+        Bundle::new(&self.generate(module)?, &self.name)
     }
 
     /// Everything is made before anything is written, so a failure leaves the folder as it was.
@@ -114,7 +127,7 @@ impl Arguments {
             bundle.footprint
         };
         if self.self_test {
-            let harness = self_test::harness(module, name, bundle.alignment, &self.inputs)?;
+            let harness = self_test::harness(module, name, &self.inputs)?;
             files.push((format!("{name}_test.c"), harness.into_bytes()));
         }
         let folder = self.output.clone().unwrap_or_default();

@@ -53,7 +53,7 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
         let mut table = Table::new(["target", "works", ""]);
         for Finding { target, works, detail } in &findings {
             table.row([
-                target,
+                target.as_str(),
                 if *works { "yes" } else { "no" },
                 &detail.lines().take(2).collect::<Vec<_>>().join(" "),
             ]);

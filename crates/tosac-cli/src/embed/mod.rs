@@ -48,18 +48,16 @@ pub struct Bundle {
     name: String,
     pub source: String,
     pub header: String,
-    pub alignment: usize,
     pub footprint: Footprint,
 }
 
 impl Bundle {
-    pub fn new(program: &Program, name: &str) -> Self {
-        let text = program.standalone(name);
-        let arena = (program.plan.arena_bytes + program.plan.scratch_bytes) as u64;
+    pub fn new(program: &Program, name: &str) -> Result<Self> {
+        let text = program.standalone(name)?;
+        let arena = program.plan.arena_bytes as u64;
         let footprint =
             Footprint { code: None, constants: program.constants.len() as u64, arena, statics: 0 };
-        let alignment = program.plan.alignment;
-        Self { name: name.to_owned(), source: text.source, header: text.header, alignment, footprint }
+        Ok(Self { name: name.to_owned(), source: text.source, header: text.header, footprint })
     }
 
     pub fn assembly(&self, toolchain: &Toolchain) -> Result<Vec<u8>> {

@@ -82,8 +82,8 @@ static int check(uint32_t output, const void *got, const void *want, size_t coun
 int @name@_self_test(void);
 
 int @name@_self_test(void) {
-    static unsigned char memory[@NAME@_ARENA_BYTES + @alignment@];
-    void *arena = memory + -(uintptr_t)memory % @alignment@;
+    static unsigned char memory[@NAME@_ARENA_BYTES + @NAME@_ARENA_ALIGNMENT];
+    void *arena = memory + -(uintptr_t)memory % @NAME@_ARENA_ALIGNMENT;
     int failures = 0;
 
     @name@_reset(arena);

@@ -10,7 +10,7 @@ use crate::data::samples::{InputArguments, Samples};
 const TEMPLATE: &str = include_str!("self_test.c");
 
 /// The text of `NAME_test.c`. It runs the samples in order from a reset, so state carries over.
-pub fn harness(module: &Module, name: &str, alignment: usize, inputs: &InputArguments) -> Result<String> {
+pub fn harness(module: &Module, name: &str, inputs: &InputArguments) -> Result<String> {
     let model = unstable::compile(module, &Options::new().target(INTERPRETER))?;
     let (samples, tolerances) = (Samples::open(inputs, model.inputs())?, unstable::tolerances(module));
     let mut instance = model.instance()?;
@@ -46,7 +46,6 @@ pub fn harness(module: &Module, name: &str, alignment: usize, inputs: &InputArgu
     let fields = [
         ("@name@", name.to_owned()),
         ("@NAME@", name.to_uppercase()),
-        ("@alignment@", alignment.to_string()),
         ("@data@", data.join("\n")),
         ("@steps@", steps.join("\n")),
     ];

@@ -7,16 +7,16 @@ use std::path::Path;
 
 pub use compare::{Difference, Layers, difference, tolerances};
 pub use timing::{Measurement, Timing, measure, time_runs};
-pub use tosac_codegen::plan;
+pub use tosac_codegen::{Program, Stage, plan};
 pub use tosac_formats::tosa;
 use tosac_ir::Module;
 pub use tosac_launch::{Device, Level, Probe, Unit};
 pub use tosac_runtime::{Cache, CallProfile, Profile, Span, Toolchain};
 pub use tosac_target::{Machine, Target};
 
-pub use crate::generate::{Program, Stage, generate, target};
+pub use crate::generate::{generate, target};
 pub use crate::launch::{Launch, layer_name, usual_device};
-use crate::model::Code;
+use crate::model::{Code, Route};
 pub use crate::model::{INTERPRETER, Interface};
 use crate::{DType, Instance, Model, Options, Result, Tensor, TensorInfo, source};
 
@@ -43,7 +43,7 @@ pub fn compile(module: &Module, options: &Options) -> Result<Model> {
 
 /// As [`compile`], for a target that is described rather than named.
 pub fn compile_for(module: &Module, target: Target, options: &Options) -> Result<Model> {
-    crate::native::compile(module, &Toolchain::new(target, options)?, options, None)
+    Route::to(target, options)?.compile(module, options)
 }
 
 /// The calls, layers and memory of a compiled model. The interpreter has none.

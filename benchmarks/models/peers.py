@@ -1,0 +1,165 @@
+"""Measures one peer on one model, in a process of its own. compare.py starts it.
+
+    peers.py PEER MODEL INPUTS.npz OUTPUTS.npz THREADS SECONDS
+
+The last line printed is the result as JSON.
+"""
+
+import importlib
+import importlib.metadata
+import json
+import os
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Arrays = Sequence[NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Loaded:
+    run: Callable[[], Any]
+    """What is timed."""
+    outputs: Callable[[Any], Arrays]
+    """From what `run` returned."""
+
+
+@dataclass(frozen=True)
+class Peer:
+    title: str
+    package: str
+    modules: tuple[str, ...]
+    """Imported before the clock starts, and handed to `load`."""
+    load: Callable[..., Loaded]
+    form: str = "tflite"
+    """The file that it reads: the model itself, or one of convert.py's conversions."""
+
+
+def litert(kernels: str) -> Callable[..., Loaded]:
+    def load(model: Path, inputs: Arrays, threads: int, module: Any) -> Loaded:
+        resolver = getattr(module.OpResolverType, kernels)
+        runner = module.Interpreter(str(model), experimental_op_resolver_type=resolver, num_threads=threads)
+        runner.allocate_tensors()
+        for detail, value in zip(runner.get_input_details(), inputs, strict=True):
+            runner.set_tensor(detail["index"], value)
+        return Loaded(runner.invoke, lambda _: [runner.get_tensor(d["index"]) for d in runner.get_output_details()])
+
+    return load
+
+
+def openvino(model: Path, inputs: Arrays, threads: int, ov: Any) -> Loaded:
+    core = ov.Core()
+    graph = core.read_model(model)
+    graph.reshape({position: list(value.shape) for position, value in enumerate(inputs)})
+    settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+    request = core.compile_model(graph, "CPU", settings).create_infer_request()
+    for position, value in enumerate(inputs):
+        request.set_input_tensor(position, ov.Tensor(value))
+    # The base class's method leaves out the Python wrapper's own copies.
+    infer = ov._pyopenvino.InferRequest.infer
+    return Loaded(lambda: infer(request, {}, True, False), lambda _: [out.data for out in request.output_tensors])
+
+
+def onnxruntime(model: Path, inputs: Arrays, threads: int, ort: Any) -> Loaded:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+    session = ort.InferenceSession(str(model), options, ["CPUExecutionProvider"])
+    binding = session.io_binding()
+    for port, value in zip(session.get_inputs(), inputs, strict=True):
+        binding.bind_cpu_input(port.name, value)
+    for port in session.get_outputs():
+        binding.bind_output(port.name)
+    return Loaded(lambda: session.run_with_iobinding(binding), lambda _: binding.copy_outputs_to_cpu())
+
+
+def tract(model: Path, inputs: Arrays, threads: int, module: Any) -> Loaded:
+    if threads > 1:
+        raise NotImplementedError("its Python package runs on one thread")
+    runnable = module.onnx().load(str(model)).into_model().into_runnable()
+    return Loaded(lambda: runnable.run(list(inputs)), lambda results: [value.to_numpy() for value in results])
+
+
+def iree(model: Path, inputs: Arrays, threads: int, compiler: Any, runtime: Any) -> Loaded:
+    flags = ["--iree-llvmcpu-target-cpu=host", "--iree-opt-level=O3"]
+    binary = compiler.compile_file(str(model), input_type="tosa", target_backends=["llvm-cpu"], extra_args=flags)
+    runtime.flags.parse_flags(f"--task_topology_group_count={threads}")
+    config = runtime.Config("local-sync" if threads == 1 else "local-task")
+    module = runtime.VmModule.copy_buffer(config.vm_instance, binary)
+    name = next(name for name in module.function_names if not name.startswith("_"))
+    function = runtime.load_vm_module(module, config)[name]
+    # Its integers have no sign.
+    signless = [value.view(np.int8) if value.dtype == np.uint8 else value for value in inputs]
+    arguments = [runtime.asdevicearray(config.device, value) for value in signless]
+    return Loaded(lambda: function(*arguments), lambda results: [value.to_host() for value in several(results)])
+
+
+def tvm(model: Path, inputs: Arrays, threads: int, core: Any, frontend: Any, schema: Any) -> Loaded:
+    os.environ["TVM_NUM_THREADS"] = str(threads)
+    graph = frontend.from_tflite(schema.Model.GetRootAsModel(model.read_bytes(), 0))
+    target = core.target.Target({"kind": "llvm", "mcpu": core.target.codegen.llvm_get_system_cpu()})
+    with target:
+        graph = core.relax.get_pipeline("zero")(graph)
+    function = core.relax.VirtualMachine(core.compile(graph, target), core.cpu())["main"]
+    arguments = [core.runtime.tensor(value) for value in inputs]
+    return Loaded(lambda: function(*arguments), lambda results: [value.numpy() for value in several(results)])
+
+
+def several(results: Any) -> list[Any]:
+    return [results] if hasattr(results, "shape") else list(results)
+
+
+LITERT = ("ai_edge_litert.interpreter",)
+PEERS = {
+    "reference": Peer("LiteRT reference", "ai-edge-litert", LITERT, litert("BUILTIN_REF")),
+    "xnnpack": Peer("XNNPACK", "ai-edge-litert", LITERT, litert("AUTO")),
+    "openvino": Peer("OpenVINO", "openvino", ("openvino",), openvino),
+    "onnxruntime": Peer("ONNX Runtime", "onnxruntime", ("onnxruntime",), onnxruntime, "onnx"),
+    "iree": Peer("IREE", "iree-base-compiler", ("iree.compiler", "iree.runtime"), iree, "mlirbc"),
+    "tvm": Peer("TVM", "apache-tvm", ("tvm", "tvm.relax.frontend.tflite", "tflite"), tvm),
+    "tract": Peer("tract", "tract", ("tract",), tract, "onnx"),
+}
+
+
+def megabytes(process: int, field: str) -> float:
+    """A memory figure of a Linux process, or 0 once it has ended."""
+    lines = Path(f"/proc/{process}/status").read_text().splitlines()
+    return next((int(line.split()[1]) / 1024 for line in lines if line.startswith(field)), 0)
+
+
+def fastest_us(run: Callable[[], Any], seconds: float) -> float:
+    fastest, runs, end = float("inf"), 0, time.perf_counter() + seconds
+    while (start := time.perf_counter()) < end or runs < 3:
+        run()
+        fastest, runs = min(fastest, time.perf_counter() - start), runs + 1
+    return fastest * 1e6
+
+
+def main(name: str, model: str, inputs_file: str, outputs_file: str, threads: str, seconds: str) -> None:
+    # A benchmark reports to nobody.
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    peer, inputs = PEERS[name], list(np.load(inputs_file).values())
+    python_mb = megabytes(os.getpid(), "VmRSS")
+    modules = [importlib.import_module(module) for module in peer.modules]
+
+    start = time.perf_counter()
+    loaded = peer.load(Path(model), inputs, int(threads), *modules)
+    compile_s = time.perf_counter() - start
+    np.savez(outputs_file, *loaded.outputs(loaded.run()))
+    result = {
+        "us": fastest_us(loaded.run, float(seconds)),
+        "compile_s": compile_s,
+        "peak_mb": megabytes(os.getpid(), "VmHWM") - python_mb,
+        "version": importlib.metadata.version(peer.package),
+    }
+    print(json.dumps(result))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,164 @@
+"""Each command as a user meets it, and the compiler and cache when things go wrong."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import time
+
+import numpy as np
+import pytest
+from tflite_builder import Graph, options, serialize
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TOSAC_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def classify(tosac, digits):
+    """The README's first command."""
+    flags = ["--input", digits.with_name("seven.png"), "--labels", digits.with_name("labels.txt"), "--top=1"]
+    return [str(word) for word in (tosac, "run", digits, *flags)]
+
+
+def answer(command, **options):
+    return subprocess.run(command, check=True, capture_output=True, text=True, **options).stdout.split()[-1]
+
+
+def script(path, text):
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+    return path
+
+
+def test_the_commands_of_the_readme_run(tosac, root, tmp_path):
+    (tmp_path / "examples").symlink_to(root / "examples")
+    commands = re.findall(r"^tosac .*examples/digits.*$", (root / "README.md").read_text(), re.MULTILINE)
+    assert len(commands) >= 3
+    environment = {**os.environ, "PATH": f"{tosac.path.parent}:{os.environ['PATH']}"}
+    printed = [subprocess.check_output(line, shell=True, cwd=tmp_path, env=environment) for line in commands]
+    assert printed[0].splitlines()[1].endswith(b"seven")
+
+
+def test_inspect_counts_what_the_training_script_built(tosac, digits):
+    report = json.loads(tosac("inspect", digits, "--json").stdout)
+    assert [(end["name"], end["dtype"], end["shape"]) for end in report["inputs"]] == [("picture", "i8", [1, 28, 28, 1])]
+    assert report["operators"]["CONV_2D"]["count"] == 3
+    assert report["macs"] == 13 * 13 * 16 * 16 + 6 * 6 * 32 * 144 + 3 * 3 * 48 * 128 + 432 * 10
+    assert report["arena_bytes"] >= 13 * 13 * 16
+    batch = json.loads(tosac("inspect", digits, "--json", "--shape", "picture=3x28x28x1").stdout)
+    assert (batch["outputs"][0]["shape"], batch["macs"]) == ([3, 10], 3 * report["macs"])
+
+
+def test_bench_reports_times_and_whether_it_compiled(tosac, adder, cache):
+    cold, warm = (json.loads(tosac("bench", adder, "--seconds=0", "--json").stdout) for _ in range(2))
+    assert (cold["cached"], warm["cached"]) == (False, True)
+    assert 0 < warm["min_us"] <= warm["median_us"] and warm["runs"] >= 3
+    assert {"compile_s", "arena_bytes"} <= warm.keys()
+
+
+@pytest.mark.parametrize("stage", ["kernels", "loops", "plan", "asm"])
+def test_every_stage_prints(tosac, adder, stage):
+    assert tosac("compile", adder, "--emit", stage).stdout.strip()
+
+
+def test_check_names_the_layer_that_a_compiler_gets_wrong(tosac, tmp_path):
+    """This C compiler turns each exclusive or into an inclusive one."""
+
+    graph, sample = Graph(), np.zeros(8, np.int32)
+    x, y = graph.input(sample), graph.input(sample)
+    total, gap, product = (graph.tensor(np.int32, name=name) for name in ("total", "gap", "product"))
+    graph.operator("ADD", [x, y], [total], options("Add"))
+    graph.operator("BITWISE_XOR", [total, y], [gap])
+    graph.operator("MUL", [gap, x], [product], options("Mul"))
+    graph.output(product)
+    (model := tmp_path / "model.tflite").write_bytes(serialize(graph))
+    assert "all 3 layers agree" in tosac("check", model, "--layers").stdout
+
+    faulty = script(tmp_path / "cc", 'for f; do case $f in *.c) sed -i "s/\\^/|/" "$f";; esac; done; exec cc "$@"')
+    done = tosac("check", model, "--target=generic", "--cc", faulty, status=1)
+    assert 'the first layer that differs is operator 1 (BITWISE_XOR "gap")' in done.stdout
+    assert "agrees with the interpreter on 0 of 1" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "complaint"),
+    [
+        ("m.tflite", b"", "the file is empty"),
+        ("m.tflite", b"\x00\x01" * 50, "not a .tflite"),
+        ("m.onnx", b"\x08\x07", "ONNX model"),
+        ("m.pt2", b"PK", "PyTorch"),
+        ("m.keras", b"PK", "Keras model"),
+    ],
+)
+def test_other_files_are_refused_by_name(tosac, tmp_path, name, content, complaint):
+    (tmp_path / name).write_bytes(content)
+    message = tosac("run", tmp_path / name, status=1).stderr
+    assert f"{name}: " in message and complaint in message
+
+
+@pytest.mark.parametrize("flag", ["--target=z80", "--threads=0", "--shape=1xx", "--seconds=-1", "--device=ssh://-oX", "--unknown"])
+def test_wrong_usage_exits_with_2(tosac, digits, flag):
+    assert tosac("bench", digits, flag, status=2).stderr.startswith("error: ")
+
+
+def test_a_closed_pipe_ends_the_command_quietly(tosac):
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run([tosac, "completions", "bash"], stdout=writer, stderr=subprocess.PIPE, check=True)
+    os.close(writer)
+    assert done.stderr == b""
+
+
+def test_completions_know_the_flags(tosac):
+    assert "--keep-state" in tosac("completions", "zsh").stdout
+
+
+def test_without_a_compiler_only_run_falls_back(tosac, digits, classify, monkeypatch):
+    monkeypatch.setenv("PATH", "/nonexistent")
+    monkeypatch.delenv("CC", raising=False)
+    done = tosac(*classify[1:])
+    assert done.stdout.endswith("seven\n") and "interpreter runs the model" in done.stderr
+    assert "no C compiler" in tosac("run", digits, "--target=host", status=1).stderr
+    assert "no C compiler" in tosac("bench", digits, status=1).stderr
+    assert "cannot use the C compiler `nope`" in tosac("run", digits, "--cc=nope", status=1).stderr
+    report = json.loads(tosac("doctor", "--json", status=1).stdout)
+    details = {entry["target"]: entry["detail"] for entry in report["targets"] if not entry["works"]}
+    assert "install gcc or clang" in details["generic"] and "gcc-arm-none-eabi" in details["cortex-m4"]
+
+
+def test_processes_share_a_cold_cache_and_survive_its_damage(classify, cache):
+    racing = [subprocess.Popen(classify, stdout=subprocess.PIPE, text=True) for _ in range(3)]
+    assert [process.communicate()[0].split()[-1] for process in racing] == ["seven"] * 3
+    entries = sorted(cache.glob("*/*"))
+    assert len(entries) == 2
+    for entry in entries:
+        damaged = bytearray(entry.read_bytes())
+        damaged[len(damaged) // 2] ^= 0xFF
+        entry.write_bytes(damaged)
+        assert answer(classify) == "seven"
+        assert entry.read_bytes() != damaged
+
+
+def test_a_kill_during_compilation_leaves_nothing_in_the_way(classify, cache, tmp_path):
+    flag = tmp_path / "compiling"
+    stall = f'[ "$1" = --version ] || [ -e {flag} ] || {{ touch {flag}; sleep 60; }}; exec cc "$@"'
+    environment = {**os.environ, "CC": str(script(tmp_path / "slow", stall)), "TMPDIR": str(tmp_path)}
+    with subprocess.Popen(classify, env=environment, start_new_session=True) as process:
+        while not flag.exists() and process.poll() is None:
+            time.sleep(0.01)
+        os.killpg(process.pid, signal.SIGKILL)
+    assert answer(classify, env=environment) == "seven"
+
+
+def test_a_cache_that_cannot_be_made_or_filled_only_costs_time(tosac, shared, classify, cache):
+    assert answer(classify, env={**os.environ, "TOSAC_CACHE_DIR": "/dev/null/cache"}) == "seven"
+    # Like a full disk, a limit on file sizes fails a write midway: here, that of the weights.
+    model = shared / "models/float/ad01_fp32.tflite"
+    limited = subprocess.check_output(["bash", "-c", 'trap "" XFSZ; ulimit -f 500; exec "$@"', "-", tosac, "run", model])
+    assert len(list(cache.glob("*/*"))) == 1
+    assert limited.decode() == tosac("run", model).stdout

@@ -1,0 +1,170 @@
+"""The launcher: the same bits everywhere, counts, logs, and failures that name their layer."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+
+import numpy as np
+import pytest
+from tflite_builder import Graph, options, serialize
+
+EMULATED = {"aarch64": "instructions", "hexagon": "packets", "cortex-m4": "instructions", "cortex-m55": "instructions"}
+SECOND_LAYER = 'in operator 1 (CONV_2D "conv2")'
+M4_BOARD = "exec:qemu-system-arm -M mps2-an386 -nodefaults -display none -nic none -semihosting -kernel"
+
+
+@pytest.fixture(scope="session")
+def planted(tosac, digits):
+    """Flags for a runner that executes a C statement as the model's second convolution starts."""
+
+    def flags(statement, target="generic"):
+        report = json.loads(tosac("bench", digits, "--target", target, "--instrument=ops", "--json", "--seconds=0").stdout)
+        layer = next(at for at, probe in enumerate(report["probes"]) if [s["name"] for s in probe["sources"][:1]] == ["conv2"])
+        return ["--target", target, f"--cflags='-DTOSAC_PROBE_HOOK(probe)=if (probe == {layer}) {{ {statement} }}'"]
+
+    return flags
+
+
+@pytest.fixture
+def stack(tmp_path):
+    """Three samples for the recurrent model."""
+    np.save(tmp_path / "steps.npy", np.random.default_rng(0).integers(-128, 128, (3, 1, 28, 28), np.int8))
+    return tmp_path / "steps.npy"
+
+
+def test_doctor_finds_every_emulated_target(tosac):
+    report = json.loads(tosac("doctor", "--json").stdout)
+    assert EMULATED.keys() <= {entry["target"] for entry in report["targets"] if entry["works"]}
+
+
+@pytest.mark.parametrize("target", EMULATED)
+def test_an_emulator_gives_the_interpreters_bits(tosac, digits, target):
+    assert f"{target} agrees" in tosac("check", digits, "--target", target).stdout
+
+
+@pytest.mark.parametrize(("target", "unit"), EMULATED.items())
+def test_an_emulator_reports_counts_and_probes_add_up_to_them(tosac, digits, target, unit):
+    command = ["bench", digits, "--target", target, "--json"]
+    plain, probed = (json.loads(tosac(*command, *flags).stdout) for flags in ([], ["--instrument=ops"]))
+    assert not any(key.endswith("_us") for key in plain) and "probes" not in plain
+    assert sum(probe[unit] for probe in probed["probes"]) == pytest.approx(plain[unit], rel=0.05)
+
+
+@pytest.mark.parametrize(("target", "unit"), EMULATED.items())
+def test_the_counter_counts_what_it_claims(tosac, digits, planted, target, unit):
+    """A thousand more no-ops are a thousand more instructions, or packets."""
+    counts = []
+    for repeats in (100, 1100):
+        flags = planted(f'__asm__ volatile(".rept {repeats}\\nnop\\n.endr");', target)
+        counts.append(json.loads(tosac("bench", digits, *flags, "--instrument=ops", "--json").stdout)[unit])
+    assert counts[1] - counts[0] == pytest.approx(1000, abs=20)
+
+
+@pytest.mark.parametrize("target", EMULATED)
+def test_an_emulated_crash_names_its_layer(tosac, digits, planted, target):
+    message = tosac("run", digits, *planted("*(volatile int *)0xfffffff0u = *(volatile int *)4;", target), status=1).stderr
+    assert "crashed" in message and SECOND_LAYER in message
+
+
+def test_an_emulated_hang_names_its_layer(tosac, digits, planted):
+    message = tosac("run", digits, *planted("for (;;);", "cortex-m4"), "--timeout=1", status=1).stderr
+    assert "hung" in message and SECOND_LAYER in message
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [["--target=cortex-m4"], ["--target=cortex-m4", "--device", M4_BOARD], ["--target=aarch64", "--device=exec:qemu-aarch64"]],
+    ids=["emulator", "board script", "Linux program"],
+)
+def test_state_lasts_on_a_device(tosac, shared, stack, flags):
+    model = shared / "models/wide/trained_lstm_int8.tflite"
+    assert "on 3 of 3" in tosac("check", model, "-i", stack, "--keep-state", *flags).stdout
+
+
+def test_soft_floats_and_a_boards_own_addresses(tosac, digits):
+    flags = ["--target=cortex-m4", "--float-abi=soft", "--cflags=-Wl,--defsym=TOSAC_RAM=0x21000000"]
+    assert "agrees" in tosac("check", digits, *flags, "--device", M4_BOARD).stdout
+
+
+def test_hexagons_own_arithmetic_is_correctly_rounded(tosac, tmp_path):
+    """It has no C library here, so the launcher brings division, roots and rounding."""
+    rng = np.random.default_rng(0)
+    edges = np.float32([0, -0.0, np.inf, -np.inf, np.nan, 1e-45, 3e38, 0.5, -0.5, 1.5, -2.5, 8388607.5])
+    x, y = rng.integers(0, 1 << 32, (2, 4000), np.uint32).view(np.float32)
+    x = np.concatenate([x, np.repeat(edges, len(edges)), rng.normal(0, 9, 500)], dtype=np.float32)
+    y = np.concatenate([y, np.tile(edges, len(edges)), rng.normal(0, 9, 500)], dtype=np.float32)
+    graph = Graph()
+    operands = [graph.input(x), graph.input(y)]
+    with np.errstate(all="ignore"):
+        expected = {"DIV": x / y, "SQRT": np.sqrt(x), "FLOOR": np.floor(x), "CEIL": np.ceil(x), "ROUND": np.rint(x)}
+    for name in expected:
+        graph.output(graph.tensor(np.float32, name=name))
+        table = options("Div") if name == "DIV" else None
+        graph.operator(name, operands if table else operands[:1], graph.outputs[-1:], table)
+    (tmp_path / "m.tflite").write_bytes(serialize(graph))
+    np.save(tmp_path / "x.npy", x)
+    np.save(tmp_path / "y.npy", y)
+    inputs = ["-i", tmp_path / "x.npy", "-i", tmp_path / "y.npy"]
+    tosac("run", tmp_path / "m.tflite", "--target=hexagon", *inputs, "--output-dir", tmp_path)
+    for name, values in expected.items():
+        np.testing.assert_array_equal(np.load(tmp_path / f"{name}.npy"), values, err_msg=name)
+
+
+def test_a_models_own_check_is_reported_from_a_device(tosac, shared):
+    model = shared / "models/int16/transpose_conv3.tflite"
+    here, there = (tosac("run", model, *flags, status=1).stderr for flags in ([], ["--device=exec:env"]))
+    assert here == there
+
+
+def test_the_log_has_levels_and_a_file(tosac, digits, planted, tmp_path):
+    flags = [*planted('tosac_log(1, "warm"); tosac_log(2, "fine");'), "--device=exec:env"]
+    shown = tosac("run", digits, *flags, "--log-file", tmp_path / "log").stderr
+    assert "device warning: warm" in shown and "fine" not in shown
+    assert "device info: fine" in (tmp_path / "log").read_text()
+    assert "device info: fine" in tosac("run", digits, *flags, "--log-level=info").stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "reason"),
+    [
+        (["--target=hexagon", "--device=adb://phone"], "vendor's RPC"),
+        (["--target=cortex-m4", "--device=adb://phone"], "has no shell"),
+        (["--target=cortex-m4", "--device=local"], "lacks the instructions"),
+        (["--target=cortex-m4", "--threads=2"], "runs a model on one"),
+        (["--target=generic", "--device=qemu"], "the emulator is for"),
+        (["--target=generic", "--device=exec:false"], "ended with status 1 before the runner started"),
+        (["--target=generic", "--device=adb://absent"], "device 'absent' not found"),
+    ],
+)
+def test_an_unsuitable_device_is_refused_with_the_reason(tosac, digits, adb, flags, reason):
+    assert reason in tosac("run", digits, *flags, status=1).stderr
+
+
+def test_a_remote_device_runs_checks_and_times(tosac, digits, remote):
+    flags = ["--target=generic", "--device", remote.name]
+    assert "agrees" in tosac("check", digits, *flags).stdout
+    report = json.loads(tosac("bench", digits, *flags, "--seconds=0", "--json").stdout)
+    assert report["min_us"] > 0 and report["device"] == remote.name
+    assert not list(remote.storage.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("statement", "complaint"), [("__builtin_trap();", "crashed (illegal instruction)"), ("for (;;);", "hung")]
+)
+def test_a_remote_failure_names_its_layer(tosac, digits, planted, remote, statement, complaint):
+    message = tosac("run", digits, *planted(statement), "--device", remote.name, "--timeout=1", status=1).stderr
+    assert complaint in message and SECOND_LAYER in message
+    assert not list(remote.storage.iterdir())
+
+
+def test_a_lost_connection_names_its_layer(tosac, digits, planted, remote):
+    flags = planted('tosac_log(1, "pull the cable"); sleep(3);')
+    with subprocess.Popen([tosac, "run", digits, *flags, "--device", remote.name], stderr=subprocess.PIPE, text=True) as run:
+        assert any("pull the cable" in line for line in run.stderr)
+        time.sleep(0.1)
+        os.kill(int(remote.link.read_text()), signal.SIGKILL)
+        message = run.stderr.read()
+    assert run.returncode == 1 and f"lost its connection {SECOND_LAYER}" in message
+    assert not list(remote.storage.iterdir())
