@@ -93,11 +93,14 @@ impl Context<'_> {
         let (root, added, clamp) = self.split_clamp(place.storage, span);
         let point = |part| Point { at: &at, span, part, arguments: anchor.get(part..).unwrap_or_default() };
         place.offset = kernel.scatter.map(|offset| self.evaluate(&kernel.body, offset, point(0)));
+        // The second vector of a short pair may hold no element. Then the first stands in for it.
+        let used = |part: usize| if self.element(span, part, 0) < span.count { part } else { 0 };
+        let parts: Vec<usize> = (0..span.parts()).map(used).collect();
         let mut result = |part| {
             let value = self.evaluate(&kernel.body, root, point(part));
             if added == 0 { value } else { self.b.with(Op::Add, value, added) }
         };
-        let values: Vec<Var> = (0..span.parts()).map(&mut result).collect();
+        let values: Vec<Var> = parts.into_iter().map(&mut result).collect();
         self.store(&place, span, &values, clamp);
     }
 
