@@ -8,4 +8,4 @@ from tflite_oracle import Runner
 
 @pytest.fixture(scope="session")
 def runner(tosac: os.PathLike[str]) -> Runner:
-    return Runner(tosac, os.environ.get("TOSAC_TARGET", "interp"))
+    return Runner(tosac, os.environ.get("TOSAC_TARGET", "host"))

@@ -1,7 +1,7 @@
 """`--match micro` against TFLite Micro, on the quantized operators that it has."""
 
 import pytest
-from test_tflite_operators import FAMILIES
+from tflite_families import FAMILIES
 from tflite_oracle import Runner
 
 IN_BOTH_WIDTHS = """

@@ -1,11 +1,8 @@
 """Seeded random cases of every operator and type, against LiteRT's reference kernels."""
 
 import pytest
-import tflite_cases_elementwise  # noqa: F401  (each registers its families)
-import tflite_cases_movement  # noqa: F401
-import tflite_cases_windows  # noqa: F401
+from tflite_families import FAMILIES
 from tflite_oracle import Runner
-from tflite_random import FAMILIES
 
 
 def check(runner: Runner, name: str, seeds: range) -> None:

@@ -84,6 +84,8 @@ class Graph:
     outputs: list[int] = field(default_factory=list)
     samples: list[Array] = field(default_factory=list)
     """One value for each input."""
+    bodies: list["Graph"] = field(default_factory=list)
+    """Subgraphs that the operators of a main graph call. They come last in the file."""
 
     def tensor(
         self,
@@ -181,6 +183,7 @@ def signature_table(signature: Signature) -> Any:
 
 def assemble(*graphs: Graph, signatures: Sequence[Signature] = ()) -> Any:
     """The model as the schema's objects, for tests that edit it before `pack`."""
+    graphs += tuple(graphs[0].bodies)
     model = schema.ModelT()
     model.version = 3
     names = sorted({name for graph in graphs for name, _ in graph.operators})

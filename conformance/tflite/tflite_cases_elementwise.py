@@ -72,6 +72,8 @@ def division(case: Case) -> None:
         "STABLEHLO_ADD STABLEHLO_MULTIPLY STABLEHLO_MAXIMUM STABLEHLO_MINIMUM": "f32 i32 i64",
         "LOGICAL_AND LOGICAL_OR": "bool",
         "BITWISE_XOR RIGHT_SHIFT": "i8 u8 i16 u16 i32 u32",
+        "STABLEHLO_AND": "i8 i16 i32 bool",
+        "STABLEHLO_SHIFT_LEFT": "i8 i16 i32",
         "ATAN2": "f32",
     }
 )
@@ -79,7 +81,7 @@ def plain_binary(case: Case) -> None:
     left, right = operand_shapes(case)
     if case.operator.startswith(("STABLEHLO", "ATAN2")):
         right = left
-    shifts = case.operator == "RIGHT_SHIFT"
+    shifts = "SHIFT" in case.operator
     second = case.values(right, low=0, high=8 * case.dtype.itemsize - 1) if shifts else case.values(right)
     quant = case.quant() if case.operator in ("MAXIMUM", "MINIMUM") else None
     case.finish([case.input(left, quant), case.operand(second, quant)], quant=quant)

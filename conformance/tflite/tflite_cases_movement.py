@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from tflite_builder import Quant, options, type_code
+from tflite_builder import options, type_code
 from tflite_random import Case, family
 
 NUMBERS = "f32 i8 u8 i16 i32 i64"
@@ -147,83 +147,6 @@ def batch_blocks(case: Case) -> None:
     else:
         shape = [batch * math.prod(blocks), *counts, depth]
     case.finish([case.input(shape, quant), case.ints(blocks), case.ints(edges)], quant=quant)
-
-
-@family({"GATHER GATHER_ND": ALL})
-def gather(case: Case) -> None:
-    shape, quant = case.shape(), case.quant()
-    table, kind = None, "i32" if case.micro else case.pick("i32", "i64", "i16")
-    if case.operator == "GATHER":
-        axis = case.integer(0, len(shape) - 1)
-        batch = case.pick(0, case.integer(0, axis))
-        indices = case.values(shape[:batch] + case.shape(0, 2), kind, 0, shape[axis] - 1)
-        table = options("Gather", axis=axis - case.pick(0, len(shape)), batchDims=batch)
-    else:
-        outer, depth = case.shape(0, 2), case.integer(1, len(shape))
-        indices = np.stack([case.values(outer, kind, 0, extent - 1) for extent in shape[:depth]], -1)
-    case.finish([case.input(shape, quant), case.operand(indices)], table, quant)
-
-
-@family({"EMBEDDING_LOOKUP": "f32 i8 u8 i16 i32"})
-def embedding(case: Case) -> None:
-    shape = [*case.shape(1, 2), 2 * case.integer(1, 5)]
-    ids = case.graph.input(case.values([case.integer(1, 9)], "i32", 0, shape[0] - 1))
-    if case.kind == "i8" and not case.micro and case.flip():
-        quant = Quant([case.scale(0.1) for _ in range(case.pick(1, shape[0]))])
-        table = case.graph.constant(case.values(shape, low=-7, high=7), quant, case.pick("", "INT4"))
-        case.finish([ids, table], kind="f32")
-    else:
-        quant = Quant(0.5) if case.quantized else None
-        case.finish([ids, case.graph.constant(case.values(shape), quant)], quant=quant)
-
-
-@family({"ONE_HOT": "f32 i8 u8 i32 i64 bool"})
-def one_hot(case: Case) -> None:
-    shape, depth = case.shape(0, 3), case.integer(1, 6)
-    indices = case.graph.input(case.values(shape, case.pick("i32", "i64"), -1, depth))
-    on, off = (case.operand(case.values([])) for _ in range(2))
-    case.finish([indices, case.ints(depth), on, off], options("OneHot", axis=case.integer(-1, len(shape))))
-
-
-@family({"SCATTER_ND": "f32 i8 u8 i32 i64 bool", "SPARSE_TO_DENSE": "f32 i8 u8 i32 i64"})
-def scatter(case: Case) -> None:
-    shape, count = case.shape(1, 3, 4), case.integer(1, 5)
-    depth = case.integer(1, len(shape)) if case.operator == "SCATTER_ND" else len(shape)
-    indices = case.operand(np.stack([case.values([count], "i32", 0, n - 1) for n in shape[:depth]], -1))
-    if case.operator == "SCATTER_ND":
-        case.finish([indices, case.input([count, *shape[depth:]]), case.ints(shape)])
-    else:
-        inputs = [
-            indices,
-            case.ints(shape),
-            case.input(case.pick([count], [])),
-            case.operand(case.values([])),
-        ]
-        case.finish(inputs, options("SparseToDense"))
-
-
-@family({"DYNAMIC_UPDATE_SLICE": "f32 i8 i16 i32 i64 bool"})
-def update_slice(case: Case) -> None:
-    shape = case.shape()
-    update = [case.pick(extent, case.integer(1, extent)) for extent in shape]
-    starts = case.operand(case.values([len(shape)], "i32", -1, 6))
-    quant = case.quant()
-    case.finish([case.input(shape, quant), case.input(update, quant), starts], quant=quant)
-
-
-@family({"REVERSE_SEQUENCE": "f32 u8 i16 i32 i64"})
-def reverse_sequence(case: Case) -> None:
-    shape = case.shape(2, 4)
-    batch, sequence = case.rng.permutation(len(shape))[:2]
-    lengths = case.operand(case.values([shape[batch]], case.pick("i32", "i64"), 0, shape[sequence]))
-    case.finish([case.input(shape), lengths], options("ReverseSequence", seqDim=sequence, batchDim=batch))
-
-
-@family({"MATRIX_DIAG MATRIX_SET_DIAG": NUMBERS})
-def diagonal(case: Case) -> None:
-    shape = case.shape(2, 4)
-    rest = [case.input([*shape[:-2], min(shape[-2:])])] if case.operator == "MATRIX_SET_DIAG" else []
-    case.finish([case.input(shape), *rest])
 
 
 @family({"SHAPE RANK": ALL, "ZEROS_LIKE": "f32 i32 i64", "FILL": "f32 i8 i16 i32 i64 bool"})

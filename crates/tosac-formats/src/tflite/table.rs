@@ -131,9 +131,11 @@ const ROWS: &[Row] = &[
     one("RIGHT_SHIFT", BITS, arithmetic::right_shift),
     one("SQUARED_DIFFERENCE", &[F32, I8, I16, I32], arithmetic::squared_difference),
     one("STABLEHLO_ADD", PLAIN, |cx| arithmetic::plain(cx, Op::Add)),
+    one("STABLEHLO_AND", &[I8, I16, I32, Bool], arithmetic::and),
     one("STABLEHLO_MAXIMUM", PLAIN, |cx| arithmetic::plain(cx, Op::Maximum { nan_mode: PROPAGATE })),
     one("STABLEHLO_MINIMUM", PLAIN, |cx| arithmetic::plain(cx, Op::Minimum { nan_mode: PROPAGATE })),
     one("STABLEHLO_MULTIPLY", PLAIN, arithmetic::wrapping_product),
+    one("STABLEHLO_SHIFT_LEFT", &[I8, I16, I32], |cx| arithmetic::plain(cx, Op::LogicalLeftShift)),
     one("SUB", NUMBERS, |cx| arithmetic::add(cx, Op::Sub)),
     // Comparisons and choices.
     one("BUCKETIZE", PLAIN, comparison::bucketize),
@@ -162,6 +164,7 @@ const ROWS: &[Row] = &[
     one("REDUCE_MAX", NUMBERS, |cx| reduce::plain(cx, |axis| Op::ReduceMax { axis, nan_mode: IGNORE })),
     one("REDUCE_MIN", NUMBERS, |cx| reduce::plain(cx, |axis| Op::ReduceMin { axis, nan_mode: IGNORE })),
     one("REDUCE_PROD", &[F32, I8, I16, I32, I64], reduce::product),
+    one("STABLEHLO_REDUCE_WINDOW", NUMBERS, stablehlo::reduce_window),
     one("SUM", NUMBERS, reduce::sum),
     // Shapes and orders.
     one("BROADCAST_ARGS", &[I32, I64], shape::broadcast_args),
@@ -200,6 +203,7 @@ const ROWS: &[Row] = &[
     one("EMBEDDING_LOOKUP", &[F32, I8, U8, I16, I32, F16, I4, I2], gather::embedding_lookup).typed_by(1),
     one("GATHER", ANY, gather::gather),
     one("GATHER_ND", ANY, gather::gather_nd),
+    many("HASHTABLE_LOOKUP", NUMBERS, gather::hashtable_lookup).typed_by(2),
     one("MATRIX_DIAG", ANY, gather::matrix_diag),
     one("MATRIX_SET_DIAG", ANY, gather::matrix_set_diag),
     one("ONE_HOT", ANY, gather::one_hot).typed_by(2),
@@ -207,6 +211,8 @@ const ROWS: &[Row] = &[
     one("SCATTER_ND", WITH_BOOL, scatter::scatter_nd).typed_by(1),
     one("SEGMENT_SUM", &[F32, I32], scatter::segment_sum),
     one("SPARSE_TO_DENSE", ANY, scatter::sparse_to_dense).typed_by(2),
+    one("STABLEHLO_GATHER", ANY, stablehlo::gather),
+    one("STABLEHLO_SCATTER", NUMBERS, stablehlo::scatter),
     one("UNSORTED_SEGMENT_MAX", &[F32, I32], |cx| scatter::unsorted_segments(cx, Combine::Max)),
     one("UNSORTED_SEGMENT_MIN", &[F32, I32], |cx| scatter::unsorted_segments(cx, Combine::Min)),
     one("UNSORTED_SEGMENT_PROD", &[F32, I32], |cx| scatter::unsorted_segments(cx, Combine::Product)),
@@ -262,7 +268,11 @@ fn reason_missing(name: &str, is_custom: bool) -> &'static str {
         "CALL" | "CONCAT_EMBEDDINGS" | "DELEGATE" | "PLACEHOLDER_FOR_GREATER_OP_CODES" => {
             "a code that no runtime implements"
         }
-        _ if name.starts_with("HASHTABLE") || name == "LSH_PROJECTION" => "it needs hashing",
+        _ if name.starts_with("HASHTABLE") => "it needs tables of strings",
+        "LSH_PROJECTION" => "it needs a hash function on bytes",
+        "REDUCE_WINDOW" => "withdrawn from the format; converters write STABLEHLO_REDUCE_WINDOW",
+        "STABLEHLO_CASE" => "not implemented",
+        _ if name.starts_with("STABLEHLO") => "LiteRT has no kernel for it either",
         _ => "not implemented",
     }
 }

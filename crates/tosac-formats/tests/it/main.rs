@@ -1,2 +1,3 @@
+mod tflite;
 mod tosa_export;
 mod tosa_import;

@@ -82,6 +82,11 @@ fn power_of_two_shifts(cx: Context, affines: [Affine; 3]) -> Result<Option<[i32;
     Ok((allowed && cx.option(1, true)? && shifts[0].min(shifts[1]) == 0).then_some(shifts))
 }
 
+/// Of bits or of truth values.
+pub fn and(cx: Context) -> Result<Value> {
+    plain(cx, if cx.input(0)?.dtype() == DType::Bool { Op::LogicalAnd } else { Op::BitwiseAnd })
+}
+
 pub fn add_n(cx: Context) -> Result<Value> {
     cx.inputs()?.into_iter().skip(1).try_fold(cx.input(0)?, Value::plus)
 }

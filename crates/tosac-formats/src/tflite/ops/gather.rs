@@ -1,6 +1,6 @@
 //! Reading by index. As in LiteRT, an index that is out of range stops the run.
 
-use tosac_ir::{DType, Op};
+use tosac_ir::{DType, NanMode, Op};
 
 use super::convert::dequantize_with;
 use crate::tflite::context::Context;
@@ -98,6 +98,21 @@ pub fn embedding_lookup(cx: Context) -> Result<Value> {
     let scales = scales.reshape(&[count, blocks, 1])?.take(0, ids.reshape(&[picked])?)?.cast(DType::F32)?;
     let steps = steps.reshape(&[picked, blocks, table.elements() / count / blocks])?;
     steps.cast(DType::F32)?.times(scales)?.reshape(&rows.shape())?.cast(to)
+}
+
+/// The row of each key that is looked up, or zeros, and whether the key was found.
+pub fn hashtable_lookup(cx: Context) -> Result<Vec<Value>> {
+    let ((wanted, keys), table) = (cx.pair()?, cx.input(2)?);
+    ensure!(
+        keys.shape() == table.shape()[..=table.axis(0)?],
+        "it has keys of {} for {}",
+        keys.ty(),
+        table.ty()
+    );
+    let matches = wanted.along(0, 2)?.equal(keys)?;
+    let rows = matches.cast(DType::I8)?.unary(Op::ArgMax { axis: 1, nan_mode: NanMode::Propagate })?;
+    let found = matches.unary(Op::ReduceAny { axis: 1 })?.along(0, 1)?;
+    Ok(vec![found.along(0, table.rank())?.select(table.take(0, rows)?, 0)?, found.cast(DType::U8)?])
 }
 
 pub fn one_hot(cx: Context) -> Result<Value> {

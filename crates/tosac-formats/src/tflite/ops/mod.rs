@@ -28,6 +28,7 @@ pub mod rounding;
 pub mod scatter;
 pub mod shape;
 pub mod slice;
+pub mod stablehlo;
 pub mod suppression;
 pub mod top_k;
 pub mod unary;

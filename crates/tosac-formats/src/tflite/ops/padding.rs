@@ -61,7 +61,6 @@ pub fn dilate(cx: Context) -> Result<Value> {
     steps.into_iter().enumerate().try_fold(x, |x, (axis, step)| dilate_axis(x, axis, step, filler))
 }
 
-/// Pads between elements too, and crops where an amount is negative.
 pub fn stablehlo_pad(cx: Context) -> Result<Value> {
     let (mut x, filler) = (cx.input(0)?, cx.scalar_input(1)?);
     let (before, after) = (cx.option_list::<i64>(0)?, cx.option_list::<i64>(1)?);
@@ -69,14 +68,23 @@ pub fn stablehlo_pad(cx: Context) -> Result<Value> {
     let fits = [before.len(), after.len(), between.len()] == [x.rank(); 3];
     ensure!(fits, "it does not have one of each padding for each axis of {}", x.ty());
     for axis in 0..x.rank() {
-        let part = |sign: i64| {
-            sizes(&[before[axis], after[axis]].map(|side| side.saturating_mul(sign).max(0)), "a padding")
-        };
-        let (added, cropped) = (part(1)?, part(-1)?);
-        x = dilate_axis(x, axis, between[axis] + 1, filler)?.pad_axis(axis, [added[0], added[1]], filler)?;
-        x = crop(x, axis, [cropped[0], cropped[1]])?;
+        x = spread_and_pad(x, axis, between[axis] + 1, [before[axis], after[axis]], filler)?;
     }
     Ok(x)
+}
+
+/// [`dilate_axis`], then pads each side, or crops it where the amount is negative.
+pub fn spread_and_pad<'g>(
+    x: Value<'g>,
+    axis: usize,
+    step: usize,
+    sides: [i64; 2],
+    filler: Value<'g>,
+) -> Result<Value<'g>> {
+    let part = |sign: i64| sizes(&sides.map(|side| side.saturating_mul(sign).max(0)), "a padding");
+    let (added, cropped) = (part(1)?, part(-1)?);
+    let padded = dilate_axis(x, axis, step, filler)?.pad_axis(axis, [added[0], added[1]], filler)?;
+    crop(padded, axis, [cropped[0], cropped[1]])
 }
 
 fn crop(x: Value, axis: usize, [before, after]: [usize; 2]) -> Result<Value> {

@@ -18,6 +18,15 @@ pub enum Combine {
 }
 
 impl Combine {
+    pub fn pair<'g>(self, left: Value<'g>, right: Value<'g>) -> Result<Value<'g>> {
+        match self {
+            Self::Sum => left.plus(right),
+            Self::Product => left.times(right)?.cast(left.dtype()),
+            Self::Max => left.max(right),
+            Self::Min => left.min(right),
+        }
+    }
+
     fn along(self, axis: usize) -> Op {
         match self {
             Self::Sum => Op::ReduceSum { axis },
@@ -41,13 +50,13 @@ impl Combine {
 }
 
 /// Replaces the rows of `base` at `places` by `rows`. The last write to a place stays.
-fn overwrite<'g>(base: Value<'g>, places: Value<'g>, rows: Value<'g>) -> Result<Value<'g>> {
+pub fn overwrite<'g>(base: Value<'g>, places: Value<'g>, rows: Value<'g>) -> Result<Value<'g>> {
     base.graph.op(Op::Scatter, &[base.expand_rank(3)?, places.along(1, 2)?, rows.expand_rank(3)?])
 }
 
 /// A tensor of `shape`, whose first `depth` axes count places, made by combining the rows of `updates` that
 /// go to each. A row whose place is negative is dropped.
-fn combine_rows<'g>(
+pub fn combine_rows<'g>(
     updates: Value<'g>,
     places: Value<'g>,
     shape: &[usize],

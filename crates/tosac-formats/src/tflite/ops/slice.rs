@@ -16,7 +16,7 @@ fn known(number: Value) -> Option<i64> {
 }
 
 /// `count` indices of `axis`, from `start` on and `step` apart, all of which exist.
-fn every<'g>(x: Value<'g>, axis: usize, start: Value<'g>, step: i64, count: usize) -> Result<Value<'g>> {
+pub fn every<'g>(x: Value<'g>, axis: usize, start: Value<'g>, step: i64, count: usize) -> Result<Value<'g>> {
     let Some(start) = known(start).filter(|_| count > 0).map(|start| start as usize) else {
         return match count {
             0 => x.slice_axis(axis, 0, 0),
