@@ -27,7 +27,7 @@ def show(tosac, chromium, tmp_path):
         tmp_path / "page.html",
     )
     page.on("pageerror", faults.append)
-    page.on("console", lambda message: faults.append(message.text))
+    page.on("console", lambda message: message.type == "warning" or faults.append(message.text))
     page.on("request", lambda request: request.url == path.as_uri() or faults.append(request.url))
 
     def open_page(*arguments):

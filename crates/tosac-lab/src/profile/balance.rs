@@ -98,11 +98,13 @@ impl Balance {
         let starts: Vec<f64> = (0..lanes.len())
             .filter_map(|lane| on(lane).map(|slice| slice.offset_ns).reduce(f64::min))
             .collect();
-        if split_imbalance(tiles, lanes.len()) >= UNEVEN && starts.len() >= tiles.min(lanes.len()) {
+        if split_imbalance(tiles, lanes.len()) >= UNEVEN && slices.len() >= tiles.min(lanes.len()) {
             // The split is a fact, so it is reported even when noise hides it in the times.
             load.cause = Some(describe_split(tiles, lanes.len()));
         } else if starts.len() < lanes.len() {
-            load.cause = Some(format!("ran on {} of {} cores", starts.len(), lanes.len()));
+            let reason =
+                if slices.len() < lanes.len() { "too little work to share" } else { "the rest were busy" };
+            load.cause = Some(format!("ran on {} of {} cores: {reason}", starts.len(), lanes.len()));
         } else {
             let first = starts.iter().copied().fold(f64::INFINITY, f64::min);
             let last = starts.iter().copied().fold(first, f64::max);
@@ -162,7 +164,11 @@ mod tests {
     #[test]
     fn other_causes_are_told_apart() {
         let cause = |slices| load(slices).cause.unwrap();
-        assert_eq!(cause(&[(0, 0.0, 800.0, 8)]), "ran on 1 of 2 cores");
+        assert_eq!(cause(&[(0, 0.0, 800.0, 8)]), "ran on 1 of 2 cores: too little work to share");
+        assert_eq!(
+            cause(&[(0, 0.0, 400.0, 4), (0, 400.0, 400.0, 4)]),
+            "ran on 1 of 2 cores: the rest were busy"
+        );
         assert_eq!(cause(&[(0, 0.0, 800.0, 1)]), "1 tile over 2 cores");
         assert_eq!(cause(&[(0, 0.0, 600.0, 6), (1, 400.0, 200.0, 2)]), "the last core started 400 ns late");
         assert_eq!(cause(&[(0, 0.0, 400.0, 4), (1, 0.0, 900.0, 4)]), "unequal work, or contention");

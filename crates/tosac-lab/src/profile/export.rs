@@ -64,10 +64,11 @@ fn number(value: Option<f64>) -> String {
 /// A heading, in which `*` stands for the unit, and how to fill its cell.
 type Column = (&'static str, fn(&Op) -> String);
 
-const COLUMNS: [Column; 25] = [
+const COLUMNS: [Column; 26] = [
     ("id", |op| op.id.to_string()),
     ("name", |op| op.name.clone()),
     ("operator", Op::operators),
+    ("schedule", |op| op.schedule.clone()),
     ("duration_*", |op| number(Some(op.duration_ns))),
     ("share", |op| number(Some(op.share))),
     ("gap_*", |op| number(Some(op.gap_ns))),
@@ -163,6 +164,6 @@ mod tests {
         let mut csv = Vec::new();
         write_csv(&profile, &mut csv).unwrap();
         let csv = String::from_utf8(csv).unwrap();
-        assert!(csv.contains("duration_packets") && csv.contains("0,'=cmd(),,12,1,"), "{csv}");
+        assert!(csv.contains("duration_packets") && csv.contains("0,'=cmd(),,,12,1,"), "{csv}");
     }
 }

@@ -104,6 +104,9 @@ pub struct Op {
     /// The other source operators that the kernel computes.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub fused: Vec<String>,
+    /// The kind of kernel, such as `contraction`. One layer may need several.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub schedule: String,
     pub inputs: Vec<String>,
     pub outputs: Vec<String>,
     pub duration_ns: f64,

@@ -1,6 +1,6 @@
 //! Profiles of a model that runs in this process.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -126,6 +126,7 @@ pub(crate) fn describe_layer(layer: &Layer) -> Op {
     };
     Op {
         fused: layer.sources.iter().skip(1).map(|source| source.operator.clone()).collect(),
+        schedule: layer.schedule.clone(),
         inputs: layer.inputs.clone(),
         outputs: layer.outputs.clone(),
         macs: layer.macs,
@@ -151,7 +152,8 @@ pub fn profile_interpreter(module: &Module, sampling: &Sampling) -> Result<Profi
         let is_own = |value| nodes.iter().any(|node| node.outputs.contains(value));
         let read = nodes.iter().flat_map(|node| &node.inputs);
         let read = read.filter(|&value| graph.constant(*value).is_none() && !is_own(value));
-        let inputs = read.map(|&value| graph.ty(value).to_string()).collect();
+        let inputs =
+            BTreeSet::from_iter(read).into_iter().map(|&value| graph.ty(value).to_string()).collect();
         let outputs =
             nodes[nodes.len() - 1].outputs.iter().map(|&value| graph.ty(value).to_string()).collect();
         op_of_node.extend(nodes.iter().map(|_| ops.len()));

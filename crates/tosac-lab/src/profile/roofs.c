@@ -1,6 +1,8 @@
 /* Measures a machine's peaks: `roofs THREADS BYTES...` prints billions of float MACs, of integer MACs,
- * and of bytes moved within each size of buffer (for each thread), a second. Each is the best of
- * several trials, since other work on the machine only ever lowers a figure. */
+ * and of bytes moved within each size of buffer (for each thread), a second.
+ *
+ * All threads work at once, in bursts much shorter than a time slice. Each counts with one of its
+ * fastest bursts, so that other work on the machine hardly lowers a figure. */
 #include <pthread.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -48,17 +50,18 @@ typedef uint32_t ints __attribute__((vector_size(WIDTH)));
 
 /* Twelve independent sums hide the latency of every current core's multiply-add. */
 #define EACH(X) X(s0) X(s1) X(s2) X(s3) X(s4) X(s5) X(s6) X(s7) X(s8) X(s9) X(s10) X(s11)
-enum { SUMS = 12, LANES = WIDTH / 4, STEPS = 2000000, TRIALS = 12, MOST_THREADS = 256 };
-static const size_t TRIAL_BYTES = (size_t)128 << 20;
+enum { SUMS = 12, LANES = WIDTH / 4, STEPS = 100000, BURSTS = 200, BURST_BYTES = 4 << 20, MOST_THREADS = 256 };
 
-/* A thread's buffer, and the amount of work that it did. */
-typedef struct {
+/* One thread's part. A burst returns the amount of work that it did. */
+typedef struct Share {
+    double (*burst)(struct Share *);
     ints *buffer;
-    size_t bytes;
-    double done;
+    size_t bytes, next_window;
+    double rate;
 } Share;
 
-static void *multiply_floats(void *share) {
+static double multiply_floats(Share *share) {
+    (void)share;
     floats a = {0}, b = {0};
 #define X(s) floats s = {0};
     EACH(X)
@@ -69,11 +72,11 @@ static void *multiply_floats(void *share) {
         EACH(X)
 #undef X
     }
-    ((Share *)share)->done = (double)STEPS * SUMS * LANES;
-    return NULL;
+    return (double)STEPS * SUMS * LANES;
 }
 
-static void *multiply_ints(void *share) {
+static double multiply_ints(Share *share) {
+    (void)share;
     ints a = {0}, b = {0};
 #define X(s) ints s = {0};
     EACH(X)
@@ -84,15 +87,16 @@ static void *multiply_ints(void *share) {
         EACH(X)
 #undef X
     }
-    ((Share *)share)->done = (double)STEPS * SUMS * LANES * DEPTH;
-    return NULL;
+    return (double)STEPS * SUMS * LANES * DEPTH;
 }
 
-/* Reads the buffer as four streams, which keeps more requests in flight than one. With `write`, the
- * last stream is written instead. */
-static inline void *stream(Share *share, int write) {
-    size_t length = share->bytes / sizeof(ints) / 8 * 2, passes = TRIAL_BYTES / share->bytes + 1;
-    volatile ints *a = share->buffer, *b = a + length, *c = b + length, *d = c + length;
+/* Reads the buffer, or the next window of a large one, as four streams, which keeps more requests in
+ * flight than one. With `write`, the last stream is written instead. */
+static inline double stream(Share *share, int write) {
+    size_t bytes = share->bytes < BURST_BYTES ? share->bytes : BURST_BYTES;
+    size_t window = share->next_window++ % (share->bytes / bytes);
+    size_t length = bytes / sizeof(ints) / 4, passes = BURST_BYTES / bytes;
+    volatile ints *a = share->buffer + window * 4 * length, *b = a + length, *c = b + length, *d = c + length;
     for (size_t pass = 0; pass < passes; pass++) {
         for (size_t i = 0; i < length; i += 2) {
             ints first = a[i] ^ b[i] ^ c[i], second = a[i + 1] ^ b[i + 1] ^ c[i + 1];
@@ -107,12 +111,11 @@ static inline void *stream(Share *share, int write) {
             KEEP(second);
         }
     }
-    share->done = (double)passes * length * 4 * sizeof(ints);
-    return NULL;
+    return (double)passes * bytes;
 }
 
-static void *only_read(void *share) { return stream(share, 0); }
-static void *read_and_write(void *share) { return stream(share, 1); }
+static double only_read(Share *share) { return stream(share, 0); }
+static double read_and_write(Share *share) { return stream(share, 1); }
 
 static double now_ns(void) {
     struct timespec time;
@@ -120,20 +123,36 @@ static double now_ns(void) {
     return time.tv_sec * 1e9 + time.tv_nsec;
 }
 
-static double best_rate(void *(*work)(void *), Share *shares, int count) {
-    double best = 0;
-    for (int trial = 0; trial < TRIALS; trial++) {
-        pthread_t threads[MOST_THREADS];
-        double start = now_ns();
-        for (int i = 1; i < count; i++) {
-            if (pthread_create(&threads[i], NULL, work, &shares[i])) exit(1);
-        }
-        work(&shares[0]);
-        for (int i = 1; i < count; i++) pthread_join(threads[i], NULL);
-        double rate = shares[0].done * count / (now_ns() - start);
-        if (rate > best) best = rate;
+static int descending(const void *left, const void *right) {
+    double a = *(const double *)left, b = *(const double *)right;
+    return (a < b) - (a > b);
+}
+
+static void *run_bursts(void *argument) {
+    Share *share = argument;
+    double rates[BURSTS];
+    for (int i = 0; i < BURSTS; i++) {
+        double start = now_ns(), done = share->burst(share);
+        rates[i] = done / (now_ns() - start);
     }
-    return best;
+    /* The very fastest may have run while the other threads were starting, or had ended. */
+    qsort(rates, BURSTS, sizeof *rates, descending);
+    share->rate = rates[BURSTS / 5];
+    return NULL;
+}
+
+static double best_rate(double (*burst)(Share *), Share *shares, int count) {
+    pthread_t threads[MOST_THREADS];
+    double total = 0;
+    for (int i = 0; i < count; i++) {
+        shares[i].burst = burst;
+        if (pthread_create(&threads[i], NULL, run_bursts, &shares[i])) exit(1);
+    }
+    for (int i = 0; i < count; i++) {
+        pthread_join(threads[i], NULL);
+        total += shares[i].rate;
+    }
+    return total;
 }
 
 int main(int count, char **arguments) {
@@ -145,7 +164,7 @@ int main(int count, char **arguments) {
     for (int level = 2; level < count; level++) {
         size_t bytes = strtoull(arguments[level], NULL, 10) / 4096 * 4096 + 4096;
         for (int i = 0; i < threads; i++) {
-            shares[i] = (Share){aligned_alloc(4096, bytes), bytes, 0};
+            shares[i] = (Share){.buffer = aligned_alloc(4096, bytes), .bytes = bytes};
             if (!shares[i].buffer) return 1;
             memset(shares[i].buffer, 1, bytes);
         }

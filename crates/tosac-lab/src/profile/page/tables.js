@@ -156,6 +156,7 @@ function drawDetail(op) {
   const position = profile.ops.indexOf(op);
   const facts = [
     ["Operator", `${operatorsOf(op)} (id ${op.id})`],
+    ["Schedule", op.schedule],
     ["After", profile.signposts.findLast((signpost) => signpost.position <= position)?.name],
     [DURATION_TITLE, `${showDuration(op.duration_ns)}, ${showPercent(op.share)} of the total`],
     ["Gap before", op.gap_ns && showDuration(op.gap_ns)],
