@@ -100,6 +100,8 @@ pub struct Convolution {
     pub weight_zero_point: i64,
     /// One for each output channel; floats as their bits.
     pub bias: Vec<i64>,
+    /// Bounds on each channel's integer result, where they are known.
+    pub ranges: Vec<Range>,
     pub kernel: [usize; 2],
     pub stride: [usize; 2],
     pub dilation: [usize; 2],

@@ -10,7 +10,8 @@ use tosac_target::{Machine, Target};
 use crate::{Compiler, Error, Family, Result, split_words};
 
 /// Come after the user's flags, which must not change a result.
-const EXACT_FLAGS: [&str; 3] = ["-fno-fast-math", "-fno-math-errno", "-ffp-contract=off"];
+const EXACT_FLAGS: [&str; 4] =
+    ["-fno-fast-math", "-fno-math-errno", "-ffp-contract=off", "-DTOSAC_NO_CONTRACTION"];
 
 const CLANGS: [&str; 5] = ["clang-21", "clang-20", "clang-19", "clang-18", "clang"];
 const AARCH64_GCC: &str = "aarch64-linux-gnu-gcc";
@@ -49,7 +50,8 @@ impl Toolchain {
             Some(command) => Compiler::new(command)?,
             None => usual_compiler(machine)?,
         };
-        let mut flags = [target.c_flags.clone(), split_words(&choices.cflags)?].concat();
+        let own = if compiler.family() == Family::Gcc { target.gcc_flags.clone() } else { Vec::new() };
+        let mut flags = [target.c_flags.clone(), own, split_words(&choices.cflags)?].concat();
         flags.extend(EXACT_FLAGS.map(String::from));
         let mut toolchain = Self { target, compiler, flags, cross_flags: Vec::new(), library_owner: None };
         if toolchain.compiler.family() == Family::Clang && !machine.is_native() {

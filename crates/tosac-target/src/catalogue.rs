@@ -5,6 +5,17 @@ use crate::{Dot, Isa, Machine, PairOrder, Target};
 /// Results must not depend on whether the C compiler likes to fuse a multiply and an add.
 const COMMON_FLAGS: [&str; 3] = ["-O2", "-ffp-contract=off", "-fno-math-errno"];
 
+/// Vector kernels arrive scheduled. At `-O2` gcc takes twice as long, and by moving their statements it spills
+/// registers. `-fexpensive-optimizations` keeps the `vzeroupper` that callers need.
+const GCC_VECTOR_FLAGS: [&str; 6] = [
+    "-O1",
+    "-fexpensive-optimizations",
+    "-fno-tree-ter",
+    "-fno-tree-pta",
+    "-fno-move-loop-invariants",
+    "-fno-tree-loop-im",
+];
+
 fn flags(extra: &[&str]) -> Vec<String> {
     COMMON_FLAGS.iter().chain(extra).map(|&flag| flag.to_owned()).collect()
 }
@@ -53,11 +64,13 @@ impl Target {
             machine: Machine::Any,
             isa: Isa::Portable,
             c_flags: flags(&[]),
+            gcc_flags: Vec::new(),
             lanes: vec![1],
             registers: 14,
             dots: Vec::new(),
             dots_accumulate: false,
             fma: false,
+            rescales_in_floats: false,
             pair_order: PairOrder::Halves,
             widen: false,
             block: None,
@@ -74,10 +87,12 @@ impl Target {
             machine: Machine::X86_64,
             isa: Isa::Avx2,
             c_flags: flags(&["-mavx2", "-mfma", "-mf16c", "-Wno-psabi"]),
+            gcc_flags: GCC_VECTOR_FLAGS.map(String::from).to_vec(),
             lanes: vec![8, 4],
             registers: 16,
             dots: vec![Dot::I16],
             fma: true,
+            rescales_in_floats: true,
             pair_order: PairOrder::Runs(4),
             widen: true,
             l2_bytes: 512 << 10,

@@ -18,6 +18,8 @@ pub struct Target {
     pub isa: Isa,
     /// What the C compiler needs beyond its defaults.
     pub c_flags: Vec<String>,
+    /// What suits gcc alone. These come after `c_flags`.
+    pub gcc_flags: Vec<String>,
     /// The vector lengths on offer, in 32-bit lanes, widest first. `[1]` is scalar code.
     pub lanes: Vec<usize>,
     /// Vector registers, or general ones for scalar code.
@@ -28,6 +30,8 @@ pub struct Target {
     pub dots_accumulate: bool,
     /// Whether a fused multiply-add is one instruction.
     pub fma: bool,
+    /// Whether two conversions and a fused multiply-add cost less than a fixed-point rescale.
+    pub rescales_in_floats: bool,
     /// How the halves of a widened vector share its elements.
     pub pair_order: PairOrder,
     /// Whether 8-bit activations may be stored in 16 bits with their zero point taken off.

@@ -15,7 +15,7 @@ mod window;
 use std::collections::HashMap;
 
 use tosac_ir::DType;
-use tosac_opt::expr::{Term, legalize};
+use tosac_opt::expr::{Term, legalize, shorten_sums};
 use tosac_opt::index::Index;
 use tosac_opt::kernel::{Anchor, Kernel, KernelGraph, Source, TensorId};
 use tosac_target::Target;
@@ -37,9 +37,14 @@ pub struct Scheduled {
 
 pub fn schedule(graph: &KernelGraph, kernel: &Kernel, target: &Target) -> Scheduled {
     let mut kernel = kernel.clone();
-    kernel.rebuild(legalize(target));
+    kernel.rebuild(shorten_sums);
+    let channels = match &kernel.anchor {
+        Anchor::Contraction(it) | Anchor::Window(it) => it.ranges.clone(),
+        _ => Vec::new(),
+    };
+    kernel.rebuild(legalize(target, &channels));
     match &mut kernel.anchor {
-        Anchor::Reduction(reduction) => reduction.rebuild(legalize(target)),
+        Anchor::Reduction(reduction) => reduction.rebuild(legalize(target, &[])),
         Anchor::None => map::merge_axes(graph, &mut kernel),
         _ => {}
     }

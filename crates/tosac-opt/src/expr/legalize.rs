@@ -2,13 +2,27 @@
 
 use tosac_target::Target;
 
-use super::{Body, Id, Kind, Op, Rescale, Term};
+use super::{Body, Id, Kind, Op, Range, Term};
+use crate::index::Index;
+
+/// A rule for [`Body::rebuild`] that shortens quantized sums. It comes before [`legalize`].
+pub fn shorten_sums(old: &Body, body: &mut Body, id: Id, operands: &[Id]) -> Option<Id> {
+    let Term::Rescale(rescale) = old.term(id).with_operands(operands) else { return None };
+    body.rescale_sum(&rescale)
+}
 
 /// A rule for [`Body::rebuild`] that leaves no rescale and no `bf16` conversion.
-pub fn legalize(_target: &Target) -> impl Fn(&Body, &mut Body, Id, &[Id]) -> Option<Id> {
-    |old, body, id, operands| match old.term(id) {
+///
+/// `channels` bounds argument 0 for each value of counter 3, as a convolution does, or is empty.
+pub fn legalize(target: &Target, channels: &[Range]) -> impl Fn(&Body, &mut Body, Id, &[Id]) -> Option<Id> {
+    move |old, body, id, operands| match old.term(id).with_operands(operands) {
         Term::Rescale(rescale) => {
-            Some(body.lower_rescale(&Rescale { value: operands[0], ..rescale.clone() }))
+            let direct = *body.term(rescale.value) == Term::Argument(0)
+                && rescale.factors.len() == channels.len()
+                && rescale.channel == Index::counter(3, channels.len());
+            let inputs = if direct { channels } else { &[] };
+            let fitted = target.rescales_in_floats.then(|| body.rescale_in_floats(&rescale, inputs));
+            Some(fitted.flatten().unwrap_or_else(|| body.lower_rescale(&rescale)))
         }
         Term::Apply(Op::FromBf16, _) => {
             let bits = body.with(Op::Shl, operands[0], 16);

@@ -2,6 +2,7 @@
 //!
 //! Terms are shared, simplified as they are made, and come after their operands.
 
+mod fit;
 mod legalize;
 mod op;
 mod rescale;
@@ -10,7 +11,7 @@ mod simplify;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-pub use legalize::legalize;
+pub use legalize::{legalize, shorten_sums};
 pub use op::{Kind, Op, Range};
 pub use rescale::{Factor, Rescale};
 

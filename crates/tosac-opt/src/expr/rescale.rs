@@ -74,7 +74,7 @@ impl Body {
     }
 
     /// The bounds, opened on each side where no value reaches past them.
-    pub(super) fn binding_bounds(&self, rescale: &Rescale) -> Range {
+    fn binding_bounds(&self, rescale: &Rescale) -> Range {
         let (image, bounds) = (Rescale::image(&rescale.factors, self.range(rescale.value)), rescale.bounds);
         let any = Kind::I32.range();
         Range(

@@ -78,21 +78,21 @@ fn loser(op: Op, dtype: DType, nan_mode: NanMode) -> Scalar {
     }
 }
 
-/// Bounds on `bias + Σ input · weight` over all channels. `channel` says whose a weight is.
-fn sum_range(
+/// Bounds on `bias + Σ input · weight` for each channel. `channel` says whose a weight is.
+fn sum_ranges(
     input: Range,
     weights: &Tensor,
     zero_point: i64,
     bias: &[i64],
     channel: impl Fn(usize) -> usize,
-) -> Range {
+) -> Vec<Range> {
     let mut sums: Vec<Range> = bias.iter().map(|&bias| Range(bias, bias)).collect();
     for (at, weight) in weights.ints().into_iter().enumerate() {
         let (a, b, sum) =
             (input.0 * (weight - zero_point), input.1 * (weight - zero_point), &mut sums[channel(at)]);
         *sum = Range(sum.0.saturating_add(a.min(b)), sum.1.saturating_add(a.max(b)));
     }
-    sums.into_iter().reduce(Range::union).unwrap_or(Range(0, 0))
+    sums
 }
 
 impl Fuser<'_> {
@@ -253,11 +253,14 @@ impl Fuser<'_> {
             let wide = kind(ty.dtype) == Kind::I64;
             let inside = if wide { vec![0; channels] } else { bias.clone() };
             let values = self.window_range(&input).shifted(-input_zp).union(Range(0, 0));
-            let (kind, range) = match ty.dtype.is_float() {
-                true => (Kind::F32, Kind::F32.range()),
-                false => (Kind::I32, sum_range(values, weights, weight_zero_point, &inside, channel)),
+            let (kind, mut ranges) = match ty.dtype.is_float() {
+                true => (Kind::F32, Vec::new()),
+                false => (Kind::I32, sum_ranges(values, weights, weight_zero_point, &inside, channel)),
             };
-            if !wide || range.within(Kind::I32.range()) {
+            let range = ranges.iter().copied().reduce(Range::union).unwrap_or(kind.range());
+            let wraps = !range.within(kind.range());
+            ranges.retain(|_| !wraps);
+            if !(wide && wraps) {
                 let Geometry { kernel, stride, dilation, .. } = geometry;
                 let weights = Weights::Constant(weights.clone());
                 let convolution = Convolution {
@@ -265,6 +268,7 @@ impl Fuser<'_> {
                     weights,
                     weight_zero_point,
                     bias: inside,
+                    ranges,
                     kernel,
                     stride,
                     dilation,
@@ -328,6 +332,7 @@ impl Fuser<'_> {
             weights,
             weight_zero_point,
             bias,
+            ranges: Vec::new(),
             kernel: unit,
             stride: unit,
             dilation: unit,
