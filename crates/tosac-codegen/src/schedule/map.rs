@@ -81,17 +81,10 @@ impl Context<'_> {
                         let span = cx.spans(count)[0].1;
                         let mut at: Vec<Index> =
                             pixel.iter().zip(&start).map(|(at, &start)| at.clone() + start).collect();
-                        at.push(Index::default());
-                        let value = cx.evaluate(
-                            &kernel.body,
-                            kernel.result,
-                            Point { at: &at, span, part: 0, arguments: &[] },
-                        );
-                        // A run may pass the end of the channel axis, which an address need not mention.
-                        let place = match blocked {
-                            true => cx.output(&[&at[..3], &[first + span.lane()]].concat()),
-                            false => cx.output(&at).plus(first + span.lane()),
-                        };
+                        at.push(first + span.lane());
+                        let point = Point { at: &at, span, part: 0, arguments: &[] };
+                        let value = cx.evaluate(&kernel.body, kernel.result, point);
+                        let place = cx.destination(&at);
                         cx.store(&place, span, &[value], None);
                     });
                 });

@@ -122,14 +122,19 @@ impl Context<'_> {
 
     /// Where the result for a point of the kernel's shape goes.
     fn output(&self, at: &[Index]) -> Place {
+        self.destination(
+            &self.kernel.coordinates.iter().map(|coordinate| coordinate.at(at)).collect::<Vec<_>>(),
+        )
+    }
+
+    /// The element of the destination at its own coordinates.
+    fn destination(&self, coordinates: &[Index]) -> Place {
         let edge = self.graph.edge(self.kernel.destination);
-        let coordinates: Vec<Index> =
-            self.kernel.coordinates.iter().map(|coordinate| coordinate.at(at)).collect();
         let storage = edge.layout.storage;
         Place {
             argument: self.reads.len() + 1,
             storage,
-            bytes: edge.address(&coordinates) * storage.size(),
+            bytes: edge.address(coordinates) * storage.size(),
             offset: None,
         }
     }
