@@ -176,6 +176,11 @@ impl<'a> Lowering<'a> {
                 );
             }
         }
+        // EXT-INT16 has this, but `tosa-opt` takes it only as TOSA 1.1.
+        if matches!(op, Op::Concat { .. }) && ty.dtype == DType::I16 {
+            let widened: Vec<Value> = operands.iter().map(|operand| operand.cast(I32)).collect();
+            return self.emit(op, &widened).cast(DType::I16);
+        }
         if self.shared.from_tosa && self.admits(&op, operands) {
             return self.native(op, operands);
         }
