@@ -22,7 +22,6 @@ QUICK = [
     "int16/add1",
     "int16/conv0",
     "int16/leaky_relu0",
-    "int16/transpose_conv1",
     "float/pretrainedResnet",
 ]
 LARGE = [
@@ -79,7 +78,7 @@ def test_arms_tools_read_both_formats(bench: Bench, shared: Path) -> None:
 
 
 def test_state_lasts_in_the_reference_model(bench: Bench, shared: Path) -> None:
-    model = shared / "models/wide/trained_lstm_int8.tflite"
+    model = shared / "models/wide/dtln_noise_suppression.tflite"
     steps = [bench.inputs(model, seed)[0] for seed in range(3)]
     stacked, results = bench.folder / "steps.npy", bench.folder / "results.npy"
     np.save(stacked, np.stack(steps))

@@ -93,7 +93,8 @@ impl Machine<'_> {
         for node in graph.nodes() {
             let operands: Vec<Tensor> = node.inputs.iter().map(|value| read(&live, value)).collect();
             let results = match (self.apply(&node.op, &operands.iter().collect::<Vec<_>>()), &node.origin) {
-                (Err(error), Some(origin)) => return Err(error.context(origin)),
+                // An assertion's message is complete, and is the same on every target.
+                (Err(error), Some(origin)) if !node.op.has_effects() => return Err(error.context(origin)),
                 (results, _) => results?,
             };
             for (&value, tensor) in node.outputs.iter().zip(results) {
