@@ -22,7 +22,7 @@ def planted(tosac, digits):
     def flags(statement, target="generic"):
         report = json.loads(tosac("bench", digits, "--target", target, "--instrument=ops", "--json", "--seconds=0").stdout)
         layer = next(at for at, probe in enumerate(report["probes"]) if [s["name"] for s in probe["sources"][:1]] == ["conv2"])
-        return ["--target", target, f"--cflags='-DTOSAC_PROBE_HOOK(probe)=if (probe == {layer}) {{ {statement} }}'"]
+        return ["--target", target, f"--cflags='-DTOSAC_LAYER_HOOK(layer)=if (layer == {layer}) {{ {statement} }}'"]
 
     return flags
 
@@ -50,6 +50,16 @@ def test_an_emulator_reports_counts_and_probes_add_up_to_them(tosac, digits, tar
     plain, probed = (json.loads(tosac(*command, *flags).stdout) for flags in ([], ["--instrument=ops"]))
     assert not any(key.endswith("_us") for key in plain) and "probes" not in plain
     assert sum(probe[unit] for probe in probed["probes"]) == pytest.approx(plain[unit], rel=0.05)
+
+
+@pytest.mark.parametrize(("target", "unit"), [("cortex-m4", "instructions"), ("host", "ns")])
+def test_loops_are_measured_inside_their_layers(tosac, digits, target, unit):
+    flags = ["--target", target, "--instrument=loops", "--seconds=0", "--json"]
+    layers = json.loads(tosac("bench", digits, *flags).stdout)["probes"]
+    loops = [(loop, layer) for layer in layers for loop in layer["loops"] if loop["entries"]]
+    assert loops and all(0 < loop[unit] <= layer[unit] for loop, layer in loops)
+    printed = tosac("compile", digits, "--target", target, "--emit=loops").stdout
+    assert all(f"{loop['name'].replace('loop', 'for')} in" in printed for loop, _ in loops)
 
 
 @pytest.mark.parametrize(("target", "unit"), EMULATED.items())
@@ -132,7 +142,7 @@ def test_the_log_has_levels_and_a_file(tosac, digits, planted, tmp_path):
         (["--target=hexagon", "--device=adb://phone"], "vendor's RPC"),
         (["--target=cortex-m4", "--device=adb://phone"], "has no shell"),
         (["--target=cortex-m4", "--device=local"], "lacks the instructions"),
-        (["--target=cortex-m4", "--threads=2"], "runs a model on one"),
+        (["--target=cortex-m4", "--threads=2"], "allow one"),
         (["--target=generic", "--device=qemu"], "the emulator is for"),
         (["--target=generic", "--device=exec:false"], "ended with status 1 before the runner started"),
         (["--target=generic", "--device=adb://absent"], "device 'absent' not found"),

@@ -54,7 +54,7 @@ def test_generated_c_is_clean_under_the_sanitizers(tosac, shared, target, models
 
 
 def test_the_sanitizers_do_catch_a_stray_write(tosac, root):
-    stray = "'-DTOSAC_PROBE_HOOK(probe)=((volatile char *)arena)[sizeof arena + probe] = 1'"
+    stray = "'-DTOSAC_LAYER_HOOK(layer)=((volatile char *)arena)[sizeof arena + layer] = 1'"
     model = root / "examples/digits/digits.tflite"
     done = tosac("run", model, "--device", "exec:env", "--cc=gcc", "--cflags", f"{SANITIZERS} {stray}", status=1)
     assert "runtime error" in done.stderr or "AddressSanitizer" in done.stderr

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use tosac::unstable::{Device, Launch, Level};
+use tosac::unstable::{Device, Launch, Level, Probes};
 
 use crate::output::{self, printable};
 
@@ -29,8 +29,25 @@ pub struct DeviceArguments {
     /// One file for all the models of a command.
     #[arg(skip)]
     opened: Arc<OnceLock<Option<File>>>,
-    #[arg(skip)]
-    pub without_probes: bool,
+    #[arg(skip = Probes::Layers)]
+    pub probes: Probes,
+}
+
+/// The value of `--instrument`.
+#[derive(clap::ValueEnum, Clone, Copy)]
+pub enum Instrument {
+    /// Each kernel
+    Ops,
+    /// Each kernel, and its outer loops
+    Loops,
+}
+
+pub fn probes(instrument: Option<Instrument>) -> Probes {
+    match instrument {
+        None => Probes::None,
+        Some(Instrument::Ops) => Probes::Layers,
+        Some(Instrument::Loops) => Probes::Loops,
+    }
 }
 
 #[derive(clap::ValueEnum, Clone, Copy)]
@@ -53,7 +70,7 @@ impl DeviceArguments {
             device: self.device.clone(),
             timeout: self.timeout.unwrap_or(Launch::default().timeout),
             log: Arc::new(move |level, line| arguments.log(level, line)),
-            probes: !self.without_probes,
+            probes: self.probes,
         }
     }
 

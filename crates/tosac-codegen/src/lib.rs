@@ -21,6 +21,8 @@ use tosac_target::Target;
 pub struct Options {
     /// Standalone C calls the macros `TOSAC_ENTER(layer)` and `TOSAC_LEAVE(layer)` around each kernel.
     pub instrument: bool,
+    /// Kernels call `TOSAC_LOOP_ENTER(number)` and `TOSAC_LOOP_LEAVE(number)` around their outer loops.
+    pub instrument_loops: bool,
     /// The name of the reference that the module rounds like, for the header of standalone C.
     pub rounding: String,
 }
@@ -38,6 +40,8 @@ pub struct Program {
     pub plan: plan::Plan,
     /// What [`plan::Address::Constant`] points into.
     pub constants: Vec<u8>,
+    /// For each kernel, the names of the loops that have probes, by their numbers.
+    pub probed_loops: Vec<Vec<String>>,
     kernels: KernelGraph,
     functions: Vec<loops::Function>,
     inputs: Vec<(Port, TensorType)>,
@@ -49,13 +53,18 @@ pub struct Program {
 pub fn compile(module: &Module, target: &Target, options: &Options) -> Result<Program> {
     module.verify()?;
     let kernels = tosac_opt::kernel_graph(module, target)?;
-    let link::Linked { plan, constants, functions } = link::link(&kernels, target)?;
+    let link::Linked { plan, constants, mut functions } = link::link(&kernels, target)?;
+    let probe = |function: &mut loops::Function| {
+        if options.instrument_loops { function.probe_loops() } else { Vec::new() }
+    };
+    let probed_loops = functions.iter_mut().map(probe).collect();
     let typed = |ports: &[Port], values| ports.iter().cloned().zip(module.graph.types(values)).collect();
     let (inputs, outputs) =
         (typed(&module.inputs, module.graph.inputs()), typed(&module.outputs, module.graph.outputs()));
     Ok(Program {
         plan,
         constants,
+        probed_loops,
         kernels,
         functions,
         inputs,

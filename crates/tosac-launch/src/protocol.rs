@@ -9,7 +9,7 @@
 //! | `@tosac enter LAYER` | a traced run has reached this layer |
 //! | `@tosac count N` | the counter's steps in one run |
 //! | `@tosac stack BYTES` | the stack that one run used |
-//! | `@tosac probe PROBE ENTRIES TOTAL` | a probe's sum over the runs |
+//! | `@tosac probe LAYER PLACE ENTRIES TOTAL` | the sum over the runs for a layer (place 0) or a loop in it |
 //! | `@tosac data BYTES` | the next bytes of the outputs |
 //! | `@tosac log LEVEL TEXT` | a line of the log |
 //! | `@tosac fault CAUSE` | the processor has stopped the runner |
@@ -54,8 +54,9 @@ pub struct Reply {
 /// What was counted between the two ends of one probe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Probe {
-    /// The number that the generated code gave it. A layer's probe has the layer's index.
-    pub id: usize,
+    pub layer: usize,
+    /// The number of a loop in that layer, or `None` for the whole of it.
+    pub inner_loop: Option<usize>,
     pub entries: u64,
     pub total: u64,
 }
@@ -94,7 +95,12 @@ impl Message {
             "enter" => Self::Enter(number()? as usize),
             "count" => Self::Count(number()?),
             "stack" => Self::Stack(number()?),
-            "probe" => Self::Probe(Probe { id: number()? as usize, entries: number()?, total: number()? }),
+            "probe" => Self::Probe(Probe {
+                layer: number()? as usize,
+                inner_loop: (number()? as usize).checked_sub(1),
+                entries: number()?,
+                total: number()?,
+            }),
             "fault" => Self::Fault(number()?),
             "done" => Self::Done(number()? as u32),
             "log" => {
@@ -124,7 +130,10 @@ mod tests {
     #[test]
     fn lines_survive_a_console_and_damage_is_noticed() {
         assert_eq!(parse("[0.12] @tosac data 00ff7f\r\n"), Message::Data(vec![0, 255, 127]));
-        assert_eq!(parse("@tosac probe 2 1 1f"), Message::Probe(Probe { id: 2, entries: 1, total: 31 }));
+        assert_eq!(
+            parse("@tosac probe 2 0 1 1f"),
+            Message::Probe(Probe { layer: 2, inner_loop: None, entries: 1, total: 31 })
+        );
         assert_eq!(parse("@tosac log 1 low battery"), Message::Log(Level::Warning, "low battery".into()));
         assert_eq!(parse("booting\n"), Message::Log(Level::Info, "booting".into()));
         for damaged in ["data 00f", "data 0é", "count", "probe 1 2", "log 9 x", "unknown 1"] {

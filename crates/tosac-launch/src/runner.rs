@@ -27,8 +27,8 @@ pub struct Standalone {
     pub output_bytes: Vec<usize>,
     /// What to call each layer in an error.
     pub layers: Vec<String>,
-    /// How many probes the source has: none, or one for each layer and then any others.
-    pub probes: usize,
+    /// The most loops with probes in any one layer.
+    pub loops: usize,
     /// Whether a run depends on those before it.
     pub stateful: bool,
 }
@@ -106,11 +106,11 @@ impl Runner {
 
     /// The C text that fits the runner to this model.
     fn glue(&self, script: Option<&[u8]>) -> String {
-        let Standalone { input_bytes, output_bytes, layers, probes, .. } = &self.model;
+        let Standalone { input_bytes, output_bytes, layers, loops, .. } = &self.model;
         let mut lines = vec![
             "#include \"model.h\"".to_owned(),
             format!("#define TOSAC_LAYERS {}", layers.len()),
-            format!("#define TOSAC_PROBES {probes}"),
+            format!("#define TOSAC_LOOPS {loops}"),
             format!("#define TOSAC_MOST_RUNS {MOST_RUNS}"),
             "struct buffer { unsigned char *data; size_t bytes; };".to_owned(),
             "__attribute__((aligned(MODEL_ARENA_ALIGNMENT)))".to_owned(),

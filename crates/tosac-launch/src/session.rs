@@ -256,7 +256,11 @@ impl Reply {
         self.counts.extend(more.counts);
         self.stack_bytes = self.stack_bytes.max(more.stack_bytes);
         for probe in more.probes {
-            match self.probes.iter_mut().find(|known| known.id == probe.id) {
+            match self
+                .probes
+                .iter_mut()
+                .find(|known| (known.layer, known.inner_loop) == (probe.layer, probe.inner_loop))
+            {
                 Some(known) => {
                     known.entries += probe.entries;
                     known.total += probe.total;

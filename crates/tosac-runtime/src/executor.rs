@@ -193,7 +193,7 @@ impl Executor {
             let ReadyCall { layer, kernel, tasks, .. } = *call;
             calls.push(CallProfile { layer, kernel, tasks, start_ns, end_ns, spans });
         })?;
-        Ok(Profile { total_ns: now(), calls })
+        Ok(Profile { total_ns: now(), calls, loops: Vec::new() })
     }
 
     fn bind(&mut self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) {

@@ -18,7 +18,7 @@ pub use cache::{Cache, Key};
 pub use compiler::{Compiler, Family, split_words, work_folder};
 pub use executor::{Executable, Executor};
 pub use library::Library;
-pub use profile::{CallProfile, Profile, Span};
+pub use profile::{CallProfile, LoopProfile, Profile, Span};
 pub use toolchain::{Choices, Toolchain};
 
 /// Why kernels could not be built, loaded or run.

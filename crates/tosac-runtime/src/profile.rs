@@ -8,6 +8,17 @@ pub struct Profile {
     pub total_ns: u64,
     /// In the order that they ran. A call inside a loop appears once for each turn.
     pub calls: Vec<CallProfile>,
+    /// Empty unless the model was compiled with probes around its loops.
+    pub loops: Vec<LoopProfile>,
+}
+
+/// One loop inside a layer's kernel, summed over a run.
+#[derive(Clone, Debug)]
+pub struct LoopProfile {
+    pub layer: usize,
+    pub name: String,
+    pub entries: u64,
+    pub total_ns: u64,
 }
 
 /// One call, as the calling thread saw it: from handing out the tasks until the last was done.

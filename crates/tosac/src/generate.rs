@@ -25,12 +25,25 @@ pub fn target(options: &Options) -> Result<Target> {
     })
 }
 
-/// With `probes`, the standalone C marks the start and end of each layer.
-pub fn generate(module: &Module, target: &Target, options: &Options, probes: bool) -> Result<Program> {
+/// What standalone C marks the start and end of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Probes {
+    None,
+    Layers,
+    /// Layers, and the outer loops in them.
+    Loops,
+}
+
+/// Compiles a graph as far as C text.
+pub fn generate(module: &Module, target: &Target, options: &Options, probes: Probes) -> Result<Program> {
     let rounding = match options.reading.matching {
         Match::LiteRt => "litert",
         Match::Micro => "micro",
     };
-    let choices = tosac_codegen::Options { instrument: probes, rounding: rounding.to_owned() };
+    let choices = tosac_codegen::Options {
+        instrument: probes != Probes::None,
+        instrument_loops: probes == Probes::Loops,
+        rounding: rounding.to_owned(),
+    };
     tosac_codegen::compile(module, target, &choices).map_err(|error| ErrorKind::Model.error(error))
 }

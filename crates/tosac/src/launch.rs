@@ -7,10 +7,10 @@ use std::time::Duration;
 use tosac_codegen::plan::{Layer, Plan, Source, Step};
 use tosac_ir::{Module, Origin};
 use tosac_launch::{Device, Log, Reply, Runner, Session, Standalone, Unit};
-use tosac_runtime::{CallProfile, Profile, Span, Toolchain};
+use tosac_runtime::{CallProfile, LoopProfile, Profile, Span, Toolchain};
 use tosac_target::Target;
 
-use crate::generate::generate;
+use crate::generate::{Probes, generate};
 use crate::model::Interface;
 use crate::{Error, ErrorKind, Options, Result};
 
@@ -23,12 +23,17 @@ pub struct Launch {
     pub timeout: Duration,
     pub log: Log,
     /// Without probes there is no profile, and a failure cannot name its layer.
-    pub probes: bool,
+    pub probes: Probes,
 }
 
 impl Default for Launch {
     fn default() -> Self {
-        Self { device: None, timeout: Duration::from_secs(300), log: Arc::new(|_, _| {}), probes: true }
+        Self {
+            device: None,
+            timeout: Duration::from_secs(300),
+            log: Arc::new(|_, _| {}),
+            probes: Probes::Layers,
+        }
     }
 }
 
@@ -56,6 +61,8 @@ pub fn layer_name(layer: &Layer) -> String {
 pub(crate) struct Launched {
     pub runner: Arc<Runner>,
     pub plan: Plan,
+    /// The names of each kernel's probed loops.
+    loops: Vec<Vec<String>>,
     launch: Launch,
 }
 
@@ -71,13 +78,13 @@ impl Launched {
             input_bytes,
             output_bytes,
             layers: plan.layers.iter().map(layer_name).collect(),
-            probes: if launch.probes { plan.layers.len() } else { 0 },
+            loops: program.probed_loops.iter().map(Vec::len).max().unwrap_or(0),
             stateful: !module.variables.is_empty(),
         };
         options.progress.0(0, 1);
         let runner = Runner::build(model, toolchain, device, options.cache());
         options.progress.0(1, 1);
-        Ok(Self { runner: Arc::new(runner?), plan, launch })
+        Ok(Self { runner: Arc::new(runner?), plan, loops: program.probed_loops, launch })
     }
 
     /// Puts the message of the model's own check in place of its status.
@@ -133,10 +140,18 @@ impl Remote {
     pub fn profile(&mut self, inputs: &[&[u8]]) -> Result<Profile> {
         let (_, reply) = self.measure(inputs, Duration::ZERO)?;
         let runs = reply.counts.len() as u64;
-        let (mut calls, mut now) = (Vec::new(), 0);
+        let (mut calls, mut loops, mut now) = (Vec::new(), Vec::new(), 0);
         for step in leaves(&self.launched.plan.steps) {
             let Step::Call(call) = step else { continue };
-            let Some(probe) = reply.probes.iter().find(|probe| probe.id == call.layer) else { continue };
+            let find = |inner_loop| {
+                reply.probes.iter().find(|probe| (probe.layer, probe.inner_loop) == (call.layer, inner_loop))
+            };
+            let Some(probe) = find(None) else { continue };
+            for (number, name) in self.launched.loops[call.kernel].iter().enumerate() {
+                let (entries, total_ns) =
+                    find(Some(number)).map_or((0, 0), |probe| (probe.entries / runs, probe.total / runs));
+                loops.push(LoopProfile { layer: call.layer, name: name.clone(), entries, total_ns });
+            }
             let (start_ns, end_ns) = (now, now + probe.total / runs);
             let spans = vec![Span { thread: 0, tasks: 0..call.tasks, start_ns, end_ns }];
             calls.push(CallProfile {
@@ -149,6 +164,6 @@ impl Remote {
             });
             now = end_ns;
         }
-        Ok(Profile { total_ns: reply.counts.iter().sum::<u64>() / runs, calls })
+        Ok(Profile { total_ns: reply.counts.iter().sum::<u64>() / runs, calls, loops })
     }
 }

@@ -10,6 +10,7 @@ use tosac_launch::Device;
 use tosac_runtime::{Executable, Toolchain};
 use tosac_target::Target;
 
+use crate::generate::Probes;
 use crate::launch::{self, Launched};
 use crate::{ErrorKind, Instance, Options, Result, generate, native, source};
 
@@ -153,14 +154,17 @@ impl Route {
             Device::Local if !target.runs_here() => {
                 refuse(format!("this machine's processor lacks the instructions of {}", target.name))
             }
-            Device::Local => match Toolchain::new(target, options) {
-                Err(tosac_runtime::Error::NoCompiler { .. }) if options.target.is_none() => {
-                    Ok(Self::Interpreted)
+            // Probes around loops call the runner, so the model then gets a process of its own.
+            Device::Local if options.launch.probes != Probes::Loops => {
+                match Toolchain::new(target, options) {
+                    Err(tosac_runtime::Error::NoCompiler { .. }) if options.target.is_none() => {
+                        Ok(Self::Interpreted)
+                    }
+                    toolchain => Ok(Self::Native(toolchain?)),
                 }
-                toolchain => Ok(Self::Native(toolchain?)),
-            },
-            device if threads > 1 => {
-                refuse(format!("threads is {threads}, but {device} runs a model on one"))
+            }
+            _ if threads > 1 => {
+                refuse(format!("threads is {threads}, but a device, or probes around loops, allow one"))
             }
             device => {
                 device.check(&target)?;

@@ -13,7 +13,7 @@ use tosac_ir::Module;
 use tosac_runtime::{Build, Executable, Key, Library, Toolchain};
 use tosac_target::Target;
 
-use crate::generate::generate;
+use crate::generate::{Probes, generate};
 use crate::model::{Code, Interface};
 use crate::{Model, Options, Result, source};
 
@@ -73,7 +73,7 @@ pub(crate) fn compile(
     key: Option<Key>,
 ) -> Result<Model> {
     let Toolchain { target, compiler, flags, .. } = toolchain;
-    let program = generate(module, target, options, false)?;
+    let program = generate(module, target, options, Probes::None)?;
     let sources = program.kernel_sources();
     let build = Build { compiler, flags, prelude: &sources.prelude, kernels: &sources.kernels };
     let Program { plan, constants, .. } = program;

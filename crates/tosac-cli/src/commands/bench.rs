@@ -4,11 +4,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use tosac::unstable::{self, Device, Measurement};
+use tosac::unstable::{self, Device, Measurement, Probes};
 use tosac::{ErrorKind, Model, Tensor};
 
 use crate::data::samples::{InputArguments, Samples};
 pub use crate::device::seconds;
+use crate::device::{Instrument, probes};
 use crate::exit::Outcome;
 use crate::model::ModelArguments;
 use crate::output;
@@ -19,9 +20,9 @@ pub struct Arguments {
     /// How long to measure
     #[arg(long, default_value = "1", value_parser = seconds)]
     seconds: Duration,
-    /// Put probes around each kernel, and report them by source operator
-    #[arg(long, value_name = "WHAT", value_parser = ["ops"])]
-    instrument: Option<String>,
+    /// Put probes around kernels or loops, and report them by source operator
+    #[arg(long, value_name = "WHAT", value_enum)]
+    instrument: Option<Instrument>,
     /// Print the results as JSON
     #[arg(long)]
     json: bool,
@@ -37,7 +38,7 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<Outcome> {
     let mut subject =
         ModelArguments { compiling: arguments.model.compiling.without_fallback(), ..arguments.model };
-    subject.compiling.device.without_probes = arguments.instrument.is_none();
+    subject.compiling.device.probes = probes(arguments.instrument);
     let start = Instant::now();
     let model = subject.compile()?;
     let compile_s = start.elapsed().as_secs_f64();
@@ -47,7 +48,7 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
     let measurement = match unstable::measure(&mut instance, &inputs, arguments.seconds) {
         Err(error) if error.kind() == ErrorKind::Run && unstable::device(&model).0 != Device::Local => {
             // A measured run is silent. One that reports its progress can say where it fails.
-            subject.compiling.device.without_probes = false;
+            subject.compiling.device.probes = Probes::Layers;
             subject.compile()?.instance()?.run(&inputs)?;
             return Err(error.into());
         }
@@ -131,9 +132,16 @@ impl Report {
         }
         let unit = unstable::device(model).1.name();
         let (mut table, mut described) = (Table::new([format!(">{unit}").as_str(), "layer"]), Vec::new());
-        for (layer, total) in layers.iter().zip(totals).filter_map(|(layer, total)| Some((layer, total?))) {
+        for (index, (layer, total)) in layers.iter().zip(totals).enumerate() {
+            let Some(total) = total else { continue };
             table.row([thousands(total), unstable::layer_name(layer)]);
-            described.push(json!({ "sources": layer.sources, unit: total }));
+            let mut loops = Vec::new();
+            for inner in profile.loops.iter().filter(|inner| inner.layer == index) {
+                let name = format!("  {}, entered {} times", inner.name, thousands(inner.entries));
+                table.row([thousands(inner.total_ns), name]);
+                loops.push(json!({ "name": inner.name, "entries": inner.entries, unit: inner.total_ns }));
+            }
+            described.push(json!({ "sources": layer.sources, unit: total, "loops": loops }));
         }
         self.lines.push(format!("\n{table}"));
         self.json["probes"] = described.into();

@@ -8,6 +8,7 @@ use tosac::unstable::{self, Stage, Toolchain};
 use tosac_ir::Module;
 
 use crate::data::samples::InputArguments;
+use crate::device::{Instrument, probes};
 use crate::embed::{Bundle, self_test};
 use crate::exit::{Outcome, usage};
 use crate::model::ModelArguments;
@@ -30,9 +31,9 @@ pub struct Arguments {
     /// With `c` or `lib`: add NAME_test.c, which runs the model on --input and checks its outputs
     #[arg(long)]
     self_test: bool,
-    /// Call the macros TOSAC_ENTER(layer) and TOSAC_LEAVE(layer) around each kernel
-    #[arg(long, value_name = "WHAT", value_parser = ["ops"])]
-    instrument: Option<String>,
+    /// Have the C call macros of yours around kernels or loops
+    #[arg(long, value_name = "WHAT", value_enum)]
+    instrument: Option<Instrument>,
     #[command(flatten)]
     inputs: InputArguments,
     #[command(flatten)]
@@ -102,7 +103,7 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
 impl Arguments {
     fn generate(&self, module: &Module) -> Result<unstable::Program> {
         let options = self.model.compiling.options();
-        Ok(unstable::generate(module, &unstable::target(&options)?, &options, self.instrument.is_some())?)
+        Ok(unstable::generate(module, &unstable::target(&options)?, &options, probes(self.instrument))?)
     }
 
     fn toolchain(&self) -> Result<Toolchain> {

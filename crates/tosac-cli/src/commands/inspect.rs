@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use anyhow::Result;
 use serde_json::{Value, json};
 use tosac::TensorInfo;
-use tosac::unstable::{self, INTERPRETER, Interface, Machine, tosa};
+use tosac::unstable::{self, INTERPRETER, Interface, Machine, Probes, tosa};
 use tosac_ir::{Graph, Module, Node, Op};
 
 use crate::exit::Outcome;
@@ -46,7 +46,7 @@ impl Compiled {
         }
         let options = arguments.options();
         let target = unstable::target(&options)?;
-        let program = unstable::generate(module, &target, &options, false)?;
+        let program = unstable::generate(module, &target, &options, Probes::None)?;
         let scalar =
             program.plan.layers.iter().filter(|layer| layer.float && target.machine == Machine::Hexagon);
         Ok(Some(Self {

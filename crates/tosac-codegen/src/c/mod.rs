@@ -65,8 +65,11 @@ impl Printer<'_, '_> {
 
     fn block(&mut self, statements: &[Statement], depth: usize) {
         for statement in statements {
+            let probe = self.function.probe_of(statement);
+            probe.inspect(|number| self.line(depth, &format!("TOSAC_LOOP_ENTER({number});")));
             let line = self.statement(statement, depth);
             self.line(depth, &line);
+            probe.inspect(|number| self.line(depth, &format!("TOSAC_LOOP_LEAVE({number});")));
         }
     }
 

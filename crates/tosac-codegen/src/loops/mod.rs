@@ -5,6 +5,7 @@
 
 mod builder;
 mod print;
+mod probes;
 
 pub use builder::Builder;
 use tosac_ir::DType;
@@ -148,6 +149,8 @@ pub struct Function {
     pub types: Vec<Type>,
     pub body: Vec<Statement>,
     pub tasks: usize,
+    /// The counters of the loops that have probes around them.
+    pub probed: Vec<Counter>,
 }
 
 impl Expr {

@@ -1,12 +1,12 @@
 /* Serves the launcher's requests on the device. protocol.rs describes the messages.
  *
  * The launcher puts these ahead of this text: a platform, the model's buffers as `inputs`, `outputs` and
- * `arena`, `call_model`, and the limits TOSAC_PROBES and TOSAC_MOST_RUNS. With TOSAC_SCRIPTED, requests
- * come from the array `script`, for a device that can only write. */
+ * `arena`, `call_model`, and the limits TOSAC_LAYERS, TOSAC_LOOPS and TOSAC_MOST_RUNS. With
+ * TOSAC_SCRIPTED, requests come from the array `script`, for a device that can only write. */
 
-/* A board may define this to do something as each probe is entered, such as raise a pin. */
-#ifndef TOSAC_PROBE_HOOK
-#define TOSAC_PROBE_HOOK(probe)
+/* A board may define this to do something as each layer starts, such as raise a pin. */
+#ifndef TOSAC_LAYER_HOOK
+#define TOSAC_LAYER_HOOK(layer)
 #endif
 
 static char line[256];
@@ -64,21 +64,35 @@ void tosac_log(unsigned level, const char *text) {
     end();
 }
 
-static struct {
+/* Each layer has a probe of its own, and then one for each of its loops. */
+static struct probe {
     uint64_t total;
     uint32_t entries;
-} probes[TOSAC_PROBES + 1];
+} probes[TOSAC_LAYERS + !TOSAC_LAYERS][1 + TOSAC_LOOPS], *running;
 static int tracing;
 
-void tosac_enter(unsigned probe) {
-    if (tracing && probe < TOSAC_LAYERS) report("enter", probe);
-    TOSAC_PROBE_HOOK(probe);
-    probes[probe].entries++;
-    probes[probe].total -= platform_counter();
+static void enter(struct probe *probe) {
+    probe->entries++;
+    probe->total -= platform_counter();
 }
 
-void tosac_leave(unsigned probe) {
-    probes[probe].total += platform_counter();
+void tosac_enter(unsigned layer) {
+    if (tracing) report("enter", layer);
+    TOSAC_LAYER_HOOK(layer);
+    running = probes[layer];
+    enter(running);
+}
+
+void tosac_leave(unsigned layer) {
+    probes[layer]->total += platform_counter();
+}
+
+void tosac_enter_loop(unsigned loop) {
+    enter(&running[1 + loop]);
+}
+
+void tosac_leave_loop(unsigned loop) {
+    running[1 + loop].total += platform_counter();
 }
 
 #ifdef TOSAC_SCRIPTED
@@ -135,13 +149,16 @@ static void send_outputs(void) {
 }
 
 static void send_probes(void) {
-    for (unsigned probe = 0; probe < sizeof probes / sizeof *probes; probe++) {
-        if (probes[probe].entries == 0) continue;
-        begin("probe");
-        field(probe);
-        field(probes[probe].entries);
-        field(probes[probe].total);
-        end();
+    for (int layer = 0; layer < TOSAC_LAYERS; layer++) {
+        for (int place = 0; place <= TOSAC_LOOPS; place++) {
+            if (probes[layer][place].entries == 0) continue;
+            begin("probe");
+            field((uint64_t)layer);
+            field((uint64_t)place);
+            field(probes[layer][place].entries);
+            field(probes[layer][place].total);
+            end();
+        }
     }
 }
 

@@ -10,11 +10,11 @@ pub use timing::{Measurement, Timing, measure, time_runs};
 pub use tosac_codegen::{Program, Stage, plan};
 pub use tosac_formats::tosa;
 use tosac_ir::Module;
-pub use tosac_launch::{Device, Level, Probe, Unit};
-pub use tosac_runtime::{Cache, CallProfile, Profile, Span, Toolchain};
+pub use tosac_launch::{Device, Level, Unit};
+pub use tosac_runtime::{Cache, CallProfile, LoopProfile, Profile, Span, Toolchain};
 pub use tosac_target::{Machine, Target};
 
-pub use crate::generate::{generate, target};
+pub use crate::generate::{Probes, generate, target};
 pub use crate::launch::{Launch, layer_name, usual_device};
 use crate::model::{Code, Route};
 pub use crate::model::{INTERPRETER, Interface};

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use tosac_launch::{Probe, Unit};
+use tosac_launch::Unit;
 
 use crate::{ErrorKind, Instance, Result, Tensor};
 
@@ -26,8 +26,6 @@ pub struct Measurement {
     pub unit: Unit,
     /// One for each run, the least first.
     pub counts: Vec<u64>,
-    /// From a device, if the model has probes: their sums over all runs.
-    pub probes: Vec<Probe>,
     /// The most stack that a run used, where the device can tell.
     pub stack_bytes: Option<u64>,
 }
@@ -52,12 +50,7 @@ pub fn measure(instance: &mut Instance, inputs: &[Tensor], duration: Duration) -
     let action = |instance: &mut Instance, inputs: &[&[u8]], outputs: &mut [&mut [u8]]| {
         if let Some(remote) = instance.remote() {
             let (unit, reply) = remote.measure(inputs, duration)?;
-            return Ok(Measurement {
-                unit,
-                counts: reply.counts,
-                probes: reply.probes,
-                stack_bytes: reply.stack_bytes,
-            });
+            return Ok(Measurement { unit, counts: reply.counts, stack_bytes: reply.stack_bytes });
         }
         // The first run touches all the memory.
         instance.run_into(inputs, outputs)?;
@@ -67,7 +60,7 @@ pub fn measure(instance: &mut Instance, inputs: &[Tensor], duration: Duration) -
             instance.run_into(inputs, outputs)?;
             counts.push(start.elapsed().as_nanos() as u64);
         }
-        Ok(Measurement { unit: Unit::Nanoseconds, counts, probes: Vec::new(), stack_bytes: None })
+        Ok(Measurement { unit: Unit::Nanoseconds, counts, stack_bytes: None })
     };
     let (_, mut measurement) = instance.with_tensors(inputs, action)?;
     measurement.counts.sort_unstable();
