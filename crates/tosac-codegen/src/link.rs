@@ -32,6 +32,7 @@ pub fn link(graph: &KernelGraph, target: &Target) -> Result<Linked> {
         functions: HashMap::new(),
         alive: vec![None; graph.tensors.len()],
         overwrites: Vec::new(),
+        workspaces: Vec::new(),
         now: 0,
     };
     let (mut steps, mut reset) = (linker.steps(&graph.steps), linker.steps(&graph.reset));
@@ -64,6 +65,8 @@ struct Linker<'a> {
     alive: Vec<Option<(usize, usize)>>,
     /// A step, its destination, and the tensors that it could overwrite.
     overwrites: Vec<(usize, TensorId, Vec<TensorId>)>,
+    /// Each is numbered as if it were a tensor after those of the graph.
+    workspaces: Vec<Request>,
     now: usize,
 }
 
@@ -131,10 +134,14 @@ impl Linker<'_> {
     }
 
     fn call(&mut self, kernel: &Kernel) -> Call {
-        let Scheduled { function, data, reads, may_overwrite, cycles } =
+        let Scheduled { function, data, reads, may_overwrite, workspace_bytes, cycles } =
             schedule(self.graph, kernel, self.target);
         let mut arguments = vec![self.constant(&data)];
         arguments.extend(reads.iter().chain([&kernel.destination]).map(|&tensor| self.address(tensor)));
+        if workspace_bytes > 0 {
+            arguments.push(Address::Arena(self.alive.len() + self.workspaces.len()));
+            self.workspaces.push(Request { bytes: workspace_bytes, alive: self.now..=self.now });
+        }
         self.overwrites.push((self.now, kernel.destination, may_overwrite));
         let (tasks, next) = (function.tasks, self.functions.len());
         let number = *self.functions.entry(function).or_insert(next);
@@ -210,6 +217,11 @@ impl Linker<'_> {
             let Request { bytes, alive } = &mut requests[number];
             *bytes = self.graph.tensors[tensor].bytes().max(*bytes);
             *alive = first.min(*alive.start())..=last.max(*alive.end());
+        }
+        for workspace in &self.workspaces {
+            buffers.insert(owners.len(), requests.len());
+            owners.push(owners.len());
+            requests.push(workspace.clone());
         }
         let (offsets, size) = memory::plan(&requests, self.plan.alignment);
         let offset = |owner: &usize| buffers.get(owner).map_or(0, |&buffer| offsets[buffer]);

@@ -102,6 +102,15 @@ impl Placer<'_> {
     fn satisfy(&mut self, kernel: &mut Kernel) -> Vec<Kernel> {
         let mut before = Vec::new();
         match &mut kernel.anchor {
+            Anchor::Contraction(it) | Anchor::Window(it)
+                if self.target.stages_rows() && matches!(it.weights, Weights::Constant(_)) =>
+            {
+                self.provide_source(&mut it.input, Demand::default(), &mut before);
+            }
+            Anchor::Window(it) if self.target.multiplies_by_lane() && it.kind == Kind::I32 => {
+                let demand = Demand { storage: self.storage(it), halo: it.input.pad, ..Demand::default() };
+                self.provide_source(&mut it.input, demand, &mut before);
+            }
             Anchor::Contraction(convolution) => {
                 convolution.dot = self.target.dots.iter().copied().find(|&dot| self.suits(convolution, dot));
                 let Source { shape, pad, .. } = convolution.input;

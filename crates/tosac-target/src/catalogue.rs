@@ -1,6 +1,6 @@
 //! The targets that tosac ships, and which of them this machine runs.
 
-use crate::{Dot, Isa, Machine, PairOrder, Target};
+use crate::{Dot, Isa, Machine, PairOrder, Products, Rounding, Target, arm};
 
 /// Results must not depend on whether the C compiler likes to fuse a multiply and an add.
 const COMMON_FLAGS: [&str; 3] = ["-O2", "-ffp-contract=off", "-fno-math-errno"];
@@ -16,7 +16,7 @@ const GCC_VECTOR_FLAGS: [&str; 6] = [
     "-fno-tree-loop-im",
 ];
 
-fn flags(extra: &[&str]) -> Vec<String> {
+pub(crate) fn flags(extra: &[&str]) -> Vec<String> {
     COMMON_FLAGS.iter().chain(extra).map(|&flag| flag.to_owned()).collect()
 }
 
@@ -28,6 +28,9 @@ impl Target {
             Self::x86_avx2(),
             Self::x86_avx512(),
             Self::aarch64(),
+            Self::aarch64_neon(),
+            Self::aarch64_dotprod(),
+            Self::aarch64_i8mm(),
             Self::hexagon(),
             Self::cortex_m4(),
             Self::cortex_m55(),
@@ -54,6 +57,8 @@ impl Target {
             Isa::Avx2 => has_avx2(),
             Isa::Avx512 if self.stand_in => has_avx2(),
             Isa::Avx512 => has_avx2() && has_avx512(),
+            Isa::Neon => arm::has_neon_for(self),
+            Isa::ArmDsp | Isa::Helium => false,
         }
     }
 
@@ -69,6 +74,9 @@ impl Target {
             registers: 14,
             dots: Vec::new(),
             dots_accumulate: false,
+            products: Products::Repeated,
+            rounding: Rounding::None,
+            small: false,
             fma: false,
             rescales_in_floats: false,
             pair_order: PairOrder::Halves,
@@ -122,22 +130,9 @@ impl Target {
         Self { c_flags: Self::x86_avx2().c_flags, stand_in: true, ..Self::x86_avx512() }
     }
 
-    /// 64-bit Arm.
-    pub fn aarch64() -> Self {
-        Self::plain_c("aarch64", Machine::Aarch64, &[])
-    }
-
     /// Hexagon v66 with 128-byte vectors.
     pub fn hexagon() -> Self {
         Self::plain_c("hexagon", Machine::Hexagon, &["-mv66", "-mhvx", "-mhvx-length=128b"])
-    }
-
-    pub fn cortex_m4() -> Self {
-        Self::plain_c("cortex-m4", Machine::CortexM4, &["-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard"])
-    }
-
-    pub fn cortex_m55() -> Self {
-        Self::plain_c("cortex-m55", Machine::CortexM55, &["-mcpu=cortex-m55", "-mthumb", "-mfloat-abi=hard"])
     }
 
     fn plain_c(name: &str, machine: Machine, extra_flags: &[&str]) -> Self {

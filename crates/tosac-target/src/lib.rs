@@ -3,6 +3,7 @@
 //! Schedules read these fields and never a target's name. This crate generates no code and starts no
 //! program.
 
+mod arm;
 mod catalogue;
 
 use serde::Serialize;
@@ -28,6 +29,12 @@ pub struct Target {
     pub dots: Vec<Dot>,
     /// Whether a dot product adds to its accumulator in the same instruction.
     pub dots_accumulate: bool,
+    /// How a convolution's activations meet its weights.
+    pub products: Products,
+    /// The instruction that shortens fixed-point scaling.
+    pub rounding: Rounding,
+    /// Whether memory and code size come before speed: `--optimize size`.
+    pub small: bool,
     /// Whether a fused multiply-add is one instruction.
     pub fma: bool,
     /// Whether two conversions and a fused multiply-add cost less than a fixed-point rescale.
@@ -80,6 +87,37 @@ pub enum Isa {
     Avx2,
     /// AVX-512 F, BW, DQ, VL and VNNI.
     Avx512,
+    /// NEON on 64-bit Arm.
+    Neon,
+    /// The DSP instructions of Armv7E-M.
+    ArmDsp,
+    /// Helium, and the DSP instructions.
+    Helium,
+}
+
+/// The shape of a convolution's multiplies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Products {
+    /// A word of activations is repeated across a vector.
+    Repeated,
+    /// An instruction picks one lane from a vector of activations.
+    ByLane,
+    /// As `ByLane`, and bytes also multiply as 2x8 by 8x2 matrices.
+    Matrix,
+    /// A whole vector of byte products is added to a scalar.
+    Across,
+    /// A word of byte weights is unpacked into two pairs of 16 bits.
+    Unpacked,
+}
+
+/// An instruction that rounds as it drops bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Rounding {
+    None,
+    /// A shift by a signed amount.
+    Shift,
+    /// The upper half of a product.
+    MultiplyHigh,
 }
 
 /// An instruction that multiplies the integers packed in each 32-bit lane and adds them to that lane.
@@ -134,8 +172,22 @@ impl Target {
         self.lanes.iter().copied().rfind(|&lanes| lanes >= elements).unwrap_or(self.widest())
     }
 
-    /// The alignment of buffers: a cache line where there are vectors.
+    /// The same machine under `--optimize size` or, if not `small`, `--optimize speed`.
+    pub fn optimized(self, small: bool) -> Self {
+        Self { small, widen: self.widen && !small, ..self }
+    }
+
+    /// Whether convolutions copy the input rows that they need to a workspace, in place of asking for a layout.
+    pub fn stages_rows(&self) -> bool {
+        self.block.is_none() && (self.small || matches!(self.products, Products::Across | Products::Unpacked))
+    }
+
+    pub fn multiplies_by_lane(&self) -> bool {
+        matches!(self.products, Products::ByLane | Products::Matrix)
+    }
+
+    /// The alignment of buffers: a cache line where there are vectors and caches.
     pub fn alignment(&self) -> usize {
-        if self.widest() == 1 { 8 } else { (4 * self.widest()).max(64) }
+        if self.widest() == 1 || self.machine.is_microcontroller() { 8 } else { (4 * self.widest()).max(64) }
     }
 }

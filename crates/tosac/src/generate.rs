@@ -5,7 +5,7 @@ use tosac_ir::Module;
 use tosac_target::Target;
 
 use crate::model::INTERPRETER;
-use crate::{ErrorKind, Match, Options, Result};
+use crate::{ErrorKind, Match, Optimize, Options, Result};
 
 /// With this variable set, `x86-avx512` runs through scalar C, to test it on a machine that has only AVX2.
 const STAND_IN: &str = "TOSAC_AVX512_STAND_IN";
@@ -45,5 +45,7 @@ pub fn generate(module: &Module, target: &Target, options: &Options, probes: Pro
         instrument_loops: probes == Probes::Loops,
         rounding: rounding.to_owned(),
     };
-    tosac_codegen::compile(module, target, &choices).map_err(|error| ErrorKind::Model.error(error))
+    let small = options.optimize.map_or(target.small, |goal| goal == Optimize::Size);
+    tosac_codegen::compile(module, &target.clone().optimized(small), &choices)
+        .map_err(|error| ErrorKind::Model.error(error))
 }

@@ -7,8 +7,8 @@ use tosac_ir::DType;
 use tosac_opt::expr::{Kind, Op};
 use tosac_target::{Dot, Isa, Target};
 
-use super::{portable, x86};
-use crate::loops::{Format, Type};
+use super::{cortex_m, neon, portable, x86};
+use crate::loops::{Format, Instruction, Type};
 
 /// One operation of the loop IR at one type. Operands are called `a`, `b` and `c`, and an address `p`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,6 +35,7 @@ pub enum Helper {
         lanes: usize,
     },
     Packed(Op, DType, usize),
+    Instruction(Instruction),
     Dot(Dot, usize),
     Interleave {
         part: usize,
@@ -54,6 +55,9 @@ fn dialect(isa: Isa) -> Dialect {
     match isa {
         Isa::Portable => portable::DIALECT,
         Isa::Avx2 | Isa::Avx512 => x86::DIALECT,
+        Isa::Neon => neon::DIALECT,
+        Isa::ArmDsp => cortex_m::DSP,
+        Isa::Helium => cortex_m::HELIUM,
     }
 }
 
@@ -116,6 +120,7 @@ impl Helper {
             }
             Self::Gather { storage, lanes } => format!("gather_{storage}{}", times(lanes)),
             Self::Packed(op, dtype, lanes) => format!("{}_{dtype}x{}", op.name(), lanes * 4 / dtype.size()),
+            Self::Instruction(instruction) => instruction.name(),
             Self::Dot(dot, lanes) => format!("dot_{dot:?}{}", times(lanes)).to_lowercase(),
             Self::Interleave { part, lanes } => format!("interleave{part}_{lanes}"),
         }
@@ -131,6 +136,7 @@ impl Helper {
             Self::Packed(.., lanes) | Self::Dot(_, lanes) | Self::Interleave { lanes, .. } => {
                 (Kind::I32, lanes)
             }
+            Self::Instruction(instruction) => return Some(instruction.operands()[0]),
             Self::Store { .. } => return None,
         };
         Some(Type { kind, lanes })
@@ -141,6 +147,7 @@ impl Helper {
         match self {
             Self::Apply(op, ty) => operands(op, ty),
             Self::Splat(ty) => vec![Type { lanes: 1, ..ty }],
+            Self::Instruction(instruction) => instruction.operands(),
             Self::Load { .. } => Vec::new(),
             Self::Store { ty, parts, .. } => vec![ty; parts],
             Self::Gather { lanes, .. } => words(lanes, 1),

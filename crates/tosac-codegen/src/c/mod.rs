@@ -3,7 +3,10 @@
 //! Every operation is a call of a small inline helper. An instruction set spells the helpers that it has
 //! instructions for; all others fall back to portable C, so any loop runs on any target.
 
+mod cortex_m;
 mod helper;
+mod instruction;
+mod neon;
 mod portable;
 mod standalone;
 mod x86;
@@ -34,14 +37,19 @@ pub fn kernel_sources(
 ) -> KernelSources {
     let mut library = Library::new(target);
     let print = |(function, name): (&Function, &String)| {
-        let mut printer =
-            Printer { function, library: &mut library, text: String::new(), used: BTreeSet::new() };
+        let mut printer = Printer {
+            function,
+            library: &mut library,
+            text: String::new(),
+            used: BTreeSet::new(),
+            written: BTreeSet::new(),
+        };
         printer.block(&function.body, 1);
         let mut text = format!(
             "{qualifiers}void {name}(void *const *arguments, void *scratch, int32_t begin, int32_t end) {{\n"
         );
         for argument in printer.used {
-            let constness = if argument + 1 == function.arguments { "" } else { "const " };
+            let constness = if printer.written.contains(&argument) { "" } else { "const " };
             let _ = writeln!(text, "  {constness}char *const p{argument} = (char *)arguments[{argument}];");
         }
         format!("{text}  (void)scratch;\n{}}}\n", printer.text)
@@ -56,6 +64,7 @@ struct Printer<'a, 't> {
     text: String,
     /// The arguments that the text mentions.
     used: BTreeSet<usize>,
+    written: BTreeSet<usize>,
 }
 
 impl Printer<'_, '_> {
@@ -67,6 +76,11 @@ impl Printer<'_, '_> {
         for statement in statements {
             let probe = self.function.probe_of(statement);
             probe.inspect(|number| self.line(depth, &format!("TOSAC_LOOP_ENTER({number});")));
+            if self.library.target.small
+                && matches!(statement, Statement::For { .. } | Statement::Tasks { .. })
+            {
+                self.line(depth, "TOSAC_ROLLED");
+            }
             let line = self.statement(statement, depth);
             self.line(depth, &line);
             probe.inspect(|number| self.line(depth, &format!("TOSAC_LOOP_LEAVE({number});")));
@@ -101,6 +115,7 @@ impl Printer<'_, '_> {
             Statement::Pin(var) => format!("TOSAC_PIN({var});"),
             Statement::Prefetch(place) => format!("TOSAC_PREFETCH(p{}, {});", place.argument, place.bytes),
             Statement::Store { place, values, count, clamp } => {
+                self.written.insert(place.argument);
                 let (storage, ty) = (place.storage, self.function.ty(values[0]));
                 let helper = Helper::Store {
                     storage,
@@ -171,6 +186,9 @@ impl Printer<'_, '_> {
                 (Helper::Apply(*op, self.function.ty(operands[operands.len() - 1])), Var::list(operands))
             }
             Expr::Packed(op, dtype, operands) => (Helper::Packed(*op, *dtype, ty.lanes), Var::list(operands)),
+            Expr::Instruction(instruction, operands) => {
+                (Helper::Instruction(*instruction), Var::list(operands))
+            }
             Expr::Dot(dot, operands) => (Helper::Dot(*dot, ty.lanes), Var::list(operands)),
             Expr::Interleave { part, a, b } => {
                 (Helper::Interleave { part: *part, lanes: ty.lanes }, format!("{a}, {b}"))

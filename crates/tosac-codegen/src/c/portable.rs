@@ -2,7 +2,7 @@
 
 use tosac_ir::DType;
 use tosac_opt::expr::{Kind, Op};
-use tosac_target::Dot;
+use tosac_target::{Dot, Target};
 
 use super::helper::{Dialect, Helper, Library, operands};
 use crate::loops::{Format, Type};
@@ -60,6 +60,7 @@ pub fn spell(library: &mut Library, helper: Helper) -> String {
             each_lane(result, lanes, &format!("((const {} *)p)[a[i]]", aliasing(library, storage)))
         }
         Helper::Packed(op, dtype, _) => packed_operation(library, op, dtype, result),
+        Helper::Instruction(instruction) => super::instruction::portable(library, instruction),
         Helper::Dot(dot, 1) => {
             let (activation, weight) = match dot {
                 Dot::I16 => ("int16_t", "int16_t"),
@@ -84,6 +85,22 @@ pub fn spell(library: &mut Library, helper: Helper) -> String {
             format!("return ({result}){{\n  {}}};", (0..lanes).map(pair).collect::<Vec<_>>().join(",\n  "))
         }
     }
+}
+
+/// A helper's portable body, unless the preprocessor finds that `condition` allows the `native` one.
+pub fn unless(library: &mut Library, helper: Helper, condition: &str, native: &str) -> String {
+    format!("#if {condition}\n{native}\n#else\n{}\n#endif", spell(library, helper))
+}
+
+/// Tells whoever builds for Arm without the `condition` that the portable bodies are used.
+pub fn slow_without(condition: &str, target: &Target) -> String {
+    let flags: Vec<&str> =
+        target.c_flags.iter().map(String::as_str).filter(|flag| flag.starts_with("-m")).collect();
+    format!(
+        "#if (defined(__arm__) || defined(__aarch64__)) && !({condition})\n\
+         #pragma message(\"this model is much slower without {}\")\n#endif\n",
+        flags.join(" ")
+    )
 }
 
 fn load(
@@ -203,6 +220,8 @@ fn scalar_operation(library: &mut Library, op: Op, kind: Kind) -> String {
         (Op::Div, _) => format!("b == 0 ? 0 : b == -1 ? ({kind})(0 - (u{bits})a) : a / b"),
         (Op::MulHigh, _) => "(i32)(((i64)a * b) >> 32)".to_owned(),
         (Op::MulQ31, _) => "(i32)(((i64)a * b + (1L << 30)) >> 31)".to_owned(),
+        (Op::MulHighRounded, _) => "(i32)(((i64)a * b + ((i64)1 << 31)) >> 32)".to_owned(),
+        (Op::ShlRounded, _) => "b == 0 ? a : (a >> -b) + (a >> (-b - 1) & 1)".to_owned(),
         (Op::Fma, _) => "TOSAC_LIBC(fmaf)(a, b, c)".to_owned(),
         (Op::Sqrt | Op::Floor | Op::Ceil, _) => format!("TOSAC_LIBC({}f)(a)", op.name()),
         (Op::RoundEven, _) => "TOSAC_LIBC(rintf)(a)".to_owned(),

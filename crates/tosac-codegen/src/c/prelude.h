@@ -30,6 +30,15 @@
 #define TOSAC_SHUFFLE(mask, a, b, ...) __builtin_shuffle(a, b, (mask){__VA_ARGS__})
 #endif
 
+/* Keeps the next loop from being unrolled, in code that is meant to be small. */
+#if defined(__clang__)
+#define TOSAC_ROLLED _Pragma("clang loop unroll(disable) vectorize(disable)")
+#elif defined(__GNUC__) && __GNUC__ >= 8
+#define TOSAC_ROLLED _Pragma("GCC unroll 1")
+#else
+#define TOSAC_ROLLED
+#endif
+
 /* Index arithmetic. A dividend is never negative. */
 #define quot(a, b) ((ptrdiff_t)((uint32_t)(a) / (b)))
 #define rem(a, b) ((ptrdiff_t)((uint32_t)(a) % (b)))

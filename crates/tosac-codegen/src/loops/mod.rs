@@ -4,10 +4,12 @@
 //! [`Dot`] or an [`Expr::Packed`]. A scalar is a vector of one lane.
 
 mod builder;
+mod instruction;
 mod print;
 mod probes;
 
 pub use builder::Builder;
+pub use instruction::Instruction;
 use tosac_ir::DType;
 use tosac_opt::expr::{Kind, Op, Range};
 use tosac_opt::index::{Counter, Index};
@@ -93,6 +95,7 @@ pub enum Expr {
     Apply(Op, Vec<Var>),
     /// An operation on each of the 8- or 16-bit elements that are packed in the lanes.
     Packed(Op, DType, [Var; 2]),
+    Instruction(Instruction, Vec<Var>),
     /// Accumulator, activations and weights.
     Dot(Dot, [Var; 3]),
     /// From two vectors of packed `i16`, the pairs `(a[i], b[i])` of one part, in the target's pair order.
@@ -141,7 +144,7 @@ pub enum Statement {
     },
 }
 
-/// A kernel. It writes only to its last argument.
+/// A kernel. It writes only to its destination and to its workspace, if it has one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Function {
     pub arguments: usize,
@@ -159,7 +162,7 @@ impl Expr {
         match self {
             Self::Literal(_) | Self::Position(_) => Vec::new(),
             Self::Copy(a) | Self::Splat(a) | Self::Lane(a, _) => vec![*a],
-            Self::Assemble(all) | Self::Apply(_, all) => all.clone(),
+            Self::Assemble(all) | Self::Apply(_, all) | Self::Instruction(_, all) => all.clone(),
             Self::Shuffle(a, b, _) | Self::Interleave { a, b, .. } => vec![*a, *b],
             Self::Load { place, .. } => place.offset.into_iter().collect(),
             Self::Gather { place, offsets } => place.offset.into_iter().chain([*offsets]).collect(),

@@ -7,6 +7,7 @@ mod map;
 mod memory;
 mod nest;
 mod packed;
+mod padded;
 mod reduction;
 mod tile;
 mod weights;
@@ -15,7 +16,7 @@ mod window;
 use std::collections::HashMap;
 
 use tosac_ir::DType;
-use tosac_opt::expr::{Term, legalize, shorten_sums};
+use tosac_opt::expr::{Term, legalize, select_rounding, shorten_sums};
 use tosac_opt::index::Index;
 use tosac_opt::kernel::{Anchor, Kernel, KernelGraph, Source, TensorId};
 use tosac_target::Target;
@@ -24,13 +25,15 @@ use crate::loops::{Builder, Function, Place};
 
 /// A kernel, ready to print.
 pub struct Scheduled {
-    /// Its arguments are `data`, then `reads`, then the destination.
+    /// Its arguments are `data`, then `reads`, then the destination, then the workspace if it has one.
     pub function: Function,
     /// Packed weights and parameters.
     pub data: Vec<u8>,
     pub reads: Vec<TensorId>,
     /// Tensors whose memory the destination may take over, since each element is read just before it is written.
     pub may_overwrite: Vec<TensorId>,
+    /// Memory that it needs in the arena while it runs. Such a kernel has one task.
+    pub workspace_bytes: usize,
     /// Rough processor cycles.
     pub cycles: u64,
 }
@@ -43,6 +46,7 @@ pub fn schedule(graph: &KernelGraph, kernel: &Kernel, target: &Target) -> Schedu
         _ => Vec::new(),
     };
     kernel.rebuild(legalize(target, &channels));
+    kernel.rebuild(select_rounding(target));
     match &mut kernel.anchor {
         Anchor::Reduction(reduction) => reduction.rebuild(legalize(target, &[])),
         Anchor::None => map::merge_axes(graph, &mut kernel),
@@ -57,17 +61,22 @@ pub fn schedule(graph: &KernelGraph, kernel: &Kernel, target: &Target) -> Schedu
         reads,
         data: Vec::new(),
         tables: HashMap::new(),
+        workspace_bytes: 0,
+        overwrites_input: false,
     };
     match &kernel.anchor {
         Anchor::None => cx.map(),
         Anchor::Halo(sides) => cx.halo(*sides),
         Anchor::Reduction(reduction) => cx.reduction(reduction),
+        Anchor::Contraction(convolution) if cx.suits_padded() => cx.padded_contraction(convolution),
+        Anchor::Window(convolution) if cx.suits_padded() => cx.padded_window(convolution),
         Anchor::Contraction(convolution) => cx.contraction(convolution),
         Anchor::Window(convolution) => cx.window(convolution),
     }
     let (may_overwrite, cycles) = (cx.overwritable(), cx.cycles());
     Scheduled {
-        function: cx.b.finish(cx.reads.len() + 2),
+        function: cx.b.finish(cx.reads.len() + 2 + usize::from(cx.workspace_bytes > 0)),
+        workspace_bytes: cx.workspace_bytes,
         data: cx.data,
         reads: cx.reads,
         may_overwrite,
@@ -93,6 +102,9 @@ struct Context<'a> {
     data: Vec<u8>,
     /// Where each table of parameters is in `data`, by its address, and the lanes of the pairs it is ordered for.
     tables: HashMap<(*const i64, usize), Place>,
+    workspace_bytes: usize,
+    /// Whether the anchor has read its input wherever the result would cover it.
+    overwrites_input: bool,
 }
 
 impl Context<'_> {
@@ -158,6 +170,7 @@ impl Context<'_> {
             .iter()
             .copied()
             .filter(|tensor| safe && !anchor.reads().contains(tensor) && in_step(*tensor))
+            .chain(anchor.reads().into_iter().filter(|_| safe && self.overwrites_input))
             .collect()
     }
 

@@ -6,6 +6,7 @@ mod fit;
 mod legalize;
 mod op;
 mod rescale;
+mod rounding;
 mod simplify;
 
 use std::collections::HashMap;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 pub use legalize::{legalize, shorten_sums};
 pub use op::{Kind, Op, Range};
 pub use rescale::{Factor, Rescale};
+pub use rounding::select_rounding;
 
 use crate::index::Index;
 use crate::kernel::TensorId;

@@ -116,6 +116,10 @@ pub enum Op {
     MulHigh,
     /// `(a · b + 2^30) >> 31` of 32-bit operands, with `b` not negative.
     MulQ31,
+    /// `(a · b + 2^31) >> 32` of 32-bit operands. Only for targets that have it.
+    MulHighRounded,
+    /// `a · 2^b` with `b` from -31 to 0, rounded half up. Only for targets that have it.
+    ShlRounded,
     Equal,
     Less,
     LessEqual,

@@ -73,3 +73,54 @@ fn the_x86_target_that_is_not_the_host() {
         if Target::x86_avx512().runs_here() { Target::x86_avx2() } else { Target::x86_avx512_stand_in() };
     check(other, 12);
 }
+
+/// The schedules of the Arm targets, through the portable spelling of their instructions.
+#[test]
+fn arm_schedules_in_portable_c() {
+    let Target { machine, isa, c_flags, .. } = Target::generic();
+    for target in [Target::aarch64_neon(), Target::aarch64_i8mm(), Target::cortex_m4(), Target::cortex_m55()]
+    {
+        check(Target { machine, isa, c_flags: c_flags.clone(), ..target }, 4);
+    }
+}
+
+#[test]
+fn optimized_for_size() {
+    check(Target::generic().optimized(true), 12);
+    check(Target::host().optimized(true), 9);
+}
+
+/// Run these with `cargo test -p tosac -- --ignored emulated`.
+mod emulated {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs the cross compilers and QEMU"]
+    fn aarch64_neon() {
+        check(Target::aarch64_neon(), 6);
+    }
+
+    #[test]
+    #[ignore = "needs the cross compilers and QEMU"]
+    fn aarch64_dotprod() {
+        check(Target::aarch64_dotprod(), 6);
+    }
+
+    #[test]
+    #[ignore = "needs the cross compilers and QEMU"]
+    fn aarch64_i8mm() {
+        check(Target::aarch64_i8mm(), 6);
+    }
+
+    #[test]
+    #[ignore = "needs the cross compilers and QEMU"]
+    fn cortex_m4() {
+        check(Target::cortex_m4(), 12);
+    }
+
+    #[test]
+    #[ignore = "needs the cross compilers and QEMU"]
+    fn cortex_m55() {
+        check(Target::cortex_m55(), 12);
+    }
+}
