@@ -6,6 +6,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use tosac_lab::profile::Unit;
 use tosac_lab::store::{self, Measurement, Run, Store};
 use tosac_lab::sweep::Runner;
 
@@ -91,6 +92,11 @@ impl Write for Stdout {
     fn flush(&mut self) -> io::Result<()> {
         self.watched(io::stdout().flush())
     }
+}
+
+/// The heading of a column of durations. Counts are never called time.
+pub fn duration_heading(unit: Unit) -> String {
+    format!(">{}", if unit == Unit::Ns { "time" } else { unit.name() })
 }
 
 /// At most `width` characters. The middle goes, since names differ at both ends.

@@ -62,7 +62,11 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
     if arguments.json { output::print_json(&report.json) } else { output::print(report.lines.join("\n")) }?;
     #[cfg(feature = "lab")]
     {
-        let target = tosac_lab::profile::series_target(model.target(), subject.compiling.threads.into());
+        let target = tosac_lab::profile::series_target(
+            model.target(),
+            subject.compiling.threads.into(),
+            &unstable::device(&model).0,
+        );
         let name = crate::lab::model_name(&subject);
         let mut median = tosac_lab::store::Measurement::timed(name, vec![measurement.percentile(50) as f64]);
         median.unit = measurement.unit.name().to_owned();

@@ -1,12 +1,12 @@
-//! Measuring this machine's roofs, once.
+//! Measuring the roofs of this machine or of a device, once.
 
-use std::ffi::OsStr;
-use std::process::Command;
+use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
-use tosac::Options;
-use tosac::unstable::{Target, Toolchain};
-use tosac_runtime::{Cache, Key, work_folder};
+use anyhow::Result;
+use tosac::unstable::{self, Device, Launch, Target, Toolchain};
+use tosac::{Model, Options};
+use tosac_launch::{Runner, Session, Standalone};
+use tosac_runtime::{Cache, Key};
 
 use super::roofs::{ComputeRoof, MemoryRoof, Roofs};
 use crate::machine::Machine;
@@ -15,84 +15,73 @@ pub(super) const FLOAT: &str = "f32";
 pub(super) const INTEGER: &str = "integer";
 
 const SOURCE: &str = include_str!("roofs.c");
-/// Main memory is measured over this much, or over four times the last cache if that is less.
-const MOST_BYTES: u64 = 256 << 20;
+/// Main memory, and up to four caches.
+const MOST_LEVELS: usize = 5;
+/// Two rates of arithmetic, then a capacity and a rate for each level.
+const FIGURES: usize = 2 + 2 * MOST_LEVELS;
 
-/// The roofs of `threads` cores of this machine, from the cache unless `again` is set.
-pub fn measure_roofs(options: &Options, threads: usize, again: bool) -> Result<Roofs> {
-    let Toolchain { target, compiler, mut flags, .. } = Toolchain::new(Target::host(), options)?;
+/// The roofs of `threads` cores of the machine that `model` runs on, from the cache unless `again` is set.
+/// A device that counts anything but time has none.
+pub fn measure_roofs(model: &Model, options: &Options, threads: usize, again: bool) -> Result<Roofs> {
+    let (device, unit) = unstable::device(model);
+    if unit != unstable::Unit::Nanoseconds {
+        return Ok(Roofs::default());
+    }
+    let target = if device == Device::Local { Target::host() } else { unstable::target(options)? };
+    let toolchain = Toolchain::new(target, options)?;
     let threads = threads.min(std::thread::available_parallelism().map_or(1, usize::from));
     let key =
-        Key::of([SOURCE, &format!("{} {} {flags:?} {threads}", Machine::current(), compiler.identity())]);
+        Key::of([SOURCE, &format!("{} {device} {} {threads}", Machine::current(), toolchain.identity())]);
     let cache = Cache::for_user(None).ok();
     let stored = cache.as_ref().filter(|_| !again).and_then(|cache| cache.get(key));
     if let Some(roofs) = stored.and_then(|text| serde_json::from_slice(&text).ok()) {
         return Ok(roofs);
     }
-
-    let folder = work_folder()?;
-    let (source, program) = (folder.path().join("roofs.c"), folder.path().join("roofs"));
-    std::fs::write(&source, SOURCE)?;
-    flags.extend(["-O2", "-std=gnu11", "-ffp-contract=fast", "-pthread", "-o"].map(String::from));
-    compiler.run(flags.iter().map(OsStr::new).chain([program.as_os_str(), source.as_os_str()]))?;
-
-    let levels = levels(&target, threads as u64);
-    let mut command = Command::new(&program);
-    command.arg(threads.to_string()).args(levels.iter().map(|level| level.probe_bytes.to_string()));
-    let done = command.output().context("cannot start the program that measures the roofs")?;
-    ensure!(done.status.success(), "the program that measures the roofs ended with {}", done.status);
-    let rates: Vec<f64> =
-        String::from_utf8_lossy(&done.stdout).lines().map(str::parse).collect::<Result<_, _>>()?;
-    let (compute, memory) = rates.split_at_checked(2).context("the roofs were not all measured")?;
-    let compute_roof = |(name, &gmacs): (&str, &f64)| ComputeRoof { name: name.to_owned(), gmacs };
-    let memory_roof =
-        |(level, &gbs): (Level, &f64)| MemoryRoof { name: level.name, gbs, capacity: level.capacity };
-    let roofs = Roofs {
-        origin: format!("measured on {threads} core{}", if threads == 1 { "" } else { "s" }),
-        compute: [FLOAT, INTEGER].into_iter().zip(compute).map(compute_roof).collect(),
-        memory: levels.into_iter().zip(memory).map(memory_roof).collect(),
-    };
+    let roofs = roofs_from(&run(toolchain, device, threads)?, threads);
     if let Some(cache) = cache {
         cache.put(key, &[&serde_json::to_vec(&roofs)?]);
     }
     Ok(roofs)
 }
 
-struct Level {
-    name: String,
-    /// For all threads together.
-    capacity: Option<u64>,
-    /// Each thread's buffer: well inside this level, and too large for the one before.
-    probe_bytes: u64,
+/// The program poses as a model with one output, so the launcher can take it to any device.
+fn run(mut toolchain: Toolchain, device: Device, threads: usize) -> Result<Vec<f64>> {
+    let header = format!(
+        "#define MODEL_ARENA_BYTES 8\n#define MODEL_ARENA_ALIGNMENT 8\n\
+         #define ROOF_THREADS {threads}\n#define ROOF_LEVELS {MOST_LEVELS}\n\
+         void model_reset(void *arena);\nint model_run(void *arena, double *figures);\n"
+    );
+    let mut output = [0; FIGURES * size_of::<f64>()];
+    let program = Standalone {
+        source: SOURCE.to_owned(),
+        header,
+        input_bytes: Vec::new(),
+        output_bytes: vec![output.len()],
+        layers: Vec::new(),
+        probes: 0,
+        stateful: false,
+    };
+    toolchain.flags.extend(["-O2", "-pthread"].map(String::from));
+    let Launch { timeout, log, .. } = Launch::default();
+    Session::new(Arc::new(Runner::build(program, toolchain, device, None)?), timeout, log)
+        .run(&[], &mut [&mut output])?;
+    Ok(output.as_chunks().0.iter().map(|&bytes| f64::from_le_bytes(bytes)).collect())
 }
 
-/// The first two caches belong to one core each, and any others are shared.
-fn levels(target: &Target, threads: u64) -> Vec<Level> {
-    let mut sizes = cache_sizes();
-    if sizes.is_empty() {
-        sizes = vec![target.l1_bytes as u64, target.l2_bytes as u64, 16 << 20];
-    }
-    let mut levels = Vec::new();
-    let mut capacity = 0;
-    for (index, &size) in sizes.iter().enumerate() {
-        let smaller = capacity;
-        capacity = if index < 2 { size * threads } else { size };
-        let probe_bytes = if index < 2 { size / 2 } else { (4 * smaller).min(capacity / 2) / threads };
-        levels.push(Level { name: format!("L{}", index + 1), capacity: Some(capacity), probe_bytes });
-    }
-    let probe_bytes = (4 * capacity).min(MOST_BYTES) / threads;
-    levels.push(Level { name: "DRAM".to_owned(), capacity: None, probe_bytes });
-    levels
-}
-
-/// The data caches as Linux lists them, the smallest first.
-fn cache_sizes() -> Vec<u64> {
-    let read = |index: u32, name: &str| {
-        std::fs::read_to_string(format!("/sys/devices/system/cpu/cpu0/cache/index{index}/{name}")).ok()
+fn roofs_from(figures: &[f64], threads: usize) -> Roofs {
+    let rounded = |rate: f64| (rate * 10.0).round() / 10.0;
+    let (compute, memory) = figures.split_at(2);
+    let compute_roof =
+        |(name, &rate): (&str, &f64)| ComputeRoof { name: name.to_owned(), gmacs: rounded(rate) };
+    let memory_roof = |(index, &[capacity, rate]): (usize, &[f64; 2])| MemoryRoof {
+        name: if capacity > 0.0 { format!("L{}", index + 1) } else { "DRAM".to_owned() },
+        gbs: rounded(rate),
+        capacity: (capacity > 0.0).then_some(capacity as u64),
     };
-    let size = |index| {
-        read(index, "type").filter(|kind| kind.trim() != "Instruction")?;
-        Some(read(index, "size")?.trim().strip_suffix('K')?.parse::<u64>().ok()? << 10)
-    };
-    (0..8).filter_map(size).collect()
+    let levels = memory.as_chunks().0.iter().take_while(|[_, rate]| *rate > 0.0);
+    Roofs {
+        origin: format!("measured on {threads} core{}", if threads == 1 { "" } else { "s" }),
+        compute: [FLOAT, INTEGER].into_iter().zip(compute).map(compute_roof).collect(),
+        memory: levels.enumerate().map(memory_roof).collect(),
+    }
 }

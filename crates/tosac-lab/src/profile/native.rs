@@ -1,18 +1,18 @@
-//! Profiles of a model that runs in this process.
+//! Profiles of a model that tosac runs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use tosac::unstable::plan::Layer;
-use tosac::unstable::{self, CallProfile, INTERPRETER, Span};
+use tosac::unstable::{self, CallProfile, Device, INTERPRETER, Span};
 use tosac::{Model, Tensor};
 use tosac_interp::Interpreter;
 use tosac_ir::Module;
 
 use super::balance::Balance;
 use super::measure::{FLOAT, INTEGER};
-use super::model::{Op, Profile, Slice};
+use super::model::{Op, Profile, Slice, Unit};
 use super::roofs::{Roofline, Roofs};
 use crate::machine::Machine;
 use crate::store::median;
@@ -29,33 +29,50 @@ pub struct Sampling<'a> {
     pub duration: Duration,
 }
 
-/// The tracker's name for a target, which keeps thread counts in series of their own.
-pub fn series_target(target: &str, threads: usize) -> String {
-    if threads == 1 { target.to_owned() } else { format!("{target}, {threads} threads") }
+/// The tracker's name for a target, which keeps thread counts and devices in series of their own.
+pub fn series_target(target: &str, threads: usize, device: &Device) -> String {
+    match (device, threads) {
+        (Device::Local, 1) => target.to_owned(),
+        (Device::Local, _) => format!("{target}, {threads} threads"),
+        (device, _) => format!("{target} on {device}"),
+    }
 }
 
-/// Runs a compiled model with and without probes in turn. Each kernel shows its median run.
+/// Runs a compiled model many times, in this process with and without probes in turn. Each kernel shows
+/// its median run.
 pub fn profile_model(model: &Model, roofs: Roofs, sampling: &Sampling) -> Result<Profile> {
     let layers = &unstable::plan(model).context("the interpreter has no kernels to profile")?.layers;
+    let (device, unit) = unstable::device(model);
     let mut instance = model.instance()?;
+    // Besides warming up, a plain run is the one in which a device can name the layer that fails.
     let mut outputs = instance.run(sampling.inputs)?;
     let inputs: Vec<&[u8]> = sampling.inputs.iter().map(Tensor::bytes).collect();
     let mut outputs: Vec<&mut [u8]> = outputs.iter_mut().map(Tensor::bytes_mut).collect();
 
     let (mut runs, mut plain, mut calls) = (Vec::new(), Vec::new(), 0);
+    let (least, duration) =
+        if unit.is_exact() { (1, Duration::ZERO) } else { (LEAST_RUNS, sampling.duration) };
     let start = Instant::now();
-    while runs.len() < LEAST_RUNS || (start.elapsed() < sampling.duration && calls < MOST_CALLS) {
-        let before = Instant::now();
-        instance.run_into(&inputs, &mut outputs)?;
-        plain.push(before.elapsed().as_nanos() as f64);
+    while runs.len() < least || (start.elapsed() < duration && calls < MOST_CALLS) {
+        if device == Device::Local {
+            let before = Instant::now();
+            instance.run_into(&inputs, &mut outputs)?;
+            plain.push(before.elapsed().as_nanos() as f64);
+        }
         let run = unstable::profile_into(&mut instance, &inputs, &mut outputs)?;
         calls += run.calls.len() + 1;
         runs.push(run);
     }
+    let target = series_target(model.target(), sampling.threads, &device);
     let mut profile = Profile {
         name: sampling.name.to_owned(),
-        machine: format!("{} on {}", series_target(model.target(), sampling.threads), Machine::current().cpu),
-        target: series_target(model.target(), sampling.threads),
+        machine: if device == Device::Local {
+            format!("{target} on {}", Machine::current().cpu)
+        } else {
+            target.clone()
+        },
+        target,
+        unit: unit.into(),
         unprofiled_ns: median(&plain),
         lanes: (0..sampling.threads).map(|thread| format!("core {thread}")).collect(),
         roofs,
@@ -63,6 +80,17 @@ pub fn profile_model(model: &Model, roofs: Roofs, sampling: &Sampling) -> Result
     };
     add_kernels(&mut profile, layers, runs);
     Ok(profile)
+}
+
+impl From<unstable::Unit> for Unit {
+    fn from(unit: unstable::Unit) -> Unit {
+        match unit {
+            unstable::Unit::Nanoseconds => Unit::Ns,
+            unstable::Unit::Cycles => Unit::Cycles,
+            unstable::Unit::Instructions => Unit::Instructions,
+            unstable::Unit::Packets => Unit::Packets,
+        }
+    }
 }
 
 /// A model with state or control flow may take another path each time. The commonest one is shown.

@@ -1,8 +1,11 @@
-/* Measures a machine's peaks: `roofs THREADS BYTES...` prints billions of float MACs, of integer MACs,
- * and of bytes moved within each size of buffer (for each thread), a second.
+/* Measures a machine's peaks on ROOF_THREADS threads, in billions a second. The figures are float MACs,
+ * integer MACs, and then for each level of memory its capacity (0 for main memory) and its bytes.
  *
  * All threads work at once, in bursts much shorter than a time slice. Each counts with one of its
  * fastest bursts, so that other work on the machine hardly lowers a figure. */
+#define _POSIX_C_SOURCE 200809L
+#include "model.h"
+
 #include <pthread.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -45,12 +48,23 @@ enum { WIDTH = 16, DEPTH = 1 };
 #define DOT(sum, a, b) sum + a * b
 #endif
 
+#if defined(__AVX512VNNI__)
+#define FMA(sum, a, b) _mm512_fmadd_ps(a, b, sum)
+#elif defined(__AVX2__) && defined(__FMA__)
+#define FMA(sum, a, b) _mm256_fmadd_ps(a, b, sum)
+#elif defined(__aarch64__)
+#define FMA(sum, a, b) (floats) vfmaq_f32((float32x4_t)sum, (float32x4_t)a, (float32x4_t)b)
+#else
+#define FMA(sum, a, b) sum + a * b
+#endif
+
 typedef float floats __attribute__((vector_size(WIDTH)));
 typedef uint32_t ints __attribute__((vector_size(WIDTH)));
 
 /* Twelve independent sums hide the latency of every current core's multiply-add. */
 #define EACH(X) X(s0) X(s1) X(s2) X(s3) X(s4) X(s5) X(s6) X(s7) X(s8) X(s9) X(s10) X(s11)
-enum { SUMS = 12, LANES = WIDTH / 4, STEPS = 100000, BURSTS = 200, BURST_BYTES = 4 << 20, MOST_THREADS = 256 };
+enum { SUMS = 12, LANES = WIDTH / 4, STEPS = 100000, BURSTS = 200, BURST_BYTES = 4 << 20 };
+enum { MOST_BYTES = 256 << 20 };
 
 /* One thread's part. A burst returns the amount of work that it did. */
 typedef struct Share {
@@ -67,7 +81,7 @@ static double multiply_floats(Share *share) {
     EACH(X)
 #undef X
     for (int step = 0; step < STEPS; step++) {
-#define X(s) KEEP(a); s += a * b; KEEP(s);
+#define X(s) KEEP(a); s = FMA(s, a, b); KEEP(s);
         KEEP(b);
         EACH(X)
 #undef X
@@ -141,36 +155,76 @@ static void *run_bursts(void *argument) {
     return NULL;
 }
 
-static double best_rate(double (*burst)(Share *), Share *shares, int count) {
-    pthread_t threads[MOST_THREADS];
+static double best_rate(double (*burst)(Share *), Share *shares) {
+    pthread_t threads[ROOF_THREADS];
     double total = 0;
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < ROOF_THREADS; i++) {
         shares[i].burst = burst;
         if (pthread_create(&threads[i], NULL, run_bursts, &shares[i])) exit(1);
     }
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < ROOF_THREADS; i++) {
         pthread_join(threads[i], NULL);
         total += shares[i].rate;
     }
     return total;
 }
 
-int main(int count, char **arguments) {
-    static Share shares[MOST_THREADS];
-    int threads = count > 1 ? atoi(arguments[1]) : 0;
-    if (threads < 1 || threads > MOST_THREADS) return 2;
-    printf("%.1f\n", best_rate(multiply_floats, shares, threads));
-    printf("%.1f\n", best_rate(multiply_ints, shares, threads));
-    for (int level = 2; level < count; level++) {
-        size_t bytes = strtoull(arguments[level], NULL, 10) / 4096 * 4096 + 4096;
-        for (int i = 0; i < threads; i++) {
-            shares[i] = (Share){.buffer = aligned_alloc(4096, bytes), .bytes = bytes};
-            if (!shares[i].buffer) return 1;
-            memset(shares[i].buffer, 1, bytes);
-        }
-        double reading = best_rate(only_read, shares, threads), mixed = best_rate(read_and_write, shares, threads);
-        printf("%.1f\n", reading > mixed ? reading : mixed);
-        for (int i = 0; i < threads; i++) free(shares[i].buffer);
+/* The bandwidth with a buffer of about `bytes` for each thread. */
+static double bandwidth(Share *shares, size_t bytes) {
+    bytes = bytes / 4096 * 4096 + 4096;
+    for (int i = 0; i < ROOF_THREADS; i++) {
+        void *buffer;
+        if (posix_memalign(&buffer, 4096, bytes)) exit(1);
+        shares[i] = (Share){.buffer = memset(buffer, 1, bytes), .bytes = bytes};
     }
+    double reading = best_rate(only_read, shares), mixed = best_rate(read_and_write, shares);
+    for (int i = 0; i < ROOF_THREADS; i++) free(shares[i].buffer);
+    return reading > mixed ? reading : mixed;
+}
+
+/* The first word of one of Linux's files about a cache, or an empty one. */
+static const char *cache_property(int index, const char *name) {
+    static char text[96];
+    snprintf(text, sizeof text, "/sys/devices/system/cpu/cpu0/cache/index%d/%s", index, name);
+    FILE *file = fopen(text, "r");
+    if (!file || fscanf(file, "%95s", text) != 1) text[0] = 0;
+    if (file) fclose(file);
+    return text;
+}
+
+/* The sizes of the data caches, the smallest first. Where the system does not say, usual ones. */
+static int cache_sizes(size_t *sizes) {
+    static const size_t usual[] = {32 << 10, 512 << 10, 8 << 20};
+    int count = 0;
+    for (int index = 0; index < 8 && count < ROOF_LEVELS - 1; index++) {
+        if (strcmp(cache_property(index, "type"), "Instruction") == 0) continue;
+        sizes[count] = strtoul(cache_property(index, "size"), NULL, 10) << 10;
+        if (sizes[count] > 0) count++;
+    }
+    if (count > 0) return count;
+    memcpy(sizes, usual, sizeof usual);
+    return sizeof usual / sizeof *usual;
+}
+
+static size_t least(size_t a, size_t b) { return a < b ? a : b; }
+
+void model_reset(void *arena) { (void)arena; }
+
+int model_run(void *arena, double *figures) {
+    static Share shares[ROOF_THREADS];
+    size_t sizes[ROOF_LEVELS], capacity = 0;
+    (void)arena;
+    *figures++ = best_rate(multiply_floats, shares);
+    *figures++ = best_rate(multiply_ints, shares);
+    /* The first two caches belong to one core each, and any others are shared. Each buffer lies well
+     * inside its level, and is too large for the one before. */
+    for (int level = 0, count = cache_sizes(sizes); level < count; level++) {
+        size_t smaller = capacity;
+        capacity = level < 2 ? sizes[level] * ROOF_THREADS : sizes[level];
+        *figures++ = (double)capacity;
+        *figures++ = bandwidth(shares, (level < 2 ? capacity / 2 : least(4 * smaller, capacity / 2)) / ROOF_THREADS);
+    }
+    *figures++ = 0;
+    *figures++ = bandwidth(shares, least(4 * capacity, MOST_BYTES) / ROOF_THREADS);
     return 0;
 }

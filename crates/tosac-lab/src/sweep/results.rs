@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::spec::{Case, Recipe, Settings, Sweep};
 use crate::child::quoted;
 use crate::machine::Machine;
+use crate::profile::Unit;
 use crate::store::{Measurement, Run};
 use crate::trace::coverage::Test;
 
@@ -44,7 +45,10 @@ pub struct CaseResult {
     pub machine: Machine,
     /// The target that it ran on, with `host` resolved.
     pub target: String,
-    /// Nanoseconds for one run, each the mean of a batch.
+    /// What the samples count. Under an emulator it is not time.
+    #[serde(default)]
+    pub unit: Unit,
+    /// The cost of one run, several times over.
     #[serde(default)]
     pub samples: Vec<f64>,
     /// What the case cost, compiling included.
@@ -64,6 +68,9 @@ impl CaseResult {
         let mut line = format!("tosac sweep run --case {} --target {}", quoted(&id), quoted(&self.target));
         if settings.threads != 1 {
             line += &format!(" --threads {}", settings.threads);
+        }
+        if let Some(device) = &settings.device {
+            line += &format!(" --device {}", quoted(device));
         }
         if let Some(cc) = &settings.cc {
             line += &format!(" --cc {}", quoted(cc));
@@ -88,9 +95,17 @@ impl CaseResult {
             commit: sweep.revision.commit.clone(),
             branch: sweep.revision.branch.clone(),
             machine: self.machine.clone(),
-            target: crate::profile::series_target(&self.target, sweep.settings.threads),
+            target: crate::profile::series_target(
+                &self.target,
+                sweep.settings.threads,
+                &sweep.settings.device_for(&self.target),
+            ),
             source: "sweep".to_owned(),
-            results: vec![Measurement { category: self.case.operator().to_owned(), ..measurement }],
+            results: vec![Measurement {
+                category: self.case.operator().to_owned(),
+                unit: self.unit.name().to_owned(),
+                ..measurement
+            }],
         })
     }
 }

@@ -36,20 +36,27 @@ impl Runner {
         mut report: impl FnMut(CaseResult) -> Result<()>,
     ) -> Result<()> {
         let machine = Machine::current();
-        let target = super::worker::resolve_target(settings)?;
+        let (target, unit) = super::worker::resolve_target(settings)?;
         let start = |case: &Case| CaseResult {
             case: case.clone(),
             verdict: Verdict::Pass,
             detail: String::new(),
             machine: machine.clone(),
             target: target.clone(),
+            unit,
             samples: Vec::new(),
             seconds: 0.0,
             tests: Vec::new(),
         };
-        for round in cases.chunks(self.jobs.max(1).saturating_mul(CASES_PER_ROUND)) {
+        // A board runs one program at a time.
+        let jobs = if settings.device.as_ref().is_some_and(|name| name.starts_with("exec:")) {
+            1
+        } else {
+            self.jobs.max(1)
+        };
+        for round in cases.chunks(jobs.saturating_mul(CASES_PER_ROUND)) {
             let mut results: Vec<CaseResult> = round.iter().map(start).collect();
-            self.check_all(settings, &mut results)?;
+            self.check_all(settings, jobs, &mut results)?;
             for mut result in results {
                 if result.verdict == Verdict::Pass && !matches!(result.case.recipe, Recipe::Command(_)) {
                     self.attempt(settings, Task::Time, &mut result)?;
@@ -60,8 +67,8 @@ impl Runner {
         Ok(())
     }
 
-    fn check_all(&self, settings: &Settings, results: &mut [CaseResult]) -> Result<()> {
-        let processes = self.jobs.clamp(1, results.len().max(1));
+    fn check_all(&self, settings: &Settings, jobs: usize, results: &mut [CaseResult]) -> Result<()> {
+        let processes = jobs.min(results.len());
         let waiting = Mutex::new(results.iter_mut());
         let next = || waiting.lock().ok()?.next();
         let check =

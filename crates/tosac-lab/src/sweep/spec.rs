@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use tosac::unstable::{Device, Target, usual_device};
 use tosac_ir::{DType, Module};
 
 use crate::git::Revision;
@@ -18,6 +19,9 @@ pub struct Settings {
     /// As `--target` spells it. `host` is resolved where the case runs.
     pub target: String,
     pub threads: usize,
+    /// As `--device` spells it, if not the target's usual one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device: Option<String>,
     /// The C compiler, if not the usual one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cc: Option<String>,
@@ -29,7 +33,15 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { target: "host".to_owned(), threads: 1, cc: None, seconds: 0.02, timeout: 120.0 }
+        Self { target: "host".to_owned(), threads: 1, device: None, cc: None, seconds: 0.02, timeout: 120.0 }
+    }
+}
+
+impl Settings {
+    /// Where cases for `target`, which is resolved, run.
+    pub(super) fn device_for(&self, target: &str) -> Device {
+        let named = self.device.as_ref().and_then(|name| name.parse().ok());
+        named.or_else(|| Target::by_name(target).as_ref().map(usual_device)).unwrap_or(Device::Local)
     }
 }
 
@@ -130,8 +142,15 @@ impl Spec {
     pub fn new(suite: String, settings: Settings, cases: Vec<Case>) -> Spec {
         let revision = Revision::current();
         let ids: Vec<&str> = cases.iter().map(|case| case.id.as_str()).collect();
-        let key =
-            digest(&json!([suite, settings.target, settings.threads, settings.cc, revision.commit, ids]));
+        let key = digest(&json!([
+            suite,
+            settings.target,
+            settings.threads,
+            settings.device,
+            settings.cc,
+            revision.commit,
+            ids
+        ]));
         Spec {
             sweep: Sweep { id: key.clone(), key, suite, date: Timestamp::now(), revision, settings },
             cases,

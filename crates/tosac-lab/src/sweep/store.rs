@@ -78,7 +78,7 @@ pub fn import(db: &Connection, results: &Results) -> Result<usize> {
     insert_sweep(db, sweep)?;
     let mut new = 0;
     for result in &results.results {
-        let CaseResult { case, verdict, detail, machine, target, samples, seconds, tests } = result;
+        let CaseResult { case, verdict, detail, machine, target, unit, samples, seconds, tests } = result;
         db.prepare_cached("INSERT OR IGNORE INTO sweep_cases VALUES (?, ?, ?)")?.execute(params![
             case.id,
             case.name,
@@ -86,7 +86,7 @@ pub fn import(db: &Connection, results: &Results) -> Result<usize> {
         ])?;
         let (machine, samples) = (machine_id(db, machine)?, serde_json::to_string(samples)?);
         let inserted = db
-            .prepare_cached("INSERT OR IGNORE INTO sweep_results VALUES (?, ?, ?, ?, ?, ?, ?, ?)")?
+            .prepare_cached("INSERT OR IGNORE INTO sweep_results VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)")?
             .execute(params![
                 sweep.id,
                 case.id,
@@ -94,6 +94,7 @@ pub fn import(db: &Connection, results: &Results) -> Result<usize> {
                 detail,
                 machine,
                 target,
+                unit.name(),
                 samples,
                 seconds
             ])?;
@@ -135,7 +136,7 @@ pub fn export(db: &Connection, id: &str) -> Result<Results> {
     };
     let mut tests = db.prepare(&format!("{TESTS} WHERE sweep = ? AND sweep_case = ?"))?;
     let mut query = db.prepare(
-        "SELECT sweep_cases.*, verdict, detail, machines.name, cpu, target, samples, seconds
+        "SELECT sweep_cases.*, verdict, detail, machines.name, cpu, target, samples, seconds, unit
          FROM sweep_results JOIN sweep_cases ON sweep_cases.id = sweep_case JOIN machines ON machines.id = machine_id
          WHERE sweep = ? ORDER BY sweep_cases.name",
     )?;
@@ -148,6 +149,7 @@ pub fn export(db: &Connection, id: &str) -> Result<Results> {
             target: row.get(7)?,
             samples: parsed(&row.get::<_, String>(8)?)?,
             seconds: row.get(9)?,
+            unit: serde_json::from_value(row.get::<_, String>(10)?.into())?,
             tests: tests.query_and_then([&sweep.id, &case.id], test_at)?.collect::<Result<_>>()?,
             case,
         })

@@ -5,12 +5,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use tosac::unstable::{self, INTERPRETER, Toolchain};
-use tosac::{Model, Options, Tensor};
-use tosac_ir::{Module, ValueId};
+use tosac::unstable::{self, Device, INTERPRETER, Launch, Toolchain};
+use tosac::{ErrorKind, Model, Options, Tensor};
+use tosac_ir::{DType, Module, ValueId};
 
 use super::results::Verdict;
 use super::spec::{Case, Settings};
+use crate::profile::Unit;
 use crate::trace::coverage::Test;
 
 /// The time is divided into this many batches, each of which gives a sample.
@@ -55,29 +56,43 @@ impl Answer {
 pub fn work(path: &Path) -> Result<()> {
     let text = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     let job: Job = serde_json::from_slice(&text)?;
-    let answer = attempt(&job).unwrap_or_else(|error| Answer::fault(Verdict::Error, format!("{error:#}")));
+    let answer = attempt(&job).unwrap_or_else(|error| {
+        // On a device, it is not this process that dies.
+        let was_running = error.downcast_ref::<tosac::Error>().is_some_and(|it| it.kind() == ErrorKind::Run);
+        Answer::fault(if was_running { Verdict::Crash } else { Verdict::Error }, format!("{error:#}"))
+    });
     Ok(std::fs::write(Job::answer_path(path), serde_json::to_vec(&answer)?)?)
 }
 
-fn options(settings: &Settings) -> Options {
-    let options = Options::new().target(&settings.target).threads(settings.threads);
-    settings.cc.iter().fold(options, Options::cc)
+fn options(settings: &Settings, probes: bool) -> Result<Options> {
+    let device = settings.device.as_deref().map(str::parse).transpose()?;
+    let launch = Launch { device, probes, ..Launch::default() };
+    let options = Options::new().target(&settings.target).threads(settings.threads).launch(launch);
+    Ok(settings.cc.iter().fold(options, Options::cc))
 }
 
-/// The target's own name. An error here would be every case's, so it stops the sweep instead.
-pub(super) fn resolve_target(settings: &Settings) -> Result<String> {
+/// The target's own name, and what its device counts. An error here would be every case's, so it stops
+/// the sweep instead.
+pub(super) fn resolve_target(settings: &Settings) -> Result<(String, Unit)> {
+    let options = options(settings, false)?;
     if settings.target == INTERPRETER {
-        return Ok(INTERPRETER.to_owned());
+        ensure!(settings.device.is_none(), "the interpreter runs on no device");
+        return Ok((INTERPRETER.to_owned(), Unit::Ns));
     }
-    let options = options(settings);
     let target = unstable::target(&options)?;
-    ensure!(target.runs_here(), "this machine cannot run the target {}", target.name);
-    Ok(Toolchain::new(target, &options)?.target.name)
+    if settings.device_for(&target.name) == Device::Local {
+        ensure!(target.runs_here(), "this machine cannot run the target {}", target.name);
+        return Ok((Toolchain::new(target, &options)?.target.name, Unit::Ns));
+    }
+    // Only a run shows that the compiler, the linker and the device all answer.
+    let model = unstable::compile(&tosac_ops::module("add", Some(DType::I32), |_| vec![1])?, &options)?;
+    model.instance()?.run(&unstable::random_inputs(model.inputs(), 0))?;
+    Ok((target.name, unstable::device(&model).1.into()))
 }
 
 fn attempt(job: &Job) -> Result<Answer> {
     let module = job.case.module()?;
-    let model = unstable::compile(&module, &options(&job.settings))?;
+    let model = unstable::compile(&module, &options(&job.settings, job.task == Task::Check)?)?;
     match job.task {
         Task::Check => {
             let mismatch = first_mismatch(&module, &model)?;
@@ -136,10 +151,15 @@ fn zero_point(module: &Module, input: ValueId) -> i64 {
     zero_points.next().map_or(0, |zero_point| zero_point.as_int())
 }
 
-/// Nanoseconds for one run. Runs are timed in batches, since a small kernel is quicker than the clock.
+/// The cost of one run. In this process runs are timed in batches, since a small kernel is quicker than the clock.
 fn time(model: &Model, duration: Duration) -> Result<Vec<f64>> {
     let mut instance = model.instance()?;
     let inputs = unstable::random_inputs(model.inputs(), 0);
+    if unstable::device(model).0 != Device::Local {
+        let measured = unstable::measure(&mut instance, &inputs, duration)?;
+        let percents: &[usize] = if measured.counts.len() < LEAST_SAMPLES { &[50] } else { &[25, 50, 75] };
+        return Ok(percents.iter().map(|&percent| measured.percentile(percent) as f64).collect());
+    }
     let mut outputs = instance.run(&inputs)?;
     let inputs: Vec<&[u8]> = inputs.iter().map(Tensor::bytes).collect();
     let mut outputs: Vec<&mut [u8]> = outputs.iter_mut().map(Tensor::bytes_mut).collect();

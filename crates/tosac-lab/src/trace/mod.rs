@@ -16,3 +16,6 @@ pub use extract::configurations;
 pub use json::{read_json, write_json};
 pub use store::{Added, add, load, remove};
 pub(crate) use store::{configuration_at, insert_configuration};
+
+#[cfg(test)]
+mod tests;

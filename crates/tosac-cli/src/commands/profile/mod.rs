@@ -206,7 +206,8 @@ impl Arguments {
         }
         let model = arguments.compile()?;
         let inputs = Samples::open(&self.inputs, model.inputs())?.get(0)?;
-        let roofs = profile::measure_roofs(&arguments.compiling.options(), threads, self.measure_roofs);
+        let roofs =
+            profile::measure_roofs(&model, &arguments.compiling.options(), threads, self.measure_roofs);
         let roofs = roofs.unwrap_or_else(|error| {
             output::note(format!("the machine's roofs are unknown: {error:#}"));
             Roofs::default()

@@ -2,7 +2,7 @@
 
 use tosac_lab::profile::{Balance, Comparison, Group, Op, Pair, Profile, Unit, show_count};
 
-use crate::lab::shortened;
+use crate::lab::{duration_heading, shortened};
 use crate::output::printable;
 use crate::table::{Table, thousands};
 
@@ -35,8 +35,9 @@ fn rate(value: Option<f64>) -> String {
     value.filter(|&rate| rate > 0.0).map(|rate| format!("{rate:.1}")).unwrap_or_default()
 }
 
-fn duration_heading(unit: Unit) -> String {
-    format!(">{}", if unit == Unit::Ns { "time" } else { unit.name() })
+/// MACs for each instruction, packet or cycle.
+fn per_count(op: &Op) -> String {
+    if op.macs == 0 { String::new() } else { format!("{:.2}", op.macs as f64 / op.duration_ns.max(1.0)) }
 }
 
 /// The layer's name, where it says more than the operator.
@@ -76,7 +77,7 @@ fn kernels(profile: &Profile, shown: &[&Op]) -> String {
             percent(op.share),
             count(op.macs),
             count(op.bytes),
-            rate(op.roofline.map(|roofline| roofline.gmacs)),
+            if unit == Unit::Ns { rate(op.roofline.map(|roofline| roofline.gmacs)) } else { per_count(op) },
             rate(op.roofline.map(|roofline| roofline.gbs)),
             bound
                 .map(|(bound, share)| format!("{:3.0} % {}", 100.0 * share, bound.name()))
@@ -100,7 +101,7 @@ fn kernels(profile: &Profile, shown: &[&Op]) -> String {
         ">share",
         ">MACs",
         ">bytes",
-        ">GMAC/s",
+        if unit == Unit::Ns { ">GMAC/s" } else { ">MACs each" },
         ">GB/s",
         "of roof",
         ">cores",

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
-use tosac_lab::profile::Unit;
 use tosac_lab::store::{Store, median};
 use tosac_lab::sweep::{self, Case, CaseResult, Grid, Recipe, Results, Settings, Shard, Spec, Verdict};
 
@@ -45,6 +44,9 @@ pub struct Arguments {
     /// What to compile for
     #[arg(long, default_value = "host", value_parser = crate::model::target_names())]
     target: String,
+    /// Where to run: qemu, ssh://USER@HOST, adb://SERIAL or exec:COMMAND [default: qemu for a foreign target]
+    #[arg(long, conflicts_with = "command")]
+    device: Option<tosac::unstable::Device>,
     /// The most threads that a case runs on
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=tosac::Options::MAX_THREADS as i64))]
     threads: u16,
@@ -82,6 +84,7 @@ impl Arguments {
         Settings {
             target: self.target.clone(),
             threads: self.threads.into(),
+            device: self.device.as_ref().map(ToString::to_string),
             cc: self.cc.clone(),
             seconds: self.seconds.map_or(usual.seconds, |it| it.as_secs_f64()),
             timeout: self.timeout.map_or(timeout, |it| it.as_secs_f64()),
@@ -181,7 +184,7 @@ pub fn report(store: &Store, spec: &Spec, db: &Path, as_json: bool) -> Result<Ou
         let entry = |result: &CaseResult| {
             json!({
                 "id": result.case.id, "name": result.case.name, "verdict": result.verdict, "detail": result.detail,
-                "median_ns": median(&result.samples), "machine": result.machine, "target": result.target,
+                format!("median_{}", result.unit.name()): median(&result.samples), "machine": result.machine, "target": result.target,
                 "reproduce": again(result),
             })
         };
@@ -203,9 +206,10 @@ pub fn report(store: &Store, spec: &Spec, db: &Path, as_json: bool) -> Result<Ou
 }
 
 fn listing(results: &[CaseResult]) -> Table {
-    let mut table = Table::new(["case", "verdict", ">time"]);
+    let unit = results.first().map(|result| result.unit).unwrap_or_default();
+    let mut table = Table::new(["case", "verdict", &lab::duration_heading(unit)]);
     for result in results {
-        let time = median(&result.samples).map(|time| Unit::Ns.show(time)).unwrap_or_default();
+        let time = median(&result.samples).map(|time| result.unit.show(time)).unwrap_or_default();
         table.row([lab::shortened(&result.case.name, 90), result.verdict.to_string(), time]);
     }
     table

@@ -35,7 +35,8 @@ CREATE TABLE sweep_results (
     detail     TEXT NOT NULL,
     machine_id INTEGER NOT NULL REFERENCES machines,
     target     TEXT NOT NULL,  -- what `host` stood for there
-    samples    TEXT NOT NULL,  -- a JSON array of nanoseconds
+    unit       TEXT NOT NULL,
+    samples    TEXT NOT NULL,  -- a JSON array
     seconds    REAL NOT NULL,  -- what the case cost, compiling included
     PRIMARY KEY (sweep, sweep_case)
 );
