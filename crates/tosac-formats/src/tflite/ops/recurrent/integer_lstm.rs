@@ -123,6 +123,12 @@ impl IntegerLstm {
             Ok((peephole.transpose()?, norm.filter(|_| operands.is_normalised()).transpose()?))
         };
 
+        let matrix = |positions: &[usize], shape: [usize; 2], input: Affine, output_scales: &[f32]| {
+            IntegerMatrix::read(cx, positions, shape, input.zero_point, |place, weight| match is_micro {
+                true => f64::from(weight) * input.wide_scale() / f64::from(output_scales[place]),
+                false => f64::from(weight * input.scale / output_scales[place]),
+            })
+        };
         let mut hidden = if is_micro && !has_extras {
             state
         } else {
@@ -133,7 +139,7 @@ impl IntegerLstm {
             // The reference stores the projection's input around the negated zero point.
             hidden.zero_point = (-hidden.zero_point).min(hidden.dtype.int_range().1);
             projection = Some(Projection {
-                weights: IntegerMatrix::read(cx, &[position], [outputs, cells], hidden, &[state.scale])?,
+                weights: matrix(&[position], [outputs, cells], hidden, &[state.scale])?,
                 bias: operands.projection_bias.map(|position| vector(cx, position, outputs)).transpose()?,
                 output: state,
                 limit: limit(operands.projection_clip, cx.output_affine()?),
@@ -149,14 +155,8 @@ impl IntegerLstm {
         };
         Ok(Self {
             arithmetic,
-            input: IntegerMatrix::read(cx, &operands.input_weights, [cells, depth], input, &sum_scales)?,
-            recurrent: IntegerMatrix::read(
-                cx,
-                &operands.recurrent_weights,
-                [cells, outputs],
-                state,
-                &sum_scales,
-            )?,
+            input: matrix(&operands.input_weights, [cells, depth], input, &sum_scales)?,
+            recurrent: matrix(&operands.recurrent_weights, [cells, outputs], state, &sum_scales)?,
             bias: (!operands.is_normalised()).then(|| stack(cx, &operands.biases, &[cells])).transpose()?,
             extras: (0..gates.len()).map(extras).collect::<Result<_>>()?,
             cell_power,

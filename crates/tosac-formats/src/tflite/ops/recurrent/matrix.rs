@@ -117,22 +117,21 @@ pub struct IntegerMatrix {
 }
 
 impl IntegerMatrix {
-    /// Stacks inputs that are each `[units, depth]`. `output_scales` has the scale of the results of each.
+    /// Stacks inputs that are each `[units, depth]`. `factor` says how sums become results, given the
+    /// position of a matrix in the stack and the scale of its weights.
     pub fn read(
         cx: Context,
         positions: &[usize],
         [units, depth]: [usize; 2],
-        input: Affine,
-        output_scales: &[f32],
+        input_zero: i64,
+        factor: impl Fn(usize, f32) -> f64,
     ) -> Result<Self> {
         ensure!(units > 0 && depth > 0, "input {} would be empty weights", positions[0]);
         let weights = stack(cx, positions, &[units, depth])?;
         ensure!(weights.0.dtype() == DType::I8, "its weights are {}; expected i8", weights.0.dtype());
-        let multiplier = |(row, scale): (usize, f32)| {
-            Multiplier::new(f64::from(scale * input.scale / output_scales[row / units]))
-        };
+        let multiplier = |(row, scale): (usize, f32)| Multiplier::new(factor(row / units, scale));
         let multipliers = row_scales(cx, positions, units)?.into_iter().enumerate().map(multiplier).collect();
-        Ok(Self { weights, input_zero: input.zero_point, multipliers })
+        Ok(Self { weights, input_zero, multipliers })
     }
 
     /// The product of each row of `x` with the weights, plus a bias, rescaled and saturated into `output`.

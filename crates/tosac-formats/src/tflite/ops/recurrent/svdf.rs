@@ -42,16 +42,16 @@ pub fn svdf(cx: Context) -> Result<Value> {
             .apply(total(remember(features.apply(x, None)?)?.times(time_weights)?)?);
     }
 
-    let (mut state, output) = (cx.affine(STATE)?, cx.output_affine()?);
+    let (input, mut state, output) = (cx.affine(0)?, cx.affine(STATE)?, cx.output_affine()?);
     if state.dtype == DType::I16 && !cx.is_micro() {
         state.zero_point = 0;
     }
-    let features =
-        IntegerMatrix::read(cx, &[FEATURE_WEIGHTS], [filters, depth], cx.affine(0)?, &[state.scale])?;
+    let factor = |_, weight: f32| input.wide_scale() * f64::from(weight) / state.wide_scale();
+    let features = IntegerMatrix::read(cx, &[FEATURE_WEIGHTS], [filters, depth], input.zero_point, factor)?;
     // TFLite Micro saturates first and then adds the zero point, which may wrap.
     let newest = features.apply(x, None, Affine::plain(state.dtype))?.plus(state.zero_point)?;
     let terms = state.centre(remember(newest)?)?.times(cx.input(TIME_WEIGHTS)?.cast(DType::I32)?)?;
     // Neither reference applies the activation here: converters leave a ReLU to the output's range.
-    let scale = state.scale * cx.affine(TIME_WEIGHTS)?.scale / output.scale;
-    rescale(total(terms)?, 0, &[Multiplier::new(scale.into())], output)
+    let scale = state.wide_scale() * cx.affine(TIME_WEIGHTS)?.wide_scale() / output.wide_scale();
+    rescale(total(terms)?, 0, &[Multiplier::new(scale)], output)
 }

@@ -1,0 +1,122 @@
+"""TOPK_V2, non-maximum suppression and SSD post-processing, against LiteRT."""
+
+import numpy as np
+import pytest
+from flatbuffers import flexbuffers
+from tflite_builder import Array, Graph, Quant, serialize
+from tflite_oracle import Runner, difference, litert
+from tflite_random import Case
+
+DETECTION = "TFLite_Detection_PostProcess"
+
+
+def top_k(graph: Graph, values: Array, count: int, index_type: type = np.int32) -> None:
+    outputs = [graph.tensor(values.dtype), graph.tensor(index_type)]
+    graph.operator("TOPK_V2", [graph.input(values), graph.constant(count)], outputs)
+    graph.output(*outputs)
+
+
+@pytest.mark.parametrize("kind", ["f32", "i8", "u8", "i16", "i32", "i64"])
+def test_top_k(runner: Runner, kind: str) -> None:
+    graph = Graph()
+    for seed in range(4):
+        case = Case(graph, "TOPK_V2", kind, seed)
+        length = case.integer(6, 70)
+        count = [1, 3, case.integer(5, length), length][seed]
+        top_k(graph, case.values([*case.shape(0, 2), length]), count, case.pick(np.int16, np.int32))
+    runner.check(graph, tolerance=0)
+
+
+def test_top_k_of_extremes(runner: Runner) -> None:
+    graph = Graph()
+    top_k(graph, np.float32([np.nan, -0.0, -np.inf, 0.0, np.inf, np.nan, -0.0, -np.inf]), 8)
+    for limits in np.iinfo(np.int32), np.iinfo(np.int64):
+        top_k(graph, np.array([limits.min, limits.max, limits.min, 0, limits.max], limits.dtype), 5)
+    runner.check(graph, tolerance=0)
+
+
+def test_top_k_of_too_few(runner: Runner) -> None:
+    graph = Graph()
+    top_k(graph, np.float32([1, 2]), 3)
+    assert "the largest 3 of rows of 2" in runner.error(serialize(graph))
+
+
+@pytest.mark.parametrize("operator", ["NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5"])
+def test_non_max_suppression(runner: Runner, operator: str) -> None:
+    graph = Graph()
+    for seed in range(5):
+        case = Case(graph, operator, "f32", seed)
+        count, limit, soft = case.integer(1, 60), case.integer(1, 30), operator.endswith("5")
+        settings = [case.pick(0.2, 0.5, 1.0), case.pick(0.1, 0.6), case.pick(0.0, 0.3)][: 2 + soft]
+        inputs = [graph.input(case.values(shape, "f32", 0, 1)) for shape in ([count, 4], [count])]
+        inputs += [graph.constant(limit), *(case.operand(np.float32(setting)) for setting in settings)]
+        outputs = [graph.tensor(dtype) for dtype in [np.int32, *[np.float32] * soft, np.int32]]
+        graph.operator(operator, inputs, outputs)
+        graph.output(*outputs)
+    runner.check(graph)
+
+
+def detector(kind: str, seed: int, **changes: object) -> Graph:
+    graph = Graph()
+    case = Case(graph, DETECTION, kind, seed)
+    boxes, classes, numbers = case.integer(20, 300), case.integer(2, 9), case.pick(4, 6)
+    settings = {
+        "max_detections": case.integer(3, 25),
+        "max_classes_per_detection": 1,
+        "detections_per_class": case.integer(1, 6),
+        "num_classes": classes,
+        "nms_score_threshold": case.pick(0.01, 0.5, 0.97),
+        "nms_iou_threshold": case.pick(0.1, 0.6),
+        **{"y_scale": 10.0, "x_scale": 9.0, "h_scale": 5.0, "w_scale": 4.0},
+    } | changes
+    unit = Quant(1 / 256) if case.quantized else None
+    inputs = [
+        case.input([1, boxes, numbers], case.quant()),
+        graph.input(case.values([1, boxes, classes + case.flip()], low=0, high=255 if unit else 1), unit),
+        graph.constant(case.values([boxes, 4], low=0, high=160 if unit else 0.6), unit),
+    ]
+    graph.output(*(graph.tensor(np.float32) for _ in range(4)))
+    settings = {name: value for name, value in settings.items() if value is not None}
+    graph.operator(DETECTION, inputs, graph.outputs, custom_options=bytes(flexbuffers.Dumps(settings)))
+    return graph
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("kind", "by_class", "classes_each"),
+    [("f32", False, 1), ("u8", False, 1), ("f32", False, 2), ("f32", True, 1), ("u8", True, 2)],
+)
+def test_detection(runner: Runner, kind: str, by_class: bool, classes_each: int, seed: int) -> None:
+    graph = detector(kind, seed, use_regular_nms=by_class, max_classes_per_detection=classes_each)
+    model = serialize(graph)
+    (*results, count), (*expected, expected_count) = (
+        runner.run(model, graph.samples, 4),
+        litert(model, graph.samples),
+    )
+    assert count == expected_count and count > 0
+    # LiteRT leaves the entries past the last detection as it found them.
+    filled = int(count[0]) * (1 if by_class else classes_each)
+    for got, want in zip(results, expected, strict=True):
+        want[:, filled:] = 0
+        assert difference(got, want) is None
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"num_classes": None}, "its option num_classes is missing"),
+        ({"num_classes": 50}, "expected 50, or one more for the background"),
+        ({"max_detections": -1}, "its max_detections is -1"),
+        ({"nms_iou_threshold": 0.0}, "its nms_iou_threshold is 0"),
+        ({"y_scale": "ten"}, "its option y_scale is missing or is not a number"),
+    ],
+)
+def test_bad_detection_options(runner: Runner, changes: dict[str, object], message: str) -> None:
+    assert message in runner.error(serialize(detector("f32", 0, **changes)))
+
+
+@pytest.mark.parametrize("kept", [slice(0), slice(2), slice(-9, None)])
+def test_truncated_detection_options(runner: Runner, kept: slice) -> None:
+    graph = detector("f32", 0)
+    graph.operators[0][1].customOptions = graph.operators[0][1].customOptions[kept]
+    assert "are not a FlexBuffers map" in runner.error(serialize(graph))
