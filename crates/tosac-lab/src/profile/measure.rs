@@ -58,7 +58,7 @@ fn run(mut toolchain: Toolchain, device: Device, threads: usize) -> Result<Vec<f
         input_bytes: Vec::new(),
         output_bytes: vec![output.len()],
         layers: Vec::new(),
-        probes: 0,
+        loops: 0,
         stateful: false,
     };
     toolchain.flags.extend(["-O2", "-pthread"].map(String::from));

@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use tosac::unstable::plan::Layer;
-use tosac::unstable::{self, CallProfile, Device, INTERPRETER, Span};
+use tosac::unstable::{self, CallProfile, Device, INTERPRETER, LoopProfile, Span};
 use tosac::{Model, Tensor};
 use tosac_interp::Interpreter;
 use tosac_ir::Module;
 
 use super::balance::Balance;
 use super::measure::{FLOAT, INTEGER};
-use super::model::{Op, Profile, Slice, Unit};
+use super::model::{Op, Part, Profile, Slice, Unit};
 use super::roofs::{Roofline, Roofs};
 use crate::machine::Machine;
 use crate::store::median;
@@ -27,6 +27,8 @@ pub struct Sampling<'a> {
     pub inputs: &'a [Tensor],
     pub threads: usize,
     pub duration: Duration,
+    /// Whether the model has probes around its loops, and so runs in a process of its own.
+    pub with_loops: bool,
 }
 
 /// The tracker's name for a target, which keeps thread counts and devices in series of their own.
@@ -54,7 +56,7 @@ pub fn profile_model(model: &Model, roofs: Roofs, sampling: &Sampling) -> Result
         if unit.is_exact() { (1, Duration::ZERO) } else { (LEAST_RUNS, sampling.duration) };
     let start = Instant::now();
     while runs.len() < least || (start.elapsed() < duration && calls < MOST_CALLS) {
-        if device == Device::Local {
+        if device == Device::Local && !sampling.with_loops {
             let before = Instant::now();
             instance.run_into(&inputs, &mut outputs)?;
             plain.push(before.elapsed().as_nanos() as f64);
@@ -96,9 +98,9 @@ impl From<unstable::Unit> for Unit {
 /// A model with state or control flow may take another path each time. The commonest one is shown.
 fn add_kernels(profile: &mut Profile, layers: &[Layer], runs: Vec<unstable::Profile>) {
     let count = runs.len();
-    let mut paths: BTreeMap<Vec<usize>, Vec<Vec<CallProfile>>> = BTreeMap::new();
+    let mut paths: BTreeMap<Vec<usize>, Vec<unstable::Profile>> = BTreeMap::new();
     for run in runs {
-        paths.entry(run.calls.iter().map(|call| call.layer).collect()).or_default().push(run.calls);
+        paths.entry(run.calls.iter().map(|call| call.layer).collect()).or_default().push(run);
     }
     let (path, runs) = paths.into_iter().max_by_key(|(_, runs)| runs.len()).unwrap_or_default();
     if runs.len() < count {
@@ -108,12 +110,18 @@ fn add_kernels(profile: &mut Profile, layers: &[Layer], runs: Vec<unstable::Prof
     }
     profile.runs = runs.len();
     for (position, &layer) in path.iter().enumerate() {
-        let mut order: Vec<&Vec<CallProfile>> = runs.iter().collect();
-        order.sort_by_key(|calls| calls[position].end_ns - calls[position].start_ns);
-        let calls = order[order.len() / 2];
+        let mut order: Vec<&unstable::Profile> = runs.iter().collect();
+        order.sort_by_key(|run| run.calls[position].end_ns - run.calls[position].start_ns);
+        let unstable::Profile { calls, loops, .. } = order[order.len() / 2];
         let previous_end = position.checked_sub(1).map_or(0, |previous| calls[previous].end_ns);
         let mut op = timed(profile, &layers[layer], &calls[position]);
         op.gap_ns = calls[position].start_ns.saturating_sub(previous_end) as f64;
+        let part = |it: &LoopProfile| Part {
+            name: it.name.clone(),
+            duration_ns: it.total_ns as f64,
+            count: it.entries,
+        };
+        op.parts = loops.iter().filter(|it| it.layer == layer && it.entries > 0).map(part).collect();
         profile.ops.push(op);
     }
     profile.summarise();
@@ -138,7 +146,8 @@ fn timed(profile: &Profile, layer: &Layer, call: &CallProfile) -> Op {
             duration_ns,
             compute,
             profile.roofs.gbs(layer.bytes),
-        ),
+        )
+        .filter(|_| profile.unit == Unit::Ns),
         core_count: (0..lanes.len()).filter(|&lane| slices.iter().any(|slice| slice.lane == lane)).count(),
         cores: Balance::of_threads(&slices, lanes, duration_ns).filter(|_| lanes.len() > 1).map(Box::new),
         slices,

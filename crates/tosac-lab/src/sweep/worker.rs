@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use tosac::unstable::{self, Device, INTERPRETER, Launch, Toolchain};
+use tosac::unstable::{self, Device, INTERPRETER, Launch, Probes, Toolchain};
 use tosac::{ErrorKind, Model, Options, Tensor};
 use tosac_ir::{DType, Module, ValueId};
 
@@ -64,7 +64,7 @@ pub fn work(path: &Path) -> Result<()> {
     Ok(std::fs::write(Job::answer_path(path), serde_json::to_vec(&answer)?)?)
 }
 
-fn options(settings: &Settings, probes: bool) -> Result<Options> {
+fn options(settings: &Settings, probes: Probes) -> Result<Options> {
     let device = settings.device.as_deref().map(str::parse).transpose()?;
     let launch = Launch { device, probes, ..Launch::default() };
     let options = Options::new().target(&settings.target).threads(settings.threads).launch(launch);
@@ -74,7 +74,7 @@ fn options(settings: &Settings, probes: bool) -> Result<Options> {
 /// The target's own name, and what its device counts. An error here would be every case's, so it stops
 /// the sweep instead.
 pub(super) fn resolve_target(settings: &Settings) -> Result<(String, Unit)> {
-    let options = options(settings, false)?;
+    let options = options(settings, Probes::None)?;
     if settings.target == INTERPRETER {
         ensure!(settings.device.is_none(), "the interpreter runs on no device");
         return Ok((INTERPRETER.to_owned(), Unit::Ns));
@@ -92,7 +92,8 @@ pub(super) fn resolve_target(settings: &Settings) -> Result<(String, Unit)> {
 
 fn attempt(job: &Job) -> Result<Answer> {
     let module = job.case.module()?;
-    let model = unstable::compile(&module, &options(&job.settings, job.task == Task::Check)?)?;
+    let probes = if job.task == Task::Check { Probes::Layers } else { Probes::None };
+    let model = unstable::compile(&module, &options(&job.settings, probes)?)?;
     match job.task {
         Task::Check => {
             let mismatch = first_mismatch(&module, &model)?;

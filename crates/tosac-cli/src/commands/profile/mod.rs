@@ -11,6 +11,7 @@ use tosac::unstable::{INTERPRETER, Interface};
 use tosac_lab::profile::{self, Comparison, Profile, Roofs, Sampling, tt_metal};
 
 use crate::data::samples::{InputArguments, Samples};
+use crate::device::{Instrument, probes};
 use crate::exit::{Outcome, usage};
 use crate::lab::{self, Recording, stream_to};
 use crate::model::ModelArguments;
@@ -42,6 +43,9 @@ pub struct Arguments {
     /// How long to run a model for
     #[arg(long, default_value = "1", value_parser = super::bench::seconds)]
     seconds: Duration,
+    /// How far down to measure
+    #[arg(long, value_name = "WHAT", value_enum, default_value = "ops")]
+    instrument: Instrument,
     /// Measure the machine's roofs again, in place of the cached ones
     #[arg(long)]
     measure_roofs: bool,
@@ -190,7 +194,8 @@ impl Arguments {
             Kind::Saved => profile::read_json(path),
             Kind::Report => tt_metal::read(&[&[path.to_owned()], more].concat(), &self.report.options()),
             Kind::Model => {
-                let compiling = self.model.compiling.without_fallback();
+                let mut compiling = self.model.compiling.without_fallback();
+                compiling.device.probes = probes(Some(self.instrument));
                 self.run_model(&ModelArguments { model: path.to_owned(), compiling, ..self.model.clone() })
             }
         }
@@ -198,8 +203,12 @@ impl Arguments {
 
     fn run_model(&self, arguments: &ModelArguments) -> Result<Profile> {
         let (name, threads) = (lab::model_name(arguments), arguments.compiling.threads.into());
-        let sampling = Sampling { name: &name, inputs: &[], threads, duration: self.seconds };
+        let with_loops = matches!(self.instrument, Instrument::Loops);
+        let sampling = Sampling { name: &name, inputs: &[], threads, duration: self.seconds, with_loops };
         if arguments.compiling.target.as_deref() == Some(INTERPRETER) {
+            if with_loops {
+                return Err(usage("the interpreter has no loops to instrument"));
+            }
             let module = arguments.module()?;
             let inputs = Samples::open(&self.inputs, &Interface::of(&module).inputs)?.get(0)?;
             return profile::profile_interpreter(&module, &Sampling { inputs: &inputs, ..sampling });

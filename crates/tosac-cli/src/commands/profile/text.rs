@@ -1,6 +1,6 @@
 //! A profile, or a comparison of two, as tables for the terminal.
 
-use tosac_lab::profile::{Balance, Comparison, Group, Op, Pair, Profile, Unit, show_count};
+use tosac_lab::profile::{Balance, Comparison, Group, Op, Pair, Part, Profile, Unit, show_count};
 
 use crate::lab::{duration_heading, shortened};
 use crate::output::printable;
@@ -57,6 +57,7 @@ pub fn profile(profile: &Profile, top: usize) -> String {
         kernels(profile, &shown) + if shown.len() < profile.ops.len() { &cut } else { "" },
         groups("operator", &profile.by_operator, profile.unit),
         groups("on the host", &profile.host[..profile.host.len().min(MOST_LISTED)], profile.unit),
+        loops(profile, &shown),
         uneven(profile),
         summary(profile),
     ])
@@ -116,6 +117,20 @@ fn groups(title: &str, groups: &[Group], unit: Unit) -> String {
         [group.operator.clone(), group.count.to_string(), unit.show(group.duration_ns), percent(group.share)]
     };
     table([title, ">calls", &duration_heading(unit), ">share"], groups.iter().map(row))
+}
+
+/// The loops of the listed kernels, named as `compile --emit loops` prints them.
+fn loops(profile: &Profile, shown: &[&Op]) -> String {
+    let row = |op: &Op, part: &Part| {
+        let share = percent(part.duration_ns / op.duration_ns.max(1.0));
+        let (name, time) = (shortened(&op.name, NAME_WIDTH), profile.unit.show(part.duration_ns));
+        [op.id.to_string(), name, op.schedule.clone(), part.name.clone(), thousands(part.count), time, share]
+    };
+    // The parts of tt-metal's operators are processors, which the page and the JSON show.
+    let own = shown.iter().filter(|op| !op.schedule.is_empty());
+    let headings =
+        [">id", "layer", "schedule", "loop", ">entered", &duration_heading(profile.unit), ">of kernel"];
+    table(headings, own.flat_map(|op| op.parts.iter().map(|part| row(op, part))))
 }
 
 fn uneven(profile: &Profile) -> String {
