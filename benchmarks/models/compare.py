@@ -13,19 +13,22 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import report
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
-from peers import PEERS, Arrays, megabytes
+from ai_edge_litert import interpreter
+from numpy.typing import NDArray
+from peers import PEERS, Arrays, megabytes, run_all
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 LIGHT = ["tosac", "xnnpack", "reference", "openvino"]
 PATIENCE_S = 300
+SAMPLES = 8
 
 Result = dict[str, Any]
 
@@ -36,6 +39,8 @@ class Failed(Exception):
 
 @dataclass(frozen=True)
 class Case:
+    """A model, and its inputs and outputs with samples along their first axis."""
+
     model: Path
     inputs: Arrays
     expected: Arrays
@@ -43,22 +48,23 @@ class Case:
     scratch: Path
 
 
+def make_input(shape: Sequence[int], dtype: np.dtype[Any], rng: np.random.Generator) -> NDArray[Any]:
+    """A wave with some noise, since a classifier gives the same saturated answer to all pure noise."""
+    wave = np.sin(np.tensordot(rng.uniform(0, 0.3, len(shape)), np.indices(shape), 1))
+    unit = rng.uniform(0.1, 0.4) * (1 + wave) + rng.uniform(0, 0.2) * rng.random(shape)
+    low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (-1, 1)
+    return np.asarray(low + unit * (high - low)).astype(dtype)
+
+
 def make_case(model: Path, scratch: Path) -> Case:
-    """Smooth inputs with some noise, as pictures and spectra are, and the reference's outputs for them."""
-    reference = Interpreter(str(model), experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
-    reference.allocate_tensors()
-    rng, inputs = np.random.default_rng(0), []
-    for detail in reference.get_input_details():
-        shape, dtype = detail["shape"], np.dtype(detail["dtype"])
-        wave = np.sin(np.tensordot(rng.uniform(0.05, 0.3, len(shape)), np.indices(shape), 1))
-        unit = 0.4 * (1 + wave) + 0.2 * rng.random(shape)
-        low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (-1, 1)
-        inputs.append((low + unit * (high - low)).astype(dtype))
-        reference.set_tensor(detail["index"], inputs[-1])
-    reference.invoke()
-    expected = [reference.get_tensor(detail["index"]) for detail in reference.get_output_details()]
-    quantized = any(detail["quantization"][0] for detail in reference.get_tensor_details())
-    return Case(model, inputs, expected, quantized, scratch)
+    described, rng = interpreter.Interpreter(str(model)), np.random.default_rng(0)
+    inputs = [
+        np.stack([make_input(detail["shape"], np.dtype(detail["dtype"]), rng) for _ in range(SAMPLES)])
+        for detail in described.get_input_details()
+    ]
+    run_all(PEERS["reference"].load(model, [], 1, interpreter), inputs, scratch / "expected.npz")
+    quantized = any(detail["quantization"][0] for detail in described.get_tensor_details())
+    return Case(model, inputs, list(np.load(scratch / "expected.npz").values()), quantized, scratch)
 
 
 def agreement(case: Case, outputs: Arrays) -> Result:
@@ -66,7 +72,9 @@ def agreement(case: Case, outputs: Arrays) -> Result:
     errors = []
     for want in case.expected:
         # Peers reorder outputs and drop signs, so each is compared with the nearest of its size.
-        candidates = [got.view(want.dtype) if got.itemsize == 1 else got for got in outputs if got.size == want.size]
+        candidates = [
+            got.view(want.dtype) if got.itemsize == 1 else got for got in outputs if got.size == want.size
+        ]
         gaps = [np.abs(got.ravel().astype(np.float64) - want.ravel()).max() for got in candidates]
         scale = np.abs(want).max() if want.dtype.kind == "f" else 1
         errors.append(float(min(gaps, default=np.inf) / scale))
@@ -126,7 +134,9 @@ def measure_peer(name: str, case: Case, arguments: argparse.Namespace) -> Result
                 raise Failed(f"conversion: {failure}") from None
     inputs, outputs = case.scratch / "inputs.npz", case.scratch / "outputs.npz"
     np.savez(inputs, *case.inputs)
-    printed = call(sys.executable, HERE / "peers.py", name, model, inputs, outputs, arguments.threads, arguments.seconds)
+    printed = call(
+        sys.executable, HERE / "peers.py", name, model, inputs, outputs, arguments.threads, arguments.seconds
+    )
     return {**json.loads(printed.splitlines()[-1]), **agreement(case, list(np.load(outputs).values()))}
 
 
@@ -136,7 +146,8 @@ def processor() -> str:
     flags = fields.get("flags", fields.get("Features", "")).split()
     notable = [flag for flag in ("avx2", "avx512f", "avx512_vnni", "asimddp", "i8mm") if flag in flags]
     family = f"family {fields.get('cpu family', '?')}, model {fields.get('model', '?')}"
-    return f"{fields.get('model name', os.uname().machine)} ({family}; {', '.join(notable)}), {os.cpu_count()} cores"
+    name = fields.get("model name", os.uname().machine)
+    return f"{name} ({family}; {', '.join(notable)}), {os.cpu_count()} cores"
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -144,19 +155,29 @@ def parse_arguments() -> argparse.Namespace:
     shared = ROOT.parent / "shared/models"
     parser.add_argument("models", nargs="*", type=Path, default=[shared / "int8", shared / "float"])
     choices = ["tosac", *PEERS, "all", "none"]
-    parser.add_argument("--peers", nargs="+", choices=choices, default=LIGHT, help=f"default: {' '.join(LIGHT)}")
+    parser.add_argument(
+        "--peers", nargs="+", choices=choices, default=LIGHT, help=f"default: {' '.join(LIGHT)}"
+    )
     parser.add_argument("--tosac", default=os.environ.get("TOSAC", ROOT / "target/release/tosac"))
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=1, help="of timing, for each peer and model")
     parser.add_argument("--results", type=Path, default=HERE / "results.json")
-    parser.add_argument("--page", type=Path, default=ROOT / "docs/performance.md", help="the chart goes beside it")
-    parser.add_argument("--conversions", type=Path, default=ROOT / "target/peer-models", help="kept between runs")
+    parser.add_argument(
+        "--page", type=Path, default=ROOT / "docs/performance.md", help="the chart goes beside it"
+    )
+    parser.add_argument(
+        "--conversions", type=Path, default=ROOT / "target/peer-models", help="kept between runs"
+    )
     return parser.parse_args()
 
 
 def main() -> int:
     arguments = parse_arguments()
-    chosen = ["tosac", *PEERS] if "all" in arguments.peers else [name for name in arguments.peers if name != "none"]
+    chosen = (
+        ["tosac", *PEERS]
+        if "all" in arguments.peers
+        else [name for name in arguments.peers if name != "none"]
+    )
     results: Result = {"processor": processor(), "threads": arguments.threads, "models": {}}
     with contextlib.suppress(FileNotFoundError):
         earlier = json.loads(arguments.results.read_text())
@@ -167,11 +188,19 @@ def main() -> int:
     for model in files if chosen else []:
         with tempfile.TemporaryDirectory() as scratch:
             case = make_case(model, Path(scratch))
-            row = results["models"].setdefault(model.stem, {"quantized": case.quantized, "peers": {}})["peers"]
+            row = results["models"].setdefault(model.stem, {"quantized": case.quantized, "peers": {}})[
+                "peers"
+            ]
             for name in chosen:
                 try:
-                    figures = measure_tosac(case, arguments) if name == "tosac" else measure_peer(name, case, arguments)
-                    row[name] = {key: float(f"{v:.5g}") if isinstance(v, float) else v for key, v in figures.items()}
+                    figures = (
+                        measure_tosac(case, arguments)
+                        if name == "tosac"
+                        else measure_peer(name, case, arguments)
+                    )
+                    row[name] = {
+                        key: float(f"{v:.5g}") if isinstance(v, float) else v for key, v in figures.items()
+                    }
                 except Failed as failure:
                     row[name] = {"failed": str(failure)}
                 print(f"{model.stem} {name} {row[name]}", file=sys.stderr, flush=True)

@@ -33,7 +33,9 @@ def main(model: Path, output: Path) -> None:
         else:
             import tosa_converter_for_tflite as arm
 
-            arm.tflite_flatbuffer_to_tosa_mlir(str(static), str(converted), arm.TosaConverterOutputFormat.Bytecode)
+            arm.tflite_flatbuffer_to_tosa_mlir(
+                str(static), str(converted), arm.TosaConverterOutputFormat.Bytecode
+            )
         output.write_bytes(converted.read_bytes())
 
 

@@ -17,7 +17,9 @@ ALLOWED = 0.1
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="+", type=Path, help=".tflite files, or folders of them")
-    parser.add_argument("--build", type=Path, default=Path("target/release"), help="holds tosac and examples/time")
+    parser.add_argument(
+        "--build", type=Path, default=Path("target/release"), help="holds tosac and examples/time"
+    )
     arguments = parser.parse_args()
 
     worst = 0.0
@@ -26,7 +28,9 @@ def main() -> int:
         inside = outside = float("inf")
         for _ in range(ROUNDS):
             bench = [arguments.build / "tosac", "bench", model, "--json", "--seconds", SECONDS]
-            inside = min(inside, json.loads(subprocess.check_output(bench, stderr=subprocess.DEVNULL))["min_us"])
+            inside = min(
+                inside, json.loads(subprocess.check_output(bench, stderr=subprocess.DEVNULL))["min_us"]
+            )
             timer = [arguments.build / "examples/time", model, SECONDS]
             outside = min(outside, float(subprocess.check_output(timer).split()[0]))
         worst = max(worst, abs(inside / outside - 1))

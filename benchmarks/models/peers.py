@@ -2,7 +2,7 @@
 
     peers.py PEER MODEL INPUTS.npz OUTPUTS.npz THREADS SECONDS
 
-The last line printed is the result as JSON.
+The arrays hold samples along their first axis. The last line printed is the result as JSON.
 """
 
 import importlib
@@ -13,6 +13,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,14 +21,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 Arrays = Sequence[NDArray[Any]]
+Shapes = Sequence[tuple[int, ...]]
 
 
 @dataclass(frozen=True)
 class Loaded:
-    run: Callable[[], Any]
-    """What is timed."""
+    bind: Callable[[Arrays], Callable[[], Any]]
+    """Takes the inputs, and gives the function that is timed."""
     outputs: Callable[[Any], Arrays]
-    """From what `run` returned."""
+    """From what that function returned."""
 
 
 @dataclass(frozen=True)
@@ -42,72 +44,94 @@ class Peer:
 
 
 def litert(kernels: str) -> Callable[..., Loaded]:
-    def load(model: Path, inputs: Arrays, threads: int, module: Any) -> Loaded:
+    def load(model: Path, shapes: Shapes, threads: int, module: Any) -> Loaded:
         resolver = getattr(module.OpResolverType, kernels)
         runner = module.Interpreter(str(model), experimental_op_resolver_type=resolver, num_threads=threads)
         runner.allocate_tensors()
-        for detail, value in zip(runner.get_input_details(), inputs, strict=True):
-            runner.set_tensor(detail["index"], value)
-        return Loaded(runner.invoke, lambda _: [runner.get_tensor(d["index"]) for d in runner.get_output_details()])
+
+        def bind(inputs: Arrays) -> Any:
+            for detail, value in zip(runner.get_input_details(), inputs, strict=True):
+                runner.set_tensor(detail["index"], value)
+            return runner.invoke
+
+        return Loaded(bind, lambda _: [runner.get_tensor(d["index"]) for d in runner.get_output_details()])
 
     return load
 
 
-def openvino(model: Path, inputs: Arrays, threads: int, ov: Any) -> Loaded:
+def openvino(model: Path, shapes: Shapes, threads: int, ov: Any) -> Loaded:
     core = ov.Core()
     graph = core.read_model(model)
-    graph.reshape({position: list(value.shape) for position, value in enumerate(inputs)})
-    settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+    graph.reshape(dict(enumerate(map(list, shapes))))
+    settings = {
+        "INFERENCE_NUM_THREADS": threads,
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_PRECISION_HINT": "f32",
+    }
     request = core.compile_model(graph, "CPU", settings).create_infer_request()
-    for position, value in enumerate(inputs):
-        request.set_input_tensor(position, ov.Tensor(value))
-    # The base class's method leaves out the Python wrapper's own copies.
-    infer = ov._pyopenvino.InferRequest.infer
-    return Loaded(lambda: infer(request, {}, True, False), lambda _: [out.data for out in request.output_tensors])
+
+    def bind(inputs: Arrays) -> Any:
+        for position, value in enumerate(inputs):
+            request.set_input_tensor(position, ov.Tensor(value))
+        # The base class's method leaves out the Python wrapper's own copies.
+        return partial(ov._pyopenvino.InferRequest.infer, request, {}, True, False)
+
+    return Loaded(bind, lambda _: [output.data for output in request.output_tensors])
 
 
-def onnxruntime(model: Path, inputs: Arrays, threads: int, ort: Any) -> Loaded:
+def onnxruntime(model: Path, shapes: Shapes, threads: int, ort: Any) -> Loaded:
     options = ort.SessionOptions()
     options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
     session = ort.InferenceSession(str(model), options, ["CPUExecutionProvider"])
     binding = session.io_binding()
-    for port, value in zip(session.get_inputs(), inputs, strict=True):
-        binding.bind_cpu_input(port.name, value)
-    for port in session.get_outputs():
-        binding.bind_output(port.name)
-    return Loaded(lambda: session.run_with_iobinding(binding), lambda _: binding.copy_outputs_to_cpu())
+
+    def bind(inputs: Arrays) -> Any:
+        for port, value in zip(session.get_inputs(), inputs, strict=True):
+            binding.bind_cpu_input(port.name, value)
+        for port in session.get_outputs():
+            binding.bind_output(port.name)
+        return partial(session.run_with_iobinding, binding)
+
+    return Loaded(bind, lambda _: binding.copy_outputs_to_cpu())
 
 
-def tract(model: Path, inputs: Arrays, threads: int, module: Any) -> Loaded:
+def tract(model: Path, shapes: Shapes, threads: int, module: Any) -> Loaded:
     if threads > 1:
         raise NotImplementedError("its Python package runs on one thread")
     runnable = module.onnx().load(str(model)).into_model().into_runnable()
-    return Loaded(lambda: runnable.run(list(inputs)), lambda results: [value.to_numpy() for value in results])
+    return Loaded(lambda inputs: partial(runnable.run, list(inputs)), lambda got: [v.to_numpy() for v in got])
 
 
-def iree(model: Path, inputs: Arrays, threads: int, compiler: Any, runtime: Any) -> Loaded:
+def iree(model: Path, shapes: Shapes, threads: int, compiler: Any, runtime: Any) -> Loaded:
     flags = ["--iree-llvmcpu-target-cpu=host", "--iree-opt-level=O3"]
-    binary = compiler.compile_file(str(model), input_type="tosa", target_backends=["llvm-cpu"], extra_args=flags)
+    binary = compiler.compile_file(
+        str(model), input_type="tosa", target_backends=["llvm-cpu"], extra_args=flags
+    )
     runtime.flags.parse_flags(f"--task_topology_group_count={threads}")
     config = runtime.Config("local-sync" if threads == 1 else "local-task")
     module = runtime.VmModule.copy_buffer(config.vm_instance, binary)
     name = next(name for name in module.function_names if not name.startswith("_"))
     function = runtime.load_vm_module(module, config)[name]
-    # Its integers have no sign.
-    signless = [value.view(np.int8) if value.dtype == np.uint8 else value for value in inputs]
-    arguments = [runtime.asdevicearray(config.device, value) for value in signless]
-    return Loaded(lambda: function(*arguments), lambda results: [value.to_host() for value in several(results)])
+
+    def bind(inputs: Arrays) -> Any:
+        # Its integers have no sign.
+        signless = [value.view(np.int8) if value.dtype == np.uint8 else value for value in inputs]
+        return partial(function, *(runtime.asdevicearray(config.device, value) for value in signless))
+
+    return Loaded(bind, lambda results: [value.to_host() for value in several(results)])
 
 
-def tvm(model: Path, inputs: Arrays, threads: int, core: Any, frontend: Any, schema: Any) -> Loaded:
+def tvm(model: Path, shapes: Shapes, threads: int, core: Any, frontend: Any, schema: Any) -> Loaded:
     os.environ["TVM_NUM_THREADS"] = str(threads)
     graph = frontend.from_tflite(schema.Model.GetRootAsModel(model.read_bytes(), 0))
     target = core.target.Target({"kind": "llvm", "mcpu": core.target.codegen.llvm_get_system_cpu()})
     with target:
         graph = core.relax.get_pipeline("zero")(graph)
     function = core.relax.VirtualMachine(core.compile(graph, target), core.cpu())["main"]
-    arguments = [core.runtime.tensor(value) for value in inputs]
-    return Loaded(lambda: function(*arguments), lambda results: [value.numpy() for value in several(results)])
+    return Loaded(
+        lambda inputs: partial(function, *map(core.runtime.tensor, inputs)),
+        lambda results: [value.numpy() for value in several(results)],
+    )
 
 
 def several(results: Any) -> list[Any]:
@@ -140,20 +164,30 @@ def fastest_us(run: Callable[[], Any], seconds: float) -> float:
     return fastest * 1e6
 
 
+def run_all(loaded: Loaded, stacks: Arrays, outputs_file: str | Path) -> Callable[[], Any]:
+    """Saves the outputs of every sample, and returns the function that runs the last."""
+    results = []
+    for inputs in zip(*stacks, strict=True):
+        run = loaded.bind(inputs)
+        results.append([np.array(output) for output in loaded.outputs(run())])
+    np.savez(outputs_file, *map(np.stack, zip(*results, strict=True)))
+    return run
+
+
 def main(name: str, model: str, inputs_file: str, outputs_file: str, threads: str, seconds: str) -> None:
     # A benchmark reports to nobody.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    peer, inputs = PEERS[name], list(np.load(inputs_file).values())
+    peer, stacks = PEERS[name], list(np.load(inputs_file).values())
     python_mb = megabytes(os.getpid(), "VmRSS")
     modules = [importlib.import_module(module) for module in peer.modules]
 
     start = time.perf_counter()
-    loaded = peer.load(Path(model), inputs, int(threads), *modules)
+    loaded = peer.load(Path(model), [stack.shape[1:] for stack in stacks], int(threads), *modules)
     compile_s = time.perf_counter() - start
-    np.savez(outputs_file, *loaded.outputs(loaded.run()))
+    run = run_all(loaded, stacks, outputs_file)
     result = {
-        "us": fastest_us(loaded.run, float(seconds)),
+        "us": fastest_us(run, float(seconds)),
         "compile_s": compile_s,
         "peak_mb": megabytes(os.getpid(), "VmHWM") - python_mb,
         "version": importlib.metadata.version(peer.package),

@@ -32,7 +32,9 @@ class Report:
     def __init__(self, results: Result) -> None:
         self.results = results
         self.models: dict[str, Result] = results["models"]
-        self.peers = [name for name in TITLES if any(name in model["peers"] for model in self.models.values())]
+        self.peers = [
+            name for name in TITLES if any(name in model["peers"] for model in self.models.values())
+        ]
 
     def ran(self, model: str) -> dict[str, Result]:
         return {name: figures for name, figures in self.models[model]["peers"].items() if "us" in figures}
@@ -40,7 +42,10 @@ class Report:
     def by_model(self, cell: Callable[[str, Result], str]) -> str:
         def row(model: str) -> list[str]:
             ran, tried = self.ran(model), self.models[model]["peers"]
-            return [model, *(cell(model, ran[p]) if p in ran else "fails" if p in tried else "" for p in self.peers)]
+            return [
+                model,
+                *(cell(model, ran[p]) if p in ran else "fails" if p in tried else "" for p in self.peers),
+            ]
 
         return table(["model", *(TITLES[name] for name in self.peers)], map(row, self.models))
 
@@ -66,7 +71,13 @@ class Report:
             counts = [f"{len(ran)} of {len(self.models)}", f"{sum(exact)} of {len(exact)}"]
             return [f"{TITLES[peer]} {version}", self.lead(peer, True), self.lead(peer, False), *counts]
 
-        header = ["", "tosac's lead, quantized", "tosac's lead, float", "models run", "quantized models exact"]
+        header = [
+            "",
+            "tosac's lead, quantized",
+            "tosac's lead, float",
+            "models run",
+            "quantized models exact",
+        ]
         return table(header, map(row, self.peers))
 
     def failures(self) -> str:
@@ -75,7 +86,9 @@ class Report:
             for peer, figures in model["peers"].items():
                 if "failed" in figures:
                     reasons.setdefault((TITLES[peer], figures["failed"].replace("`", "'")), []).append(name)
-        lines = [f"- {peer}, on {', '.join(models)}: `{why}`" for (peer, why), models in sorted(reasons.items())]
+        lines = [
+            f"- {peer}, on {', '.join(models)}: `{why}`" for (peer, why), models in sorted(reasons.items())
+        ]
         return "\n".join(lines) or "None."
 
     def markdown(self, chart: str) -> str:
@@ -105,7 +118,9 @@ class Report:
         axes = chart.subplots()
         for peer, mark in zip([name for name in self.peers if name != BASELINE], "_xosD^v", strict=False):
             rows = [row for row, model in enumerate(models) if peer in self.ran(model)]
-            speeds = [self.ran(models[row])[BASELINE]["us"] / self.ran(models[row])[peer]["us"] for row in rows]
+            speeds = [
+                self.ran(models[row])[BASELINE]["us"] / self.ran(models[row])[peer]["us"] for row in rows
+            ]
             if peer == "tosac":
                 bars = axes.barh(rows, speeds, 0.7, color="#b5d4f0", label="tosac")
                 axes.bar_label(bars, fmt="%.2fx", padding=6, fontsize=9)
@@ -113,7 +128,9 @@ class Report:
                 axes.plot(speeds, rows, mark, markersize=5, label=TITLES[peer])
         axes.axvline(1, color="black", linewidth=1, label=TITLES[BASELINE])
         axes.set_yticks(range(len(models)), models, fontsize=9)
-        axes.set_xlabel(f"speed relative to {TITLES[BASELINE]}, {self.results['threads']} thread(s); more is faster")
+        axes.set_xlabel(
+            f"speed relative to {TITLES[BASELINE]}, {self.results['threads']} thread(s); more is faster"
+        )
         axes.margins(x=0.1, y=0.01)
         axes.set_xlim(left=0)
         axes.invert_yaxis()

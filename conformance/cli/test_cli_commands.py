@@ -46,7 +46,9 @@ def test_the_commands_of_the_readme_run(tosac, root, tmp_path):
 
 def test_inspect_counts_what_the_training_script_built(tosac, digits):
     report = json.loads(tosac("inspect", digits, "--json").stdout)
-    assert [(end["name"], end["dtype"], end["shape"]) for end in report["inputs"]] == [("picture", "i8", [1, 28, 28, 1])]
+    assert [(end["name"], end["dtype"], end["shape"]) for end in report["inputs"]] == [
+        ("picture", "i8", [1, 28, 28, 1])
+    ]
     assert report["operators"]["CONV_2D"]["count"] == 3
     assert report["macs"] == 13 * 13 * 16 * 16 + 6 * 6 * 32 * 144 + 3 * 3 * 48 * 128 + 432 * 10
     assert report["arena_bytes"] >= 13 * 13 * 16
@@ -79,7 +81,9 @@ def test_check_names_the_layer_that_a_compiler_gets_wrong(tosac, tmp_path):
     (model := tmp_path / "model.tflite").write_bytes(serialize(graph))
     assert "all 3 layers agree" in tosac("check", model, "--layers").stdout
 
-    faulty = script(tmp_path / "cc", 'for f; do case $f in *.c) sed -i "s/\\^/|/" "$f";; esac; done; exec cc "$@"')
+    faulty = script(
+        tmp_path / "cc", 'for f; do case $f in *.c) sed -i "s/\\^/|/" "$f";; esac; done; exec cc "$@"'
+    )
     done = tosac("check", model, "--target=generic", "--cc", faulty, status=1)
     assert 'the first layer that differs is operator 1 (BITWISE_XOR "gap")' in done.stdout
     assert "agrees with the interpreter on 0 of 1" in done.stdout
@@ -101,7 +105,9 @@ def test_other_files_are_refused_by_name(tosac, tmp_path, name, content, complai
     assert f"{name}: " in message and complaint in message
 
 
-@pytest.mark.parametrize("flag", ["--target=z80", "--threads=0", "--shape=1xx", "--seconds=-1", "--device=ssh://-oX", "--unknown"])
+@pytest.mark.parametrize(
+    "flag", ["--target=z80", "--threads=0", "--shape=1xx", "--seconds=-1", "--device=ssh://-oX", "--unknown"]
+)
 def test_wrong_usage_exits_with_2(tosac, digits, flag):
     assert tosac("bench", digits, flag, status=2).stderr.startswith("error: ")
 
@@ -159,6 +165,8 @@ def test_a_cache_that_cannot_be_made_or_filled_only_costs_time(tosac, shared, cl
     assert answer(classify, env={**os.environ, "TOSAC_CACHE_DIR": "/dev/null/cache"}) == "seven"
     # Like a full disk, a limit on file sizes fails a write midway: here, that of the weights.
     model = shared / "models/float/ad01_fp32.tflite"
-    limited = subprocess.check_output(["bash", "-c", 'trap "" XFSZ; ulimit -f 500; exec "$@"', "-", tosac, "run", model])
+    limited = subprocess.check_output(
+        ["bash", "-c", 'trap "" XFSZ; ulimit -f 500; exec "$@"', "-", tosac, "run", model]
+    )
     assert len(list(cache.glob("*/*"))) == 1
     assert limited.decode() == tosac("run", model).stdout

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 from tflite_builder import Quant
 from tflite_oracle import litert_steps
 
@@ -75,7 +75,9 @@ def test_names_choose_inputs_and_the_rest_follow_in_order(echo, saved, tosac, tm
 
 
 def test_outputs_whose_names_clash_are_all_kept(echo, tosac, tmp_path):
-    tosac("run", echo({name: np.int8([0]) for name in ["a:b", "a/b", "A_b"]}), "--output-dir", tmp_path / "out")
+    tosac(
+        "run", echo({name: np.int8([0]) for name in ["a:b", "a/b", "A_b"]}), "--output-dir", tmp_path / "out"
+    )
     assert len({path.name.lower() for path in (tmp_path / "out").iterdir()}) == 3
 
 
@@ -128,12 +130,17 @@ def test_normalisation_is_stated_and_can_be_set(tosac, echo, through, picture, t
 
 
 def test_a_photograph_is_turned_upright_and_resized_as_pillow_does(echo, through, shared, tmp_path):
-    photograph = Image.open(shared / "images/owl.jpg").reduce(4)
     exif = Image.Exif()
     exif[0x0112] = 6
-    photograph.transpose(Image.Transpose.ROTATE_90).save(path := tmp_path / "turned.jpg", exif=exif, quality=98)
-    expected = np.asarray(photograph.resize((40, 30), Image.Resampling.BILINEAR))
-    np.testing.assert_allclose(through(echo({"x": expected[None]}), "-i", path)[0], expected.astype(int), atol=4)
+    Image.open(shared / "images/owl.jpg").reduce(4).save(
+        path := tmp_path / "turned.jpg", exif=exif, subsampling=0
+    )
+    expected = np.asarray(
+        ImageOps.exif_transpose(Image.open(path)).resize((40, 30), Image.Resampling.BILINEAR)
+    )
+    np.testing.assert_allclose(
+        through(echo({"x": expected[None]}), "-i", path)[0], expected.astype(int), atol=2
+    )
 
 
 def test_clear_pixels_are_white(echo, through, tmp_path):
@@ -161,7 +168,15 @@ def test_a_damaged_picture_is_refused(tosac, digits, tmp_path):
 def test_label_files_as_people_save_them(tosac, echo, saved, tmp_path, content):
     scores = np.int8([[-3, 1, 5]])
     (tmp_path / "labels").write_bytes(content)
-    done = tosac("run", echo({"x": scores}, Quant(0.5, 1)), "-i", saved(scores), "--labels", tmp_path / "labels", "--json")
+    done = tosac(
+        "run",
+        echo({"x": scores}, Quant(0.5, 1)),
+        "-i",
+        saved(scores),
+        "--labels",
+        tmp_path / "labels",
+        "--json",
+    )
     top = [(entry["label"], entry["score"]) for entry in json.loads(done.stdout)["top"]]
     assert top == [("sea lion", 2), ("dog", 0), ("cat", -2)]
 

@@ -44,7 +44,11 @@ def find_sshd(root: Path) -> Path:
 @pytest.fixture(scope="session")
 def ssh(root):
     """It never runs as root. nss_wrapper gives it an account that exists nowhere else."""
-    with tempfile.TemporaryDirectory() as name, socket.socket() as probe, pytest.MonkeyPatch.context() as patch:
+    with (
+        tempfile.TemporaryDirectory() as name,
+        socket.socket() as probe,
+        pytest.MonkeyPatch.context() as patch,
+    ):
         home, user = Path(name), os.geteuid() or UNPRIVILEGED
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -57,7 +61,8 @@ def ssh(root):
             "group": f"board:x:{user}:",
             "shell": f'#!/bin/sh\necho $PPID >{home}/link\nTMPDIR={home}/storage exec sh "$@"',
             "known_hosts": f"[127.0.0.1]:{port} {(home / 'host_key.pub').read_text()}",
-            "config": f"ListenAddress 127.0.0.1:{port}\nHostKey {home}/host_key\nPidFile none\nStrictModes no\n"
+            "config": f"ListenAddress 127.0.0.1:{port}\nHostKey {home}/host_key\n"
+            "PidFile none\nStrictModes no\n"
             f"AuthorizedKeysFile {home}/user_key.pub\nPasswordAuthentication no\nDisableForwarding yes",
         }
         for file, text in files.items():
@@ -70,7 +75,9 @@ def ssh(root):
         accounts = {"NSS_WRAPPER_PASSWD": f"{home}/passwd", "NSS_WRAPPER_GROUP": f"{home}/group"}
         identity = {"user": user, "group": user, "extra_groups": []} if os.geteuid() == 0 else {}
         command = [home / "sshd", "-D", "-E", home / "log", "-f", home / "config"]
-        with subprocess.Popen(command, env={"LD_PRELOAD": "libnss_wrapper.so", **accounts}, **identity) as server:
+        with subprocess.Popen(
+            command, env={"LD_PRELOAD": "libnss_wrapper.so", **accounts}, **identity
+        ) as server:
             while not (home / "log").exists() or "listening" not in (home / "log").read_text():
                 assert server.poll() is None, "sshd did not start"
                 time.sleep(0.02)

@@ -56,7 +56,9 @@ def test_two_models_link_into_one_cpp_program(tosac, digits, tmp_path):
 
 
 def test_flash_and_ram_are_what_the_toolchain_measures(tosac, digits, tmp_path):
-    printed = tosac("compile", digits, "--target=cortex-m4", "--emit=lib", "-o", tmp_path).stdout.replace(",", "")
+    printed = tosac("compile", digits, "--target=cortex-m4", "--emit=lib", "-o", tmp_path).stdout.replace(
+        ",", ""
+    )
     text, data, bss = output_of("arm-none-eabi-size", tmp_path / "libmodel.a").splitlines()[1].split()[:3]
     arena = re.search(r"MODEL_ARENA_BYTES (\d+)", (tmp_path / "model.h").read_text())[1]
     assert (data, bss) == ("0", "0")
@@ -65,7 +67,9 @@ def test_flash_and_ram_are_what_the_toolchain_measures(tosac, digits, tmp_path):
 
 def test_hexagon_code_links_into_a_shared_library(tosac, digits, tmp_path):
     tosac("compile", digits, "--target=hexagon", "--emit=lib", "-o", tmp_path)
-    output_of("ld.lld-19", "-shared", "-z", "text", "--whole-archive", "libmodel.a", "-o", "model.so", cwd=tmp_path)
+    output_of(
+        "ld.lld-19", "-shared", "-z", "text", "--whole-archive", "libmodel.a", "-o", "model.so", cwd=tmp_path
+    )
 
 
 def test_probes_are_there_only_on_request(tosac, digits, tmp_path):

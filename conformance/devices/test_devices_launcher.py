@@ -1,5 +1,6 @@
 """The launcher: the same bits everywhere, counts, logs, and failures that name their layer."""
 
+import functools
 import json
 import os
 import signal
@@ -8,21 +9,50 @@ import time
 
 import numpy as np
 import pytest
-from tflite_builder import Graph, options, serialize
+from tflite_builder import Graph, Quant, options, serialize
 
-EMULATED = {"aarch64": "instructions", "hexagon": "packets", "cortex-m4": "instructions", "cortex-m55": "instructions"}
-SECOND_LAYER = 'in operator 1 (CONV_2D "conv2")'
+EMULATED = {
+    "aarch64": "instructions",
+    "hexagon": "packets",
+    "cortex-m4": "instructions",
+    "cortex-m55": "instructions",
+}
+SECOND_LAYER = 'in operator 1 (FULLY_CONNECTED "second")'
 M4_BOARD = "exec:qemu-system-arm -M mps2-an386 -nodefaults -display none -nic none -semihosting -kernel"
 
 
 @pytest.fixture(scope="session")
-def planted(tosac, digits):
-    """Flags for a runner that executes a C statement as the model's second convolution starts."""
+def tiny(tmp_path_factory):
+    """Three dense layers, which are quick to compile and cannot be fused."""
+    graph, weights = Graph(), np.arange(16, dtype=np.int8).reshape(4, 4)
+    value = graph.input(np.zeros((1, 4), np.int8), Quant())
+    for name in ("first", "second", "third"):
+        operands, value = (
+            [value, graph.constant(weights, Quant(0.25)), -1],
+            graph.tensor(np.int8, Quant(), name=name),
+        )
+        graph.operator("FULLY_CONNECTED", operands, [value], options("FullyConnected"))
+    graph.output(value)
+    path = tmp_path_factory.mktemp("models") / "tiny.tflite"
+    path.write_bytes(serialize(graph))
+    return path
+
+
+@pytest.fixture(scope="session")
+def planted(tosac, tiny):
+    """Flags for a runner that executes a C statement as the second dense layer starts."""
+
+    @functools.cache
+    def layer(target):
+        report = tosac("bench", tiny, "--target", target, "--instrument=ops", "--json", "--seconds=0").stdout
+        names = [
+            [source["name"] for source in probe["sources"][:1]] for probe in json.loads(report)["probes"]
+        ]
+        return names.index(["second"])
 
     def flags(statement, target="generic"):
-        report = json.loads(tosac("bench", digits, "--target", target, "--instrument=ops", "--json", "--seconds=0").stdout)
-        layer = next(at for at, probe in enumerate(report["probes"]) if [s["name"] for s in probe["sources"][:1]] == ["conv2"])
-        return ["--target", target, f"--cflags='-DTOSAC_LAYER_HOOK(layer)=if (layer == {layer}) {{ {statement} }}'"]
+        hook = f"-DTOSAC_LAYER_HOOK(layer)=if (layer == {layer(target)}) {{ {statement} }}"
+        return ["--target", target, f"--cflags='{hook}'"]
 
     return flags
 
@@ -63,29 +93,35 @@ def test_loops_are_measured_inside_their_layers(tosac, digits, target, unit):
 
 
 @pytest.mark.parametrize(("target", "unit"), EMULATED.items())
-def test_the_counter_counts_what_it_claims(tosac, digits, planted, target, unit):
+def test_the_counter_counts_what_it_claims(tosac, tiny, planted, target, unit):
     """A thousand more no-ops are a thousand more instructions, or packets."""
     counts = []
     for repeats in (100, 1100):
         flags = planted(f'__asm__ volatile(".rept {repeats}\\nnop\\n.endr");', target)
-        counts.append(json.loads(tosac("bench", digits, *flags, "--instrument=ops", "--json").stdout)[unit])
+        counts.append(json.loads(tosac("bench", tiny, *flags, "--instrument=ops", "--json").stdout)[unit])
     assert counts[1] - counts[0] == pytest.approx(1000, abs=20)
 
 
 @pytest.mark.parametrize("target", EMULATED)
-def test_an_emulated_crash_names_its_layer(tosac, digits, planted, target):
-    message = tosac("run", digits, *planted("*(volatile int *)0xfffffff0u = *(volatile int *)4;", target), status=1).stderr
+def test_an_emulated_crash_names_its_layer(tosac, tiny, planted, target):
+    message = tosac(
+        "run", tiny, *planted("*(volatile int *)0xfffffff0u = *(volatile int *)4;", target), status=1
+    ).stderr
     assert "crashed" in message and SECOND_LAYER in message
 
 
-def test_an_emulated_hang_names_its_layer(tosac, digits, planted):
-    message = tosac("run", digits, *planted("for (;;);", "cortex-m4"), "--timeout=1", status=1).stderr
+def test_an_emulated_hang_names_its_layer(tosac, tiny, planted):
+    message = tosac("run", tiny, *planted("for (;;);", "cortex-m4"), "--timeout=1", status=1).stderr
     assert "hung" in message and SECOND_LAYER in message
 
 
 @pytest.mark.parametrize(
     "flags",
-    [["--target=cortex-m4"], ["--target=cortex-m4", "--device", M4_BOARD], ["--target=aarch64", "--device=exec:qemu-aarch64"]],
+    [
+        ["--target=cortex-m4"],
+        ["--target=cortex-m4", "--device", M4_BOARD],
+        ["--target=aarch64", "--device=exec:qemu-aarch64"],
+    ],
     ids=["emulator", "board script", "Linux program"],
 )
 def test_state_lasts_on_a_device(tosac, shared, stack, flags):
@@ -93,9 +129,9 @@ def test_state_lasts_on_a_device(tosac, shared, stack, flags):
     assert "on 3 of 3" in tosac("check", model, "-i", stack, "--keep-state", *flags).stdout
 
 
-def test_soft_floats_and_a_boards_own_addresses(tosac, digits):
+def test_soft_floats_and_a_boards_own_addresses(tosac, tiny):
     flags = ["--target=cortex-m4", "--float-abi=soft", "--cflags=-Wl,--defsym=TOSAC_RAM=0x21000000"]
-    assert "agrees" in tosac("check", digits, *flags, "--device", M4_BOARD).stdout
+    assert "agrees" in tosac("check", tiny, *flags, "--device", M4_BOARD).stdout
 
 
 def test_hexagons_own_arithmetic_is_correctly_rounded(tosac, tmp_path):
@@ -108,7 +144,13 @@ def test_hexagons_own_arithmetic_is_correctly_rounded(tosac, tmp_path):
     graph = Graph()
     operands = [graph.input(x), graph.input(y)]
     with np.errstate(all="ignore"):
-        expected = {"DIV": x / y, "SQRT": np.sqrt(x), "FLOOR": np.floor(x), "CEIL": np.ceil(x), "ROUND": np.rint(x)}
+        expected = {
+            "DIV": x / y,
+            "SQRT": np.sqrt(x),
+            "FLOOR": np.floor(x),
+            "CEIL": np.ceil(x),
+            "ROUND": np.rint(x),
+        }
     for name in expected:
         graph.output(graph.tensor(np.float32, name=name))
         table = options("Div") if name == "DIV" else None
@@ -128,12 +170,12 @@ def test_a_models_own_check_is_reported_from_a_device(tosac, shared):
     assert here == there
 
 
-def test_the_log_has_levels_and_a_file(tosac, digits, planted, tmp_path):
+def test_the_log_has_levels_and_a_file(tosac, tiny, planted, tmp_path):
     flags = [*planted('tosac_log(1, "warm"); tosac_log(2, "fine");'), "--device=exec:env"]
-    shown = tosac("run", digits, *flags, "--log-file", tmp_path / "log").stderr
+    shown = tosac("run", tiny, *flags, "--log-file", tmp_path / "log").stderr
     assert "device warning: warm" in shown and "fine" not in shown
     assert "device info: fine" in (tmp_path / "log").read_text()
-    assert "device info: fine" in tosac("run", digits, *flags, "--log-level=info").stderr
+    assert "device info: fine" in tosac("run", tiny, *flags, "--log-level=info").stderr
 
 
 @pytest.mark.parametrize(
@@ -148,30 +190,33 @@ def test_the_log_has_levels_and_a_file(tosac, digits, planted, tmp_path):
         (["--target=generic", "--device=adb://absent"], "device 'absent' not found"),
     ],
 )
-def test_an_unsuitable_device_is_refused_with_the_reason(tosac, digits, adb, flags, reason):
-    assert reason in tosac("run", digits, *flags, status=1).stderr
+def test_an_unsuitable_device_is_refused_with_the_reason(tosac, tiny, adb, flags, reason):
+    assert reason in tosac("run", tiny, *flags, status=1).stderr
 
 
-def test_a_remote_device_runs_checks_and_times(tosac, digits, remote):
+def test_a_remote_device_runs_checks_and_times(tosac, tiny, remote):
     flags = ["--target=generic", "--device", remote.name]
-    assert "agrees" in tosac("check", digits, *flags).stdout
-    report = json.loads(tosac("bench", digits, *flags, "--seconds=0", "--json").stdout)
+    assert "agrees" in tosac("check", tiny, *flags).stdout
+    report = json.loads(tosac("bench", tiny, *flags, "--seconds=0", "--json").stdout)
     assert report["min_us"] > 0 and report["device"] == remote.name
     assert not list(remote.storage.iterdir())
 
 
 @pytest.mark.parametrize(
-    ("statement", "complaint"), [("__builtin_trap();", "crashed (illegal instruction)"), ("for (;;);", "hung")]
+    ("statement", "complaint"),
+    [("__builtin_trap();", "crashed (illegal instruction)"), ("for (;;);", "hung")],
 )
-def test_a_remote_failure_names_its_layer(tosac, digits, planted, remote, statement, complaint):
-    message = tosac("run", digits, *planted(statement), "--device", remote.name, "--timeout=1", status=1).stderr
+def test_a_remote_failure_names_its_layer(tosac, tiny, planted, remote, statement, complaint):
+    message = tosac("run", tiny, *planted(statement), "--device", remote.name, "--timeout=1", status=1).stderr
     assert complaint in message and SECOND_LAYER in message
     assert not list(remote.storage.iterdir())
 
 
-def test_a_lost_connection_names_its_layer(tosac, digits, planted, remote):
+def test_a_lost_connection_names_its_layer(tosac, tiny, planted, remote):
     flags = planted('tosac_log(1, "pull the cable"); sleep(3);')
-    with subprocess.Popen([tosac, "run", digits, *flags, "--device", remote.name], stderr=subprocess.PIPE, text=True) as run:
+    with subprocess.Popen(
+        [tosac, "run", tiny, *flags, "--device", remote.name], stderr=subprocess.PIPE, text=True
+    ) as run:
         assert any("pull the cable" in line for line in run.stderr)
         time.sleep(0.1)
         os.kill(int(remote.link.read_text()), signal.SIGKILL)

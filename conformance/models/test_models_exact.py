@@ -1,6 +1,5 @@
 """Whole models against LiteRT's reference kernels, judged by race.py, and under the sanitizers."""
 
-
 import subprocess
 import sys
 
@@ -36,7 +35,9 @@ SANITIZERS = "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
             ]
         ),
     ],
-    ids=lambda value: "+".join(model.split("/")[0] for model in value[:1]) if isinstance(value, list) else value,
+    ids=lambda value: (
+        "+".join(model.split("/")[0] for model in value[:1]) if isinstance(value, list) else value
+    ),
 )
 def test_outputs_equal_the_reference(race, flags, threads, models):
     race(models, flags, threads)
@@ -49,21 +50,27 @@ def test_generated_c_is_clean_under_the_sanitizers(tosac, shared, target, models
     paths = sorted(shared.glob(f"models/{models}.tflite"))
     assert paths
     for path in paths:
-        done = tosac("check", path, "--target", target, "--device", "exec:env", "--cc=gcc", "--cflags", SANITIZERS)
+        done = tosac(
+            "check", path, "--target", target, "--device", "exec:env", "--cc=gcc", "--cflags", SANITIZERS
+        )
         assert "device" not in done.stderr
 
 
 def test_the_sanitizers_do_catch_a_stray_write(tosac, root):
     stray = "'-DTOSAC_LAYER_HOOK(layer)=((volatile char *)arena)[sizeof arena + layer] = 1'"
     model = root / "examples/digits/digits.tflite"
-    done = tosac("run", model, "--device", "exec:env", "--cc=gcc", "--cflags", f"{SANITIZERS} {stray}", status=1)
+    done = tosac(
+        "run", model, "--device", "exec:env", "--cc=gcc", "--cflags", f"{SANITIZERS} {stray}", status=1
+    )
     assert "runtime error" in done.stderr or "AddressSanitizer" in done.stderr
 
 
 @pytest.mark.parametrize(("picture", "label"), [("cat.bmp", "cat"), ("parrot.jpg", "macaw")])
 def test_mobilenet_names_the_animal(tosac, shared, picture, label):
     model, images = shared / "models/int8/tf2_mobilenet_v2_1.0_224_ptq.tflite", shared / "images"
-    done = tosac("run", model, "--input", images / picture, "--labels", images / "imagenet_labels.txt", "--top=1")
+    done = tosac(
+        "run", model, "--input", images / picture, "--labels", images / "imagenet_labels.txt", "--top=1"
+    )
     assert done.stdout.split()[-1] == label
 
 
