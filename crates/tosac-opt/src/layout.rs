@@ -4,6 +4,9 @@ use tosac_ir::DType;
 
 use crate::index::Index;
 
+/// The pixels of a block's row that are stored, and loaded, as one vector. Halos keep them aligned.
+pub const VECTOR_PIXELS: usize = 4;
+
 /// Plain `i8`, widened `i16` and blocked tensors are values of this one type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Layout {

@@ -8,7 +8,7 @@ use crate::expr::{Body, Id, Kind, Op, Range, Term};
 use crate::kernel::{
     Anchor, Convolution, Edge, Home, Kernel, KernelGraph, Source, Step, TensorId, Weights, walk,
 };
-use crate::layout::Layout;
+use crate::layout::{Layout, VECTOR_PIXELS};
 
 /// What a reader needs of a tensor's layout.
 #[derive(Clone, Copy, Default)]
@@ -37,6 +37,7 @@ pub fn choose_layouts(graph: &mut KernelGraph, target: &Target) -> Result<()> {
     for steps in [&mut steps, &mut reset] {
         *steps = placer.place(std::mem::take(steps));
     }
+    placer.block_the_rest();
     for steps in [&mut steps, &mut reset] {
         apply_offsets(graph, steps);
     }
@@ -119,7 +120,9 @@ impl Placer<'_> {
                     storage: self.storage(convolution),
                     halo: pad,
                     over_reads: shape[3] % group != 0,
-                    block: self.target.block.filter(|_| matches!(convolution.weights, Weights::Constant(_))),
+                    block: self
+                        .block(&convolution.input)
+                        .filter(|_| matches!(convolution.weights, Weights::Constant(_))),
                     ..Demand::default()
                 };
                 self.provide_source(&mut convolution.input, demand, &mut before);
@@ -132,10 +135,16 @@ impl Placer<'_> {
             }
             Anchor::Window(convolution) => {
                 let paired = self.target.dots.contains(&Dot::I16) && self.target.widest() > 1;
-                convolution.dot = Some(Dot::I16).filter(|&dot| paired && self.suits(convolution, dot));
-                let (storage, block) = (self.storage(convolution), self.target.block);
-                let demand =
-                    Demand { storage, block, over_reads: convolution.dot.is_some(), ..Demand::default() };
+                let block = self.block(&convolution.input);
+                let by_pixels = block.is_some()
+                    && self.target.packs_pixels()
+                    && self.graph.edge(convolution.input.tensor).ty.shape == convolution.input.shape;
+                let dot =
+                    if by_pixels { self.target.dots.first().copied() } else { paired.then_some(Dot::I16) };
+                convolution.dot = dot.filter(|&dot| self.suits(convolution, dot));
+                let halo = if by_pixels { convolution.input.pad } else { [0; 4] };
+                let (storage, over_reads) = (self.storage(convolution), convolution.dot.is_some());
+                let demand = Demand { storage, halo, block, over_reads, dense: false };
                 self.provide_source(&mut convolution.input, demand, &mut before);
             }
             Anchor::Reduction(reduction) => {
@@ -156,6 +165,31 @@ impl Placer<'_> {
             Anchor::None | Anchor::Halo(_) => {}
         }
         before
+    }
+
+    /// The target's blocks, for an image that fills a fair part of them.
+    fn block_for(&self, dtype: DType, shape: &[usize]) -> Option<[usize; 3]> {
+        let &[_, rows, columns, channels] = shape else { return None };
+        let suits = rows * columns >= VECTOR_PIXELS
+            && channels >= 8
+            && (dtype.size() == 1 || !self.target.integer_vectors);
+        self.target.block.filter(|_| suits)
+    }
+
+    fn block(&self, source: &Source) -> Option<[usize; 3]> {
+        self.block_for(self.graph.edge(source.tensor).ty.dtype, &source.shape)
+    }
+
+    /// Blocks every other image too, so that only the model's ends are converted.
+    fn block_the_rest(&mut self) {
+        for tensor in (0..self.graph.tensors.len()).map(TensorId) {
+            let ty = &self.graph.edge(tensor).ty;
+            self.accept(tensor, Demand { block: self.block_for(ty.dtype, &ty.shape), ..Demand::default() });
+            let layout = &mut self.graph.tensors[tensor.0].layout;
+            if layout.block.is_some() {
+                layout.halo[2] = layout.halo[2].next_multiple_of(VECTOR_PIXELS);
+            }
+        }
     }
 
     /// The values of an operand less its zero point, padding included.

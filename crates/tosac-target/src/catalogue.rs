@@ -58,7 +58,7 @@ impl Target {
             Isa::Avx512 if self.stand_in => has_avx2(),
             Isa::Avx512 => has_avx2() && has_avx512(),
             Isa::Neon => arm::has_neon_for(self),
-            Isa::ArmDsp | Isa::Helium => false,
+            Isa::ArmDsp | Isa::Helium | Isa::Hvx => false,
         }
     }
 
@@ -77,6 +77,7 @@ impl Target {
             products: Products::Repeated,
             rounding: Rounding::None,
             small: false,
+            integer_vectors: false,
             fma: false,
             rescales_in_floats: false,
             pair_order: PairOrder::Halves,
@@ -128,15 +129,6 @@ impl Target {
     /// `x86-avx512` with its 512-bit and VNNI intrinsics replaced by scalar C, for an AVX2 machine.
     pub fn x86_avx512_stand_in() -> Self {
         Self { c_flags: Self::x86_avx2().c_flags, stand_in: true, ..Self::x86_avx512() }
-    }
-
-    /// Hexagon v66 with 128-byte vectors.
-    pub fn hexagon() -> Self {
-        Self::plain_c("hexagon", Machine::Hexagon, &["-mv66", "-mhvx", "-mhvx-length=128b"])
-    }
-
-    fn plain_c(name: &str, machine: Machine, extra_flags: &[&str]) -> Self {
-        Self { name: name.to_owned(), machine, c_flags: flags(extra_flags), ..Self::generic() }
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod arm;
 mod catalogue;
+mod hexagon;
 
 use serde::Serialize;
 
@@ -35,6 +36,8 @@ pub struct Target {
     pub rounding: Rounding,
     /// Whether memory and code size come before speed: `--optimize size`.
     pub small: bool,
+    /// Whether vectors hold only integers of up to 32 bits. Kernels with other values are then scalar.
+    pub integer_vectors: bool,
     /// Whether a fused multiply-add is one instruction.
     pub fma: bool,
     /// Whether two conversions and a fused multiply-add cost less than a fixed-point rescale.
@@ -93,6 +96,8 @@ pub enum Isa {
     ArmDsp,
     /// Helium, and the DSP instructions.
     Helium,
+    /// Hexagon's vector extension.
+    Hvx,
 }
 
 /// The shape of a convolution's multiplies.

@@ -7,7 +7,7 @@ use tosac_ir::DType;
 use tosac_opt::expr::{Kind, Op};
 use tosac_target::{Dot, Isa, Target};
 
-use super::{cortex_m, neon, portable, x86};
+use super::{cortex_m, hvx, neon, portable, x86};
 use crate::loops::{Format, Instruction, Type};
 
 /// One operation of the loop IR at one type. Operands are called `a`, `b` and `c`, and an address `p`.
@@ -36,6 +36,7 @@ pub enum Helper {
     },
     Packed(Op, DType, usize),
     Instruction(Instruction),
+    Table(usize),
     Dot(Dot, usize),
     Interleave {
         part: usize,
@@ -53,6 +54,7 @@ pub struct Dialect {
 
 fn dialect(isa: Isa) -> Dialect {
     match isa {
+        Isa::Hvx => hvx::DIALECT,
         Isa::Portable => portable::DIALECT,
         Isa::Avx2 | Isa::Avx512 => x86::DIALECT,
         Isa::Neon => neon::DIALECT,
@@ -108,19 +110,20 @@ impl Helper {
                     Format::Word => "word",
                     Format::BytePair => "pair",
                     Format::Half => "half",
+                    Format::Columns => "columns",
                 };
                 format!("load_{what}{}{}", times(lanes), partial(count, lanes))
             }
             Self::Store { storage, ty, parts, count, clamps } => {
                 let what =
                     if ty.kind == Kind::F32 && storage != DType::F32 { "half" } else { storage.name() };
-                let (pair, clamped) =
-                    (if parts == 2 { "x2" } else { "" }, if clamps { "_clamped" } else { "" });
+                let (pair, clamped) = (times(parts), if clamps { "_clamped" } else { "" });
                 format!("store_{what}{}{pair}{}{clamped}", times(ty.lanes), partial(count, parts * ty.lanes))
             }
             Self::Gather { storage, lanes } => format!("gather_{storage}{}", times(lanes)),
             Self::Packed(op, dtype, lanes) => format!("{}_{dtype}x{}", op.name(), lanes * 4 / dtype.size()),
             Self::Instruction(instruction) => instruction.name(),
+            Self::Table(lanes) => format!("table{}", times(lanes)),
             Self::Dot(dot, lanes) => format!("dot_{dot:?}{}", times(lanes)).to_lowercase(),
             Self::Interleave { part, lanes } => format!("interleave{part}_{lanes}"),
         }
@@ -137,6 +140,7 @@ impl Helper {
                 (Kind::I32, lanes)
             }
             Self::Instruction(instruction) => return Some(instruction.operands()[0]),
+            Self::Table(lanes) => (Kind::I32, lanes),
             Self::Store { .. } => return None,
         };
         Some(Type { kind, lanes })
@@ -150,7 +154,7 @@ impl Helper {
             Self::Instruction(instruction) => instruction.operands(),
             Self::Load { .. } => Vec::new(),
             Self::Store { ty, parts, .. } => vec![ty; parts],
-            Self::Gather { lanes, .. } => words(lanes, 1),
+            Self::Gather { lanes, .. } | Self::Table(lanes) => words(lanes, 1),
             Self::Dot(_, lanes) => words(lanes, 3),
             Self::Packed(.., lanes) | Self::Interleave { lanes, .. } => words(lanes, 2),
         }
@@ -209,7 +213,9 @@ impl<'a> Library<'a> {
         if self.helpers.insert(helper) {
             let result = helper.result().map_or_else(|| "void".to_owned(), |ty| self.ty(ty));
             let mut parameters = match helper {
-                Helper::Load { .. } | Helper::Gather { .. } => vec!["const char *p".to_owned()],
+                Helper::Load { .. } | Helper::Gather { .. } | Helper::Table(_) => {
+                    vec!["const char *p".to_owned()]
+                }
                 Helper::Store { .. } => vec!["char *p".to_owned()],
                 _ => Vec::new(),
             };

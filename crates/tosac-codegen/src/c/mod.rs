@@ -5,6 +5,7 @@
 
 mod cortex_m;
 mod helper;
+mod hvx;
 mod instruction;
 mod neon;
 mod portable;
@@ -182,6 +183,9 @@ impl Printer<'_, '_> {
                 Helper::Gather { storage: place.storage, lanes: ty.lanes },
                 format!("{}, {offsets}", self.address(place)),
             ),
+            Expr::Table { place, indices } => {
+                (Helper::Table(ty.lanes), format!("{}, {indices}", self.address(place)))
+            }
             Expr::Apply(op, operands) => {
                 (Helper::Apply(*op, self.function.ty(operands[operands.len() - 1])), Var::list(operands))
             }

@@ -61,6 +61,7 @@ pub fn spell(library: &mut Library, helper: Helper) -> String {
         }
         Helper::Packed(op, dtype, _) => packed_operation(library, op, dtype, result),
         Helper::Instruction(instruction) => super::instruction::portable(library, instruction),
+        Helper::Table(lanes) => each_lane(result, lanes, "(uint8_t)p[a[i] & 255]"),
         Helper::Dot(dot, 1) => {
             let (activation, weight) = match dot {
                 Dot::I16 => ("int16_t", "int16_t"),
@@ -120,6 +121,10 @@ fn load(
         );
     }
     match format {
+        Format::Columns => {
+            let byte = |row: usize| format!("(u32)(uint8_t)p[i + {}] << {}", row * lanes, 8 * row);
+            each_lane(result, lanes, &format!("(i32)({})", [0, 1, 2, 3].map(byte).join(" | ")))
+        }
         _ if bytes * 8 == result.kind.bits() as usize && (lanes > 1 || format == Format::Word) => {
             format!("{result} r;\nTOSAC_LIBC(memcpy)(&r, p, sizeof r);\nreturn r;")
         }
@@ -158,7 +163,7 @@ fn store(
     }
     let each = library.need(Helper::Store { storage, ty: scalar(ty.kind), parts: 1, count: 1, clamps });
     let bounds = if clamps { ", low, high" } else { "" };
-    let mut lines = vec!["(void)b;".to_owned(); parts - 1];
+    let mut lines = vec!["(void)b;".to_owned(); usize::from(parts > 1)];
     for (part, name) in ('a'..).take(parts).enumerate() {
         for lane in 0..ty.lanes {
             let element =

@@ -5,6 +5,7 @@
 
 mod builder;
 mod instruction;
+mod merge;
 mod print;
 mod probes;
 
@@ -47,6 +48,8 @@ pub enum Format {
     BytePair,
     /// One `f16`, as an `f32`.
     Half,
+    /// One byte from each quarter of the memory: four rows of bytes become a column in each lane.
+    Columns,
 }
 
 impl Format {
@@ -54,7 +57,7 @@ impl Format {
     pub fn kind(self, storage: DType) -> Kind {
         match self {
             Self::Element => Kind::stored(storage),
-            Self::Word | Self::BytePair => Kind::I32,
+            Self::Word | Self::BytePair | Self::Columns => Kind::I32,
             Self::Half => Kind::F32,
         }
     }
@@ -63,7 +66,7 @@ impl Format {
     pub fn bytes(self, storage: DType) -> usize {
         match self {
             Self::Element => storage.size(),
-            Self::Word => 4,
+            Self::Word | Self::Columns => 4,
             Self::BytePair | Self::Half => 2,
         }
     }
@@ -92,6 +95,11 @@ pub enum Expr {
         place: Place,
         offsets: Var,
     },
+    /// Reads each lane from a table of 256 unsigned bytes. Only the low byte of an index counts.
+    Table {
+        place: Place,
+        indices: Var,
+    },
     Apply(Op, Vec<Var>),
     /// An operation on each of the 8- or 16-bit elements that are packed in the lanes.
     Packed(Op, DType, [Var; 2]),
@@ -112,7 +120,7 @@ pub enum Statement {
     Set(Var, Expr),
     /// Keeps the C compiler from reordering the sums that made this accumulator.
     Pin(Var),
-    /// Writes `count` elements from one vector, or from two in the target's pair order. Once clamped, they
+    /// Writes `count` elements from one vector, or from up to four in the target's pair order. Once clamped, they
     /// are in the range of the storage type. Floats that go to `f16` are rounded.
     Store {
         place: Place,
@@ -161,7 +169,7 @@ impl Expr {
     pub fn operands(&self) -> Vec<Var> {
         match self {
             Self::Literal(_) | Self::Position(_) => Vec::new(),
-            Self::Copy(a) | Self::Splat(a) | Self::Lane(a, _) => vec![*a],
+            Self::Copy(a) | Self::Splat(a) | Self::Lane(a, _) | Self::Table { indices: a, .. } => vec![*a],
             Self::Assemble(all) | Self::Apply(_, all) | Self::Instruction(_, all) => all.clone(),
             Self::Shuffle(a, b, _) | Self::Interleave { a, b, .. } => vec![*a, *b],
             Self::Load { place, .. } => place.offset.into_iter().collect(),

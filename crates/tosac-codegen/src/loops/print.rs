@@ -48,11 +48,13 @@ fn expression(expr: &Expr, ty: Type) -> String {
                 Format::Word => " as words",
                 Format::BytePair => " as pairs",
                 Format::Half => " as floats",
+                Format::Columns => " as columns",
             };
             let partial = if *count < ty.lanes { format!(" first {count}") } else { String::new() };
             format!("load {place}{format}{partial}")
         }
         Expr::Gather { place, offsets } => format!("gather {place} at {offsets}"),
+        Expr::Table { place, indices } => format!("table {place} at {indices}"),
         Expr::Apply(op, operands) => format!("{} {}", op.name(), Var::list(operands)),
         Expr::Packed(op, dtype, operands) => format!("{} packed {dtype} {}", op.name(), Var::list(operands)),
         Expr::Instruction(instruction, operands) => format!("{} {}", instruction.name(), Var::list(operands)),

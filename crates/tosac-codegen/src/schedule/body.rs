@@ -8,7 +8,7 @@ use tosac_opt::index::Index;
 
 use super::Context;
 use super::memory::{LANE, Span};
-use crate::loops::{Expr, Format, Place, Type, Var};
+use crate::loops::{Expr, Format, Place, Statement, Type, Var};
 
 /// Where a body is evaluated: one vector of a span.
 #[derive(Clone, Copy)]
@@ -36,6 +36,7 @@ impl Context<'_> {
                     let place = self.input(*tensor, self.graph.edge(*tensor).address(coordinates).at(at));
                     self.load(&place, span, part, self.is_padded(*tensor))
                 }
+                Term::Gather { .. } if let Some(found) = self.byte_table(body, id, operands[0]) => found,
                 Term::Gather { tensor, base, .. } => {
                     self.gather(self.input(*tensor, base.at(at)), operands[0], point, self.is_padded(*tensor))
                 }
@@ -101,6 +102,13 @@ impl Context<'_> {
             if added == 0 { value } else { self.b.with(Op::Add, value, added) }
         };
         let values: Vec<Var> = parts.into_iter().map(&mut result).collect();
+        // A block has room for a whole vector of channels, and whole vectors merge into one store.
+        let roomy = axis == 3 && span.lanes > 1 && self.fills_blocks() && place.bytes.stride(LANE).is_some();
+        if roomy && !span.paired {
+            let place = Place { bytes: place.bytes.fix(LANE, 0), ..place };
+            let values = vec![self.b.splat(values[0], span.lanes)];
+            return self.b.push(Statement::Store { place, values, count: span.lanes, clamp });
+        }
         self.store(&place, span, &values, clamp);
     }
 

@@ -129,10 +129,11 @@ impl Context<'_> {
             Weights::Constant(weights) => Some(Centred::new(convolution, weights)),
             Weights::Activation(_) => None,
         };
-        let flat = corner.bytes.complexity() == 0 && (centred.is_some() || shape[0] == 1);
+        let flat =
+            corner.bytes.complexity() == 0 && !self.fills_blocks() && (centred.is_some() || shape[0] == 1);
         let interleaved = centred.is_none() && group > 1;
         let narrowed = self.graph.edge(self.kernel.destination).layout.storage.size() <= 2;
-        let pairs = interleaved || narrowed && self.target.widest() > 1;
+        let pairs = interleaved || narrowed && self.target.widest() > 1 && !self.target.packs_pixels();
         let memory_bound =
             all <= FEW_PIXELS && 4 * steps * channels > self.target.l1_bytes && self.target.widest() > 1;
         let storage = match (dot, &centred) {
@@ -222,6 +223,9 @@ impl Context<'_> {
 
         let unrolled = (UNROLLED_PRODUCTS / (height * initial.len())).clamp(1, 8);
         let unrolled = if nest.steps() <= 2 * unrolled + 1 { nest.steps() } else { unrolled };
+        // Inside one block of channels, addresses need no division.
+        let block = self.graph.edge(nest.convolution.input.tensor).layout.block.filter(|_| nest.group > 1);
+        let unrolled = block.map_or(unrolled, |block| block[2] / nest.group);
         // An activation operand has no zeros after its last row to pair an odd one with.
         let odd = usize::from(
             matches!(nest.weights, Operand::Activation(_)) && !nest.run.is_multiple_of(nest.group),
@@ -274,8 +278,15 @@ impl Context<'_> {
         self.b.forget();
         for (pixel, column) in order {
             let place = self.under(it, &pixels[pixel], tap, step.clone() * nest.group);
-            let mut activation =
-                self.b.load(place, if it.dot.is_some() { Format::Word } else { Format::Element }, 1, 1);
+            let aligned =
+                self.is_padded(it.input.tensor) && place.bytes.div_rem(4).1.as_constant() == Some(0);
+            let mut activation = match it.dot {
+                None => self.b.load(place, Format::Element, 1, 1),
+                Some(_) if aligned => {
+                    self.b.load(Place { storage: DType::I32, ..place }, Format::Element, 1, 1)
+                }
+                Some(_) => self.b.load(place, Format::Word, 1, 1),
+            };
             let weight = match &nest.weights {
                 Operand::Packed { place, .. } => {
                     let rounds = nest.taps[0] * nest.taps[1] * nest.steps();

@@ -3,7 +3,7 @@
 use tosac_opt::expr::{Body, Id, Term};
 use tosac_opt::index::Index;
 use tosac_opt::kernel::{Kernel, KernelGraph};
-use tosac_opt::layout::border;
+use tosac_opt::layout::{VECTOR_PIXELS, border};
 
 use super::Context;
 use super::body::Point;
@@ -31,7 +31,8 @@ pub fn merge_axes(graph: &KernelGraph, kernel: &mut Kernel) {
         let old = Index::linear(&Index::counters(0, shape), shape).coordinates(&kernel.shape);
         all.iter().map(|address| address.at(&old).complexity()).sum::<usize>()
     };
-    if kernel.scatter.is_some() {
+    let edge = graph.edge(kernel.destination);
+    if kernel.scatter.is_some() || edge.layout.block.is_some() && kernel.shape.len() == 4 {
         return;
     }
     let mut shape: Vec<usize> = kernel.shape.iter().copied().filter(|&extent| extent > 1).collect();
@@ -50,8 +51,17 @@ pub fn merge_axes(graph: &KernelGraph, kernel: &mut Kernel) {
 
 impl Context<'_> {
     pub(super) fn map(&mut self) {
+        if self.fills_blocks() {
+            return self.block_tiles(VECTOR_PIXELS, &mut |cx, cells| {
+                cells.iter().for_each(|(at, span)| cx.finish(at, 3, *span, &[]));
+            });
+        }
         let (axis, lanes) = (self.kernel.shape.len() - 1, self.target.widest());
-        let vectors = if lanes > 1 && self.kernel.terms().len() <= SHORT_BODY { 4 } else { 1 };
+        let vectors = if self.target.packs_pixels() || lanes > 1 && self.kernel.terms().len() <= SHORT_BODY {
+            4
+        } else {
+            1
+        };
         self.spread(axis, lanes * vectors, &mut |cx, first, count| {
             let from = |start: usize| {
                 let mut at = first.to_vec();

@@ -1,6 +1,7 @@
 //! Schedules: each kind of kernel as loops. They own tiling, borders and epilogues, and ask the target only
 //! for its sizes and instructions.
 
+mod blocked;
 mod body;
 mod contraction;
 mod map;
@@ -16,7 +17,7 @@ mod window;
 use std::collections::HashMap;
 
 use tosac_ir::DType;
-use tosac_opt::expr::{Term, legalize, select_rounding, shorten_sums};
+use tosac_opt::expr::{Body, Id, Kind, Op, Term, legalize, select_rounding, shorten_sums, without_floats};
 use tosac_opt::index::Index;
 use tosac_opt::kernel::{Anchor, Kernel, KernelGraph, Source, TensorId};
 use tosac_target::Target;
@@ -52,6 +53,21 @@ pub fn schedule(graph: &KernelGraph, kernel: &Kernel, target: &Target) -> Schedu
         Anchor::None => map::merge_axes(graph, &mut kernel),
         _ => {}
     }
+    if target.integer_vectors && converts_floats(graph, &kernel) {
+        let mut soft = kernel.clone();
+        soft.rebuild(without_floats);
+        if has_only_words(&soft) {
+            kernel = soft;
+        }
+    }
+    let scalar = (target.integer_vectors && !has_only_words(&kernel))
+        .then(|| Target { lanes: vec![1], ..target.clone() });
+    let target = scalar.as_ref().unwrap_or(target);
+    if let Anchor::Window(it) = &mut kernel.anchor
+        && scalar.is_some()
+    {
+        it.dot = None;
+    }
     let (kernel, reads) = (&kernel, kernel.reads());
     let mut cx = Context {
         b: Builder::default(),
@@ -71,17 +87,47 @@ pub fn schedule(graph: &KernelGraph, kernel: &Kernel, target: &Target) -> Schedu
         Anchor::Contraction(convolution) if cx.suits_padded() => cx.padded_contraction(convolution),
         Anchor::Window(convolution) if cx.suits_padded() => cx.padded_window(convolution),
         Anchor::Contraction(convolution) => cx.contraction(convolution),
+        Anchor::Window(it) if target.packs_pixels() && it.dot.is_some() => cx.blocked_window(it),
         Anchor::Window(convolution) => cx.window(convolution),
     }
     let (may_overwrite, cycles) = (cx.overwritable(), cx.cycles());
+    let mut function = cx.b.finish(cx.reads.len() + 2 + usize::from(cx.workspace_bytes > 0));
+    if target.packs_pixels() {
+        function.merge_stores();
+    }
     Scheduled {
-        function: cx.b.finish(cx.reads.len() + 2 + usize::from(cx.workspace_bytes > 0)),
+        function,
         workspace_bytes: cx.workspace_bytes,
         data: cx.data,
         reads: cx.reads,
         may_overwrite,
         cycles,
     }
+}
+
+/// Whether the kernel is a short map between floats and narrow integers, as a quantize or a dequantize is.
+fn converts_floats(graph: &KernelGraph, kernel: &Kernel) -> bool {
+    let ends: Vec<DType> =
+        kernel.reads().into_iter().chain([kernel.destination]).map(|it| graph.edge(it).ty.dtype).collect();
+    matches!(kernel.anchor, Anchor::None)
+        && kernel.terms().len() <= 64
+        && ends.contains(&DType::F32)
+        && ends.iter().any(|dtype| dtype.is_integer() && dtype.size() <= 2)
+}
+
+/// Whether the kernel computes only with integers of up to 32 bits. It may move floats.
+fn has_only_words(kernel: &Kernel) -> bool {
+    let is_word = |body: &Body, id: Id| match body.term(id) {
+        _ if body.kind(id) == Kind::I64 => false,
+        Term::Load(..) | Term::Apply(Op::Bitcast(_), _) => true,
+        term => term.operands().iter().chain([&id]).all(|&id| body.kind(id) == Kind::I32),
+    };
+    let words = |body: &Body, terms: Vec<Id>| terms.into_iter().all(|id| is_word(body, id));
+    words(&kernel.body, kernel.terms())
+        && match &kernel.anchor {
+            Anchor::Reduction(it) => words(&it.body, it.body.needed(&[it.term, it.combine])),
+            _ => true,
+        }
 }
 
 /// How far past a tensor in the arena or the constants a kernel may read.

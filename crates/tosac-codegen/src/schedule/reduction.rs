@@ -3,8 +3,10 @@
 use tosac_opt::expr::Op;
 use tosac_opt::index::Index;
 use tosac_opt::kernel::Reduction;
+use tosac_opt::layout::VECTOR_PIXELS;
 
 use super::Context;
+use super::blocked::Cell;
 use super::body::Point;
 use super::map::addresses;
 use super::memory::Span;
@@ -73,37 +75,47 @@ impl Context<'_> {
 
     /// Each lane is a result of its own.
     fn across(&mut self, reduction: &Reduction, axis: usize) {
-        let (extents, points) = (&reduction.extents, reduction.extents.iter().product::<usize>());
-        let vectors = if points <= UNROLLED_POINTS { 1 } else { ACCUMULATORS };
+        if self.fills_blocks() {
+            return self.block_tiles(VECTOR_PIXELS, &mut |cx, cells| cx.reduce_cells(reduction, cells, 3));
+        }
+        let short = reduction.extents.iter().product::<usize>() <= UNROLLED_POINTS;
+        let vectors = if short && !self.target.packs_pixels() { 1 } else { ACCUMULATORS };
         self.spread(axis, self.target.widest() * vectors, &mut |cx, first, count| {
-            let spans = cx.spans(count);
-            let term = |cx: &mut Self, inner: &[Index], (start, span): (usize, Span)| {
-                cx.terms(reduction, [first, inner].concat(), axis, start.into(), span)
-            };
-            let results: Vec<Var> = if points <= UNROLLED_POINTS {
-                let terms: Vec<Var> =
-                    (0..points).map(|at| term(cx, &Index::from(at).coordinates(extents), spans[0])).collect();
-                terms.into_iter().reduce(|a, b| cx.combine(reduction, a, b)).into_iter().collect()
-            } else {
-                let mut start = |(_, span): &(usize, Span)| {
-                    let identity = cx.identity(reduction, span.lanes);
-                    cx.b.accumulator(identity)
-                };
-                let accumulators: Vec<Var> = spans.iter().map(&mut start).collect();
-                cx.points(extents, &[], &mut |cx, inner| {
-                    for (&accumulator, &span) in accumulators.iter().zip(&spans) {
-                        let term = term(cx, inner, span);
-                        cx.accumulate(reduction, accumulator, term);
-                    }
-                });
-                accumulators
-            };
-            for (result, (start, span)) in results.into_iter().zip(spans) {
+            let cell = |(start, span): (usize, Span)| {
                 let mut at = first.to_vec();
                 at[axis] = first[axis].clone() + start;
-                cx.finish(&at, axis, span, &[result]);
-            }
+                (at, span)
+            };
+            let cells: Vec<Cell> = cx.spans(count).into_iter().map(cell).collect();
+            cx.reduce_cells(reduction, &cells, axis);
         });
+    }
+
+    fn reduce_cells(&mut self, reduction: &Reduction, cells: &[Cell], axis: usize) {
+        let (extents, points) = (&reduction.extents, reduction.extents.iter().product::<usize>());
+        let term = |cx: &mut Self, inner: &[Index], (at, span): &Cell| {
+            cx.terms(reduction, [at, inner].concat(), axis, Index::default(), *span)
+        };
+        let mut results = Vec::new();
+        for cell in cells {
+            if points <= UNROLLED_POINTS {
+                let terms: Vec<Var> =
+                    (0..points).map(|at| term(self, &Index::from(at).coordinates(extents), cell)).collect();
+                results.extend(terms.into_iter().reduce(|a, b| self.combine(reduction, a, b)));
+            } else {
+                let identity = self.identity(reduction, cell.1.lanes);
+                results.push(self.b.accumulator(identity));
+            }
+        }
+        if points > UNROLLED_POINTS {
+            self.points(extents, &[], &mut |cx, inner| {
+                for (&accumulator, cell) in results.iter().zip(cells) {
+                    let term = term(cx, inner, cell);
+                    cx.accumulate(reduction, accumulator, term);
+                }
+            });
+        }
+        cells.iter().zip(results).for_each(|((at, span), result)| self.finish(at, axis, *span, &[result]));
     }
 
     /// The lanes share one result's terms, and are folded together at the end.

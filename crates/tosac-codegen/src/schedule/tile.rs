@@ -2,6 +2,7 @@
 
 use tosac_opt::expr::Kind;
 use tosac_opt::kernel::Convolution;
+use tosac_opt::layout::VECTOR_PIXELS;
 use tosac_target::Target;
 
 /// `pixels` by `vectors` accumulators, each of `lanes` output channels.
@@ -47,6 +48,13 @@ impl Problem<'_> {
         pixels * columns + pixels.min(columns) + 1 + usize::from(!self.is_fused()) <= self.target.registers
     }
 
+    /// Whether tiles of this height start at whole vectors of a block, and stay inside it.
+    fn is_aligned(&self, pixels: usize) -> bool {
+        !self.target.packs_pixels()
+            || [VECTOR_PIXELS, 2 * VECTOR_PIXELS].contains(&pixels)
+            || pixels == self.pixels.min(2 * VECTOR_PIXELS)
+    }
+
     /// Cycles for one tile, on a core with two multipliers and two load ports.
     fn tile_cycles(&self, pixels: usize, vectors: usize, lanes: usize) -> f64 {
         let columns = vectors + self.extra;
@@ -83,7 +91,8 @@ impl Problem<'_> {
             for vectors in
                 (1..=self.channels.div_ceil(lanes * unit).min(most / unit)).map(|units| units * unit)
             {
-                let heights = (1..=self.pixels.min(most + 4)).filter(|&pixels| self.fits(pixels, vectors));
+                let heights = (1..=self.pixels.min(most + 4))
+                    .filter(|&pixels| self.fits(pixels, vectors) && self.is_aligned(pixels));
                 tiles.extend(heights.map(|pixels| MicroTile { pixels, vectors, lanes }));
             }
         }

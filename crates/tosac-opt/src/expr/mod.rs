@@ -8,6 +8,7 @@ mod op;
 mod rescale;
 mod rounding;
 mod simplify;
+mod soft;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,6 +17,7 @@ pub use legalize::{legalize, shorten_sums};
 pub use op::{Kind, Op, Range};
 pub use rescale::{Factor, Rescale};
 pub use rounding::select_rounding;
+pub use soft::without_floats;
 
 use crate::index::Index;
 use crate::kernel::TensorId;
