@@ -31,6 +31,7 @@ impl Target {
             Self::aarch64_neon(),
             Self::aarch64_dotprod(),
             Self::aarch64_i8mm(),
+            Self::hexagon_scalar(),
             Self::hexagon(),
             Self::cortex_m4(),
             Self::cortex_m55(),

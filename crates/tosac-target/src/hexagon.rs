@@ -8,7 +8,6 @@ impl Target {
     pub fn hexagon() -> Self {
         Self {
             name: "hexagon".to_owned(),
-            machine: Machine::Hexagon,
             isa: Isa::Hvx,
             c_flags: flags(&["-mv66", "-mhvx", "-mhvx-length=128b"]),
             lanes: vec![32],
@@ -17,6 +16,16 @@ impl Target {
             dots_accumulate: true,
             integer_vectors: true,
             block: Some([8, 8, 32]),
+            ..Self::hexagon_scalar()
+        }
+    }
+
+    /// Hexagon v66 without vectors: plain C.
+    pub fn hexagon_scalar() -> Self {
+        Self {
+            name: "hexagon-scalar".to_owned(),
+            machine: Machine::Hexagon,
+            c_flags: flags(&["-mv66"]),
             ..Self::generic()
         }
     }

@@ -225,18 +225,20 @@ impl Context<'_> {
         let unrolled = if nest.steps() <= 2 * unrolled + 1 { nest.steps() } else { unrolled };
         // Inside one block of channels, addresses need no division.
         let block = self.graph.edge(nest.convolution.input.tensor).layout.block.filter(|_| nest.group > 1);
-        let unrolled = block.map_or(unrolled, |block| block[2] / nest.group);
+        let stretch = block.map_or(nest.steps(), |block| block[2] / nest.group).max(1);
         // An activation operand has no zeros after its last row to pair an odd one with.
         let odd = usize::from(
             matches!(nest.weights, Operand::Activation(_)) && !nest.run.is_multiple_of(nest.group),
         );
         self.points(&nest.taps, &[], &mut |cx, tap| {
-            let mut round = |cx: &mut Self, step: Index, count: usize| {
+            let round = |cx: &mut Self, step: Index, count: usize| {
                 for step in (0..count).map(|number| step.clone() + number) {
                     cx.step(nest, &pixels, (&channel, &spans), tap, step, &sums);
                 }
             };
-            cx.tiles(nest.steps() - odd, unrolled, &mut round);
+            cx.tiles(nest.steps() - odd, stretch, &mut |cx, first, count| {
+                cx.tiles(count, unrolled, &mut |cx, step, count| round(cx, first.clone() + step, count));
+            });
             round(cx, Index::from(nest.steps() - 1), odd);
         });
 

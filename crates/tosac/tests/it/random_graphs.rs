@@ -85,6 +85,12 @@ fn arm_schedules_in_portable_c() {
 }
 
 #[test]
+fn hexagon_schedules_in_portable_c() {
+    let Target { machine, isa, c_flags, .. } = Target::generic();
+    check(Target { machine, isa, c_flags, ..Target::hexagon() }, 3);
+}
+
+#[test]
 fn optimized_for_size() {
     check(Target::generic().optimized(true), 12);
     check(Target::host().optimized(true), 9);
@@ -93,6 +99,12 @@ fn optimized_for_size() {
 /// Run these with `cargo test -p tosac -- --ignored emulated`.
 mod emulated {
     use super::*;
+
+    #[test]
+    #[ignore = "needs the cross compilers and QEMU"]
+    fn hexagon() {
+        check(Target::hexagon(), 6);
+    }
 
     #[test]
     #[ignore = "needs the cross compilers and QEMU"]
