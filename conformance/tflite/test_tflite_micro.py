@@ -22,8 +22,8 @@ PAIRS = {
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(2), pytest.param(range(2, 40), marks=pytest.mark.long)], ids=["few", "many"]
+    "seeds", [range(6), pytest.param(range(6, 40), marks=pytest.mark.long)], ids=["few", "many"]
 )
 @pytest.mark.parametrize("name", PAIRS)
-def test_family(runner: Runner, name: str, seeds: range) -> None:
-    runner.check_micro(FAMILIES[name].graph(seeds, PAIRS[name], micro=True))
+def test_family(interpreter: Runner, name: str, seeds: range) -> None:
+    interpreter.check_micro(FAMILIES[name].graph(seeds, PAIRS[name], micro=True))

@@ -1,8 +1,12 @@
-"""Seeded random cases of every operator and type, against LiteRT's reference kernels."""
+"""Seeded random cases of every operator and type, against LiteRT."""
 
 import pytest
+from tflite_builder import Graph
 from tflite_families import FAMILIES
 from tflite_oracle import Runner
+from tflite_random import Case
+
+LONG = [pytest.param(range(first, first + 30), marks=pytest.mark.long) for first in range(6, 96, 30)]
 
 
 def check(runner: Runner, name: str, seeds: range) -> None:
@@ -10,13 +14,24 @@ def check(runner: Runner, name: str, seeds: range) -> None:
     runner.check(family.graph(seeds), tolerance=family.tolerance, kernels=family.kernels)
 
 
+@pytest.mark.parametrize("seeds", [range(6), *LONG], ids=lambda seeds: f"from {seeds.start}")
 @pytest.mark.parametrize("name", FAMILIES)
-def test_family(runner: Runner, name: str) -> None:
-    check(runner, name, range(6))
+def test_legalized(interpreter: Runner, name: str, seeds: range) -> None:
+    check(interpreter, name, seeds)
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("first_seed", range(6, 96, 30))
 @pytest.mark.parametrize("name", FAMILIES)
-def test_family_with_many_seeds(runner: Runner, name: str, first_seed: int) -> None:
-    check(runner, name, range(first_seed, first_seed + 30))
+def test_compiled(runner: Runner, name: str) -> None:
+    check(runner, name, range(10))
+
+
+def test_one_case_of_each_compiled(runner: Runner) -> None:
+    """Starting the C compiler costs more than a kernel, so families that are judged alike share a model."""
+    graphs: dict[tuple[float, object], Graph] = {}
+    for family in FAMILIES.values():
+        graph = graphs.setdefault((family.tolerance, family.kernels), Graph())
+        for index, (operator, kind) in enumerate(family.pairs):
+            family.build(Case(graph, operator, kind, seed=index))
+    for (tolerance, kernels), graph in graphs.items():
+        runner.check(graph, tolerance=tolerance, kernels=kernels)

@@ -27,7 +27,7 @@ def sweep(case: Case, low: float | None = None) -> Array:
     return case.values([7, 301], low=low)
 
 
-@family({"ADD SUB MUL": "f32 i8 u8 i16 i32 i64", "MUL": "u32"})
+@family({"ADD SUB MUL": "f32 i8 u8 i16 i32 i64", "MUL": "u32", "ADD MUL": "f16"})
 def arithmetic(case: Case) -> None:
     left, right = operand_shapes(case)
     reach = case.pick(0.3, 4, 4, 20)
@@ -68,11 +68,12 @@ def division(case: Case) -> None:
 
 @family(
     {
-        "MAXIMUM MINIMUM": "f32 i8 u8 i16 i32 i64",
-        "STABLEHLO_ADD STABLEHLO_MULTIPLY STABLEHLO_MAXIMUM STABLEHLO_MINIMUM": "f32 i32 i64",
+        "MAXIMUM MINIMUM": "f32 i8 u8 i16 i32 i64 f16",
+        "STABLEHLO_ADD STABLEHLO_MULTIPLY": "f32 i8 u8 i16 i32 i64 bool f16",
+        "STABLEHLO_MAXIMUM STABLEHLO_MINIMUM": "f32 i8 u8 i16 i32 i64 bool f16",
         "LOGICAL_AND LOGICAL_OR": "bool",
         "BITWISE_XOR RIGHT_SHIFT": "i8 u8 i16 u16 i32 u32",
-        "STABLEHLO_AND": "i8 i16 i32 bool",
+        "STABLEHLO_AND": "i8 u8 i16 i32 i64 bool",
         "STABLEHLO_SHIFT_LEFT": "i8 i16 i32",
         "ATAN2": "f32",
     }
@@ -113,8 +114,8 @@ def add_n(case: Case) -> None:
 
 @family(
     {
-        "EQUAL NOT_EQUAL": "f32 i8 u8 i16 i32 i64 bool",
-        "LESS LESS_EQUAL GREATER GREATER_EQUAL": "f32 i8 u8 i16 i32 i64",
+        "EQUAL NOT_EQUAL": "f32 i8 u8 i16 i32 i64 bool f16",
+        "LESS LESS_EQUAL GREATER GREATER_EQUAL": "f32 i8 u8 i16 i32 i64 f16",
     }
 )
 def comparison(case: Case) -> None:
@@ -146,6 +147,7 @@ def select(case: Case) -> None:
         "SIGN": "f32 i32",
         "SQUARE SIN COS FLOOR CEIL ROUND": "f32",
         "LOGICAL_NOT": "bool",
+        "NEG FLOOR ROUND": "f16",
         "EXP": "f32 i8 i16",
     }
 )
@@ -218,7 +220,7 @@ def l2_normalization(case: Case) -> None:
     case.finish([case.graph.input(values, quant)], options("L2Norm"), output)
 
 
-@family({"QUANTIZE": "f32 i8 u8 i16 i32"})
+@family({"QUANTIZE": "f32 f16 i8 u8 i16 i32"})
 def quantize(case: Case) -> None:
     choices = {"i16": ("i8", "i16", "i32"), "i32": ("i8", "i16")}.get(case.kind, ("i8", "u8", "i16"))
     kind = case.pick(*choices[: 1 if case.micro and case.kind in ("u8", "f32") else 3])
@@ -246,7 +248,7 @@ def cast(case: Case) -> None:
         case.finish([x], kind=kind)
 
 
-@family({"BITCAST": "f32 i8 u8 i16 u16 i32 u32 i64"}, tolerance=0)
+@family({"BITCAST": "f32 f16 i8 u8 i16 u16 i32 u32 i64"}, tolerance=0)
 def bitcast(case: Case) -> None:
     kind = case.pick("i8", "u8", "i16", "u16", "i32", "u32", "i64")
     ratio = DTYPES[kind].itemsize // case.dtype.itemsize
@@ -284,3 +286,10 @@ def curves_near_ties(case: Case) -> None:
     else:
         mantissa = (case.integer(16384, 32766) + 0.5) / 32768
         case.finish([case.graph.input(sweep(case), Quant(scale))], quant=Quant(scale / mantissa, -100))
+
+
+# Two units in the last place of f16: the reference rounds to it between steps, and tosac only at the end.
+@family({"SIN COS ATAN2 GELU LOGISTIC TANH SOFTMAX": "f16"}, tolerance=2**-9)
+def half_precision_curves(case: Case) -> None:
+    inputs = [case.input([3, 40]) for _ in range(2 if case.operator == "ATAN2" else 1)]
+    case.finish(inputs, {"GELU": options("Gelu"), "SOFTMAX": options("Softmax", beta=1.0)}.get(case.operator))

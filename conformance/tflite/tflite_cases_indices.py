@@ -21,7 +21,7 @@ def gather(case: Case) -> None:
     case.finish([case.input(shape, quant), case.operand(indices)], table, quant)
 
 
-@family({"EMBEDDING_LOOKUP": "f32 i8 u8 i16 i32"})
+@family({"EMBEDDING_LOOKUP": ALL})
 def embedding(case: Case) -> None:
     shape = [*case.shape(1, 2), 2 * case.integer(1, 5)]
     ids = case.graph.input(case.values([case.integer(1, 9)], "i32", 0, shape[0] - 1))
@@ -59,7 +59,7 @@ def scatter(case: Case) -> None:
         case.finish(inputs, options("SparseToDense"))
 
 
-@family({"DYNAMIC_UPDATE_SLICE": "f32 i8 i16 i32 i64 bool"})
+@family({"DYNAMIC_UPDATE_SLICE": ALL})
 def update_slice(case: Case) -> None:
     shape = case.shape()
     update = [case.pick(extent, case.integer(1, extent)) for extent in shape]
@@ -83,7 +83,7 @@ def diagonal(case: Case) -> None:
     case.finish([case.input(shape), *rest])
 
 
-@family({"HASHTABLE_LOOKUP": NUMBERS})
+@family({"HASHTABLE_LOOKUP": ALL})
 def lookup_by_key(case: Case) -> None:
     shape, graph = case.shape(1, 3), case.graph
     keys = np.sort(case.rng.permutation(9)[: shape[0]]).astype(np.int32)
@@ -105,7 +105,7 @@ def body(case: Case, *more: str) -> int:
     return len(case.graph.bodies)
 
 
-@family({"STABLEHLO_GATHER STABLEHLO_SCATTER": "f32 i32 i64"})
+@family({"STABLEHLO_GATHER STABLEHLO_SCATTER": ALL})
 def general_indexing(case: Case) -> None:
     shape, batch = case.shape(1, 3), case.shape(1, 2, 3)
     window = [case.pick(1, extent, case.integer(1, extent)) for extent in shape]
@@ -127,7 +127,7 @@ def general_indexing(case: Case) -> None:
         table = options("StablehloScatter", updateWindowDims=window_axes, insertedWindowDims=dropped)
         table.scatterDimsToOperandDims, table.updateComputationSubgraphIndex = indexed, body(case)
         extents = [(kept if axis in window_axes else batch).pop(0) for axis in range(len(batch + kept))]
-        inputs.append(case.graph.input(case.values(extents, low=-3, high=3)))
+        inputs.append(case.graph.input(case.values(extents, low=0, high=3)))
     table.indexVectorDim = vector_axis
     case.finish(inputs, table)
     # LiteRT takes the rank of a gather's output from the file.
@@ -143,7 +143,7 @@ def overwriting_rows(case: Case) -> None:
     case.finish([case.input([rows, width]), starts, case.input([count, width])], table)
 
 
-@family({"STABLEHLO_REDUCE_WINDOW": "f32 i32 i64"})
+@family({"STABLEHLO_REDUCE_WINDOW": ALL})
 def reduced_windows(case: Case) -> None:
     shape = [extent + 4 for extent in case.shape(1, 3)]
     table = options("StablehloReduceWindow", bodySubgraphIndex=body(case))
@@ -151,7 +151,10 @@ def reduced_windows(case: Case) -> None:
     table.windowDimensions, table.windowStrides, table.baseDilations, table.windowDilations = numbers
     table.padding = [case.integer(-1, 2) for _ in shape * 2]
     case.finish(
-        [case.graph.input(case.values(shape, low=-3, high=3)), case.operand(case.values([], low=1, high=2))],
+        [
+            case.graph.input(case.values(shape, low=0 if case.kind == "u8" else -3, high=3)),
+            case.operand(case.values([], low=1, high=2)),
+        ],
         table,
     )
 

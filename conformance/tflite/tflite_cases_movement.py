@@ -103,7 +103,7 @@ def strided_slice(case: Case) -> None:
     case.finish([case.input(shape, quant), *map(case.ints, zip(*specs, strict=True))], table, quant)
 
 
-@family({"PAD PADV2": ALL, "MIRROR_PAD": NUMBERS})
+@family({"PAD PADV2 MIRROR_PAD": ALL})
 def padding(case: Case) -> None:
     shape, quant, mode = case.shape(1, 4), case.quant(), case.integer(0, 1)
     amounts = [[case.integer(0, min(3, extent - 1 + mode)) for _ in range(2)] for extent in shape]
@@ -113,7 +113,7 @@ def padding(case: Case) -> None:
     case.finish(inputs, options("MirrorPad", mode=mode) if case.operator == "MIRROR_PAD" else None, quant)
 
 
-@family({"STABLEHLO_PAD DILATE": "f32 i8 u8 i16 i32 i64"})
+@family({"STABLEHLO_PAD DILATE": ALL})
 def interior_padding(case: Case) -> None:
     shape = [extent + 2 for extent in case.shape(1, 3, 4)]
     x, filler, gaps = case.input(shape), case.operand(case.values([])), case.shape(len(shape), len(shape), 3)
@@ -136,7 +136,7 @@ def depth_blocks(case: Case) -> None:
     case.finish([case.input(shape, quant)], options(name, blockSize=block), quant)
 
 
-@family({"SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND": NUMBERS})
+@family({"SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND": ALL})
 def batch_blocks(case: Case) -> None:
     blocks, quant, (batch, depth) = case.shape(1, 2, 3), case.quant(), case.shape(2, 2, 3)
     counts = [case.integer(3, 5) for _ in blocks]
@@ -149,7 +149,7 @@ def batch_blocks(case: Case) -> None:
     case.finish([case.input(shape, quant), case.ints(blocks), case.ints(edges)], quant=quant)
 
 
-@family({"SHAPE RANK": ALL, "ZEROS_LIKE": "f32 i32 i64", "FILL": "f32 i8 i16 i32 i64 bool"})
+@family({"SHAPE RANK": ALL, "ZEROS_LIKE": "f32 i32 i64", "FILL": ALL})
 def from_shape(case: Case) -> None:
     shape = case.shape()
     if case.operator == "SHAPE":
@@ -164,7 +164,7 @@ def from_shape(case: Case) -> None:
         case.finish([case.input(shape)], kind="i32" if case.operator == "RANK" else "")
 
 
-@family({"RANGE": "f32 i32 i64", "BROADCAST_ARGS": "i32 i64", "WHERE": "f32 i32 bool"})
+@family({"RANGE": "f32 i32 i64", "BROADCAST_ARGS": "i32 i64", "WHERE": "f32 i8 u8 i32 i64 bool"})
 def from_constants(case: Case) -> None:
     if case.operator == "RANGE":
         start, step = case.values([]), case.pick(1, 3, -2) * (0.3 if case.kind == "f32" else 1)

@@ -168,7 +168,7 @@ def local_response(case: Case) -> None:
     case.finish([case.input(case.shape(4, 4, 8))], table)
 
 
-@family({"RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR": "f32 i8 u8 i16"})
+@family({"RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR": "f32 i8 u8 i16", "RESIZE_NEAREST_NEIGHBOR": "i32 bool"})
 def resize(case: Case) -> None:
     shape, quant = [case.pick(1, 2), *case.shape(2, 2, 9), case.pick(1, 3, 9)], case.quant()
     corners, centres = case.pick((False, False), (True, False), (False, True))
@@ -183,7 +183,7 @@ def resize(case: Case) -> None:
     {
         "MEAN SUM REDUCE_MAX REDUCE_MIN": "f32 i8 u8 i16 i32 i64",
         "REDUCE_PROD": "f32 i8 i16 i32 i64",
-        "REDUCE_ANY REDUCE_ALL": "bool",
+        "REDUCE_ANY REDUCE_ALL SUM REDUCE_PROD REDUCE_MAX REDUCE_MIN": "bool",
     }
 )
 def reduction(case: Case) -> None:
@@ -212,7 +212,8 @@ def cumsum(case: Case) -> None:
 
 @family(
     {
-        "UNSORTED_SEGMENT_SUM UNSORTED_SEGMENT_PROD UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_MIN SEGMENT_SUM": "f32 i32"
+        "UNSORTED_SEGMENT_SUM UNSORTED_SEGMENT_PROD UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_MIN": "f32 i32",
+        "SEGMENT_SUM": "f32 i32",
     }
 )
 def segments(case: Case) -> None:
@@ -243,7 +244,7 @@ def spectrum(case: Case) -> None:
     }
 )
 def near_ties(case: Case) -> None:
-    """Scales whose ratio is 3/4 but for their rounding, so that results show the precision it was worked out in."""
+    """Scales whose ratio is 3/4 but for their rounding, which shows the precision that it is computed in."""
     name, zero = case.operator, 128 if case.kind == "u8" else 0
     first, second = case.rng.uniform(0.01, 0.1, 2)
     is_layer = "CONV" in name or name == "FULLY_CONNECTED"

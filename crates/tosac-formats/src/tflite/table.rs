@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use tosac_ir::{NanMode, Op};
+use tosac_ir::{DType, NanMode, Op};
 
 use super::ElementType::{
     self, BF16, Bool, Complex64, F16, F32, I2, I4, I8, I16, I32, I64, U4, U8, U16, U32,
@@ -26,6 +26,8 @@ struct Row {
     operand: usize,
     /// Empty for an operator that has no one type.
     types: &'static [ElementType],
+    /// Further types, which are computed in a wider one: `f16` in `f32`, and `bool` in `i32`.
+    widened: &'static [ElementType],
     lower: Lower,
 }
 
@@ -34,7 +36,7 @@ const fn one(
     types: &'static [ElementType],
     lower: for<'g> fn(Context<'g>) -> Result<Value<'g>>,
 ) -> Row {
-    Row { name, operand: 0, types, lower: Lower::One(lower) }
+    Row { name, operand: 0, types, widened: &[], lower: Lower::One(lower) }
 }
 
 /// A row for an operator with any number of results.
@@ -43,16 +45,47 @@ const fn many(
     types: &'static [ElementType],
     lower: for<'g> fn(Context<'g>) -> Result<Vec<Value<'g>>>,
 ) -> Row {
-    Row { name, operand: 0, types, lower: Lower::Many(lower) }
+    Row { name, operand: 0, types, widened: &[], lower: Lower::Many(lower) }
 }
 
 impl Row {
     const fn typed_by(self, operand: usize) -> Self {
         Self { operand, ..self }
     }
+
+    const fn widening(self, widened: &'static [ElementType]) -> Self {
+        Self { widened, ..self }
+    }
+
+    fn lower<'g>(&self, cx: Context<'g>) -> Result<Vec<Value<'g>>> {
+        match self.lower {
+            Lower::One(lower) => Ok(vec![lower(cx)?]),
+            Lower::Many(lower) => lower(cx),
+        }
+    }
+
+    /// Lowers the operator while its inputs of type `narrow` stand for widened copies, and narrows the results.
+    fn lower_widened<'g>(&self, cx: Context<'g>, narrow: DType) -> Result<Vec<Value<'g>>> {
+        let wide = if narrow.is_float() { DType::F32 } else { DType::I32 };
+        let mut originals = Vec::new();
+        for &tensor in cx.operator.inputs.iter().flatten() {
+            let value = cx.frame.read(tensor)?;
+            if value.dtype() == narrow {
+                cx.frame.bind(tensor, value.cast(wide)?);
+                originals.push((tensor, value));
+            }
+        }
+        let results = self.lower(cx);
+        originals.into_iter().for_each(|(tensor, value)| cx.frame.bind(tensor, value));
+        results?
+            .into_iter()
+            .map(|value| if value.dtype() == wide { value.cast(narrow) } else { Ok(value) })
+            .collect()
+    }
 }
 
 const FLOAT: &[ElementType] = &[F32];
+const HALF: &[ElementType] = &[F16];
 const BOOL: &[ElementType] = &[Bool];
 const BYTES: &[ElementType] = &[F32, I8, U8];
 const SIGNED: &[ElementType] = &[F32, I8, I16];
@@ -81,79 +114,81 @@ const ROWS: &[Row] = &[
     one("L2_POOL_2D", FLOAT, pool::l2),
     one("MAX_POOL_2D", REAL, pool::max),
     one("RESIZE_BILINEAR", REAL, resize::bilinear),
-    one("RESIZE_NEAREST_NEIGHBOR", REAL, resize::nearest),
+    one("RESIZE_NEAREST_NEIGHBOR", ANY, resize::nearest),
     // Activations.
     one("ELU", &[F32, I8], curve::elu),
-    one("GELU", REAL, curve::gelu),
+    one("GELU", REAL, curve::gelu).widening(HALF),
     one("HARD_SWISH", BYTES, activation::hard_swish),
     one("LEAKY_RELU", REAL, activation::leaky_relu),
-    one("LOGISTIC", REAL, |cx| curve::sigmoid(cx, Sigmoid::Logistic)),
+    one("LOGISTIC", REAL, |cx| curve::sigmoid(cx, Sigmoid::Logistic)).widening(HALF),
     one("PRELU", REAL, activation::prelu),
     one("RELU", REAL, |cx| activation::relu(cx, 0.0, f32::INFINITY)),
     one("RELU6", REAL, |cx| activation::relu(cx, 0.0, 6.0)),
     one("RELU_0_TO_1", BYTES, |cx| activation::relu(cx, 0.0, 1.0)),
     one("RELU_N1_TO_1", BYTES, |cx| activation::relu(cx, -1.0, 1.0)),
-    one("TANH", REAL, |cx| curve::sigmoid(cx, Sigmoid::Tanh)),
+    one("TANH", REAL, |cx| curve::sigmoid(cx, Sigmoid::Tanh)).widening(HALF),
     // Normalisations.
     one("L2_NORMALIZATION", BYTES, normalize::l2_normalization),
     one("LOCAL_RESPONSE_NORMALIZATION", FLOAT, normalize::local_response),
     one("LOG_SOFTMAX", BYTES, normalize::log_softmax),
-    one("SOFTMAX", REAL, normalize::softmax),
+    one("SOFTMAX", REAL, normalize::softmax).widening(HALF),
     // Functions of one tensor.
     one("ABS", &[F32, I8, I16, I32], unary::abs),
     one("CEIL", FLOAT, |cx| cx.input(0)?.unary(Op::Ceil)),
-    one("COS", FLOAT, |cx| cx.input(0)?.unary(Op::Cos)),
+    one("COS", FLOAT, |cx| cx.input(0)?.unary(Op::Cos)).widening(HALF),
     one("EXP", SIGNED, curve::exp),
-    one("FLOOR", FLOAT, |cx| cx.input(0)?.unary(Op::Floor)),
+    one("FLOOR", FLOAT, |cx| cx.input(0)?.unary(Op::Floor)).widening(HALF),
     one("LOG", SIGNED, curve::log),
     one("LOGICAL_NOT", BOOL, |cx| cx.input(0)?.unary(Op::LogicalNot)),
-    one("NEG", &[F32, I8, I16, I32, I64], unary::negate),
-    one("ROUND", FLOAT, |cx| cx.input(0)?.unary(Op::RoundEven)),
+    one("NEG", &[F32, I8, I16, I32, I64], unary::negate).widening(HALF),
+    one("ROUND", FLOAT, |cx| cx.input(0)?.unary(Op::RoundEven)).widening(HALF),
     one("RSQRT", SIGNED, curve::rsqrt),
     one("SIGN", &[F32, I32], unary::sign),
-    one("SIN", FLOAT, |cx| cx.input(0)?.unary(Op::Sin)),
+    one("SIN", FLOAT, |cx| cx.input(0)?.unary(Op::Sin)).widening(HALF),
     one("SQRT", SIGNED, curve::sqrt),
     one("SQUARE", FLOAT, unary::square),
     // Arithmetic.
-    one("ADD", NUMBERS, |cx| arithmetic::add(cx, Op::Add)),
+    one("ADD", NUMBERS, |cx| arithmetic::add(cx, Op::Add)).widening(HALF),
     one("ADD_N", &[F32, I32], arithmetic::add_n),
-    one("ATAN2", FLOAT, arithmetic::atan2),
+    one("ATAN2", FLOAT, arithmetic::atan2).widening(HALF),
     one("BITWISE_XOR", BITS, |cx| arithmetic::plain(cx, Op::BitwiseXor)),
-    one("DIV", &[F32, I8, U8, I16, I32], arithmetic::divide),
+    one("DIV", &[F32, I8, U8, I16, I32], arithmetic::divide).widening(HALF),
     one("FLOOR_DIV", &[F32, I8, I16, I32], arithmetic::floor_divide),
     one("FLOOR_MOD", &[F32, I8, I16, I32, I64], arithmetic::floor_modulo),
     one("LOGICAL_AND", BOOL, |cx| arithmetic::plain(cx, Op::LogicalAnd)),
     one("LOGICAL_OR", BOOL, |cx| arithmetic::plain(cx, Op::LogicalOr)),
-    one("MAXIMUM", NUMBERS, |cx| arithmetic::plain(cx, Op::Maximum { nan_mode: PROPAGATE })),
-    one("MINIMUM", NUMBERS, |cx| arithmetic::plain(cx, Op::Minimum { nan_mode: PROPAGATE })),
-    one("MUL", &[F32, I8, U8, I16, I32, I64, U32], arithmetic::multiply),
+    one("MAXIMUM", NUMBERS, |cx| arithmetic::plain(cx, Op::Maximum { nan_mode: PROPAGATE })).widening(HALF),
+    one("MINIMUM", NUMBERS, |cx| arithmetic::plain(cx, Op::Minimum { nan_mode: PROPAGATE })).widening(HALF),
+    one("MUL", &[F32, I8, U8, I16, I32, I64, U32], arithmetic::multiply).widening(HALF),
     one("POW", &[F32, I32], arithmetic::power),
     one("RIGHT_SHIFT", BITS, arithmetic::right_shift),
     one("SQUARED_DIFFERENCE", &[F32, I8, I16, I32], arithmetic::squared_difference),
-    one("STABLEHLO_ADD", PLAIN, |cx| arithmetic::plain(cx, Op::Add)),
-    one("STABLEHLO_AND", &[I8, I16, I32, Bool], arithmetic::and),
-    one("STABLEHLO_MAXIMUM", PLAIN, |cx| arithmetic::plain(cx, Op::Maximum { nan_mode: PROPAGATE })),
-    one("STABLEHLO_MINIMUM", PLAIN, |cx| arithmetic::plain(cx, Op::Minimum { nan_mode: PROPAGATE })),
-    one("STABLEHLO_MULTIPLY", PLAIN, arithmetic::wrapping_product),
+    one("STABLEHLO_ADD", NUMBERS, |cx| arithmetic::plain(cx, Op::Add)).widening(&[Bool, F16]),
+    one("STABLEHLO_AND", &[I8, U8, I16, I32, I64, Bool], arithmetic::and),
+    one("STABLEHLO_MAXIMUM", NUMBERS, |cx| arithmetic::plain(cx, Op::Maximum { nan_mode: PROPAGATE }))
+        .widening(&[Bool, F16]),
+    one("STABLEHLO_MINIMUM", NUMBERS, |cx| arithmetic::plain(cx, Op::Minimum { nan_mode: PROPAGATE }))
+        .widening(&[Bool, F16]),
+    one("STABLEHLO_MULTIPLY", NUMBERS, arithmetic::wrapping_product).widening(&[Bool, F16]),
     one("STABLEHLO_SHIFT_LEFT", &[I8, I16, I32], |cx| arithmetic::plain(cx, Op::LogicalLeftShift)),
-    one("SUB", NUMBERS, |cx| arithmetic::add(cx, Op::Sub)),
+    one("SUB", NUMBERS, |cx| arithmetic::add(cx, Op::Sub)).widening(HALF),
     // Comparisons and choices.
     one("BUCKETIZE", PLAIN, comparison::bucketize),
-    one("EQUAL", WITH_BOOL, comparison::equal),
-    one("GREATER", NUMBERS, |cx| comparison::greater(cx, Op::Greater)),
-    one("GREATER_EQUAL", NUMBERS, |cx| comparison::greater(cx, Op::GreaterEqual)),
-    one("LESS", NUMBERS, |cx| comparison::less(cx, Op::Greater)),
-    one("LESS_EQUAL", NUMBERS, |cx| comparison::less(cx, Op::GreaterEqual)),
-    one("NOT_EQUAL", WITH_BOOL, |cx| comparison::equal(cx)?.unary(Op::LogicalNot)),
+    one("EQUAL", WITH_BOOL, comparison::equal).widening(HALF),
+    one("GREATER", NUMBERS, |cx| comparison::greater(cx, Op::Greater)).widening(HALF),
+    one("GREATER_EQUAL", NUMBERS, |cx| comparison::greater(cx, Op::GreaterEqual)).widening(HALF),
+    one("LESS", NUMBERS, |cx| comparison::less(cx, Op::Greater)).widening(HALF),
+    one("LESS_EQUAL", NUMBERS, |cx| comparison::less(cx, Op::GreaterEqual)).widening(HALF),
+    one("NOT_EQUAL", WITH_BOOL, |cx| comparison::equal(cx)?.unary(Op::LogicalNot)).widening(HALF),
     one("SELECT", ANY, comparison::select).typed_by(1),
     one("SELECT_V2", ANY, comparison::select_v2).typed_by(1),
     // Conversions.
-    one("BITCAST", &[F32, I8, U8, I16, I32, I64, U16, U32], convert::bitcast),
+    one("BITCAST", &[F32, I8, U8, I16, I32, I64, F16, U16, U32], convert::bitcast),
     one("CAST", &[F32, I8, U8, I16, I32, I64, Bool, F16, BF16, U16, U32, I4, U4, I2], convert::cast),
     one("DENSIFY", &[F32, I8, F16], |cx| cx.input(0)),
     one("DEQUANTIZE", &[I8, U8, I16, F16, BF16, I4, U4, I2], convert::dequantize),
     one("FAKE_QUANT", FLOAT, convert::fake_quant),
-    one("QUANTIZE", &[F32, I8, U8, I16, I32], convert::quantize),
+    one("QUANTIZE", &[F32, I8, U8, I16, I32], convert::quantize).widening(HALF),
     // Reductions.
     one("ARG_MAX", WITH_BOOL, |cx| reduce::arg_extreme(cx, false)),
     one("ARG_MIN", WITH_BOOL, |cx| reduce::arg_extreme(cx, true)),
@@ -161,11 +196,13 @@ const ROWS: &[Row] = &[
     one("MEAN", NUMBERS, reduce::mean),
     one("REDUCE_ALL", BOOL, |cx| reduce::plain(cx, |axis| Op::ReduceAll { axis })),
     one("REDUCE_ANY", BOOL, |cx| reduce::plain(cx, |axis| Op::ReduceAny { axis })),
-    one("REDUCE_MAX", NUMBERS, |cx| reduce::plain(cx, |axis| Op::ReduceMax { axis, nan_mode: IGNORE })),
-    one("REDUCE_MIN", NUMBERS, |cx| reduce::plain(cx, |axis| Op::ReduceMin { axis, nan_mode: IGNORE })),
-    one("REDUCE_PROD", &[F32, I8, I16, I32, I64], reduce::product),
-    one("STABLEHLO_REDUCE_WINDOW", NUMBERS, stablehlo::reduce_window),
-    one("SUM", NUMBERS, reduce::sum),
+    one("REDUCE_MAX", NUMBERS, |cx| reduce::plain(cx, |axis| Op::ReduceMax { axis, nan_mode: IGNORE }))
+        .widening(BOOL),
+    one("REDUCE_MIN", NUMBERS, |cx| reduce::plain(cx, |axis| Op::ReduceMin { axis, nan_mode: IGNORE }))
+        .widening(BOOL),
+    one("REDUCE_PROD", &[F32, I8, I16, I32, I64], reduce::product).widening(BOOL),
+    one("STABLEHLO_REDUCE_WINDOW", NUMBERS, stablehlo::reduce_window).widening(&[Bool, F16]),
+    one("SUM", NUMBERS, reduce::sum).widening(BOOL),
     // Shapes and orders.
     one("BROADCAST_ARGS", &[I32, I64], shape::broadcast_args),
     one("BROADCAST_TO", ANY, shape::broadcast_to),
@@ -200,10 +237,11 @@ const ROWS: &[Row] = &[
     many("UNPACK", ANY, slice::unpack),
     // Indices.
     one("DYNAMIC_UPDATE_SLICE", ANY, scatter::dynamic_update_slice),
-    one("EMBEDDING_LOOKUP", &[F32, I8, U8, I16, I32, F16, I4, I2], gather::embedding_lookup).typed_by(1),
+    one("EMBEDDING_LOOKUP", &[F32, I8, U8, I16, I32, I64, Bool, F16, I4, I2], gather::embedding_lookup)
+        .typed_by(1),
     one("GATHER", ANY, gather::gather),
     one("GATHER_ND", ANY, gather::gather_nd),
-    many("HASHTABLE_LOOKUP", NUMBERS, gather::hashtable_lookup).typed_by(2),
+    many("HASHTABLE_LOOKUP", ANY, gather::hashtable_lookup).typed_by(2),
     one("MATRIX_DIAG", ANY, gather::matrix_diag),
     one("MATRIX_SET_DIAG", ANY, gather::matrix_set_diag),
     one("ONE_HOT", ANY, gather::one_hot).typed_by(2),
@@ -212,7 +250,7 @@ const ROWS: &[Row] = &[
     one("SEGMENT_SUM", &[F32, I32], scatter::segment_sum),
     one("SPARSE_TO_DENSE", ANY, scatter::sparse_to_dense).typed_by(2),
     one("STABLEHLO_GATHER", ANY, stablehlo::gather),
-    one("STABLEHLO_SCATTER", NUMBERS, stablehlo::scatter),
+    one("STABLEHLO_SCATTER", NUMBERS, stablehlo::scatter).widening(&[Bool, F16]),
     one("UNSORTED_SEGMENT_MAX", &[F32, I32], |cx| scatter::unsorted_segments(cx, Combine::Max)),
     one("UNSORTED_SEGMENT_MIN", &[F32, I32], |cx| scatter::unsorted_segments(cx, Combine::Min)),
     one("UNSORTED_SEGMENT_PROD", &[F32, I32], |cx| scatter::unsorted_segments(cx, Combine::Product)),
@@ -283,12 +321,13 @@ pub(super) fn lower(cx: Context) -> Result<Vec<Value>> {
     let Some(row) = if is_custom { CUSTOM_ROWS } else { ROWS }.iter().find(|row| row.name == name) else {
         unsupported!("{}", reason_missing(name, is_custom));
     };
-    if !row.types.is_empty() && !row.types.contains(&cx.tensor(row.operand)?.element) {
-        unsupported!("the type {}", cx.tensor(row.operand)?.element);
+    if row.types.is_empty() {
+        return row.lower(cx);
     }
-    match row.lower {
-        Lower::One(lower) => Ok(vec![lower(cx)?]),
-        Lower::Many(lower) => lower(cx),
+    match cx.tensor(row.operand)?.element {
+        element if row.types.contains(&element) => row.lower(cx),
+        element if row.widened.contains(&element) => row.lower_widened(cx, element.dtype()?),
+        element => unsupported!("the type {element}"),
     }
 }
 
@@ -304,10 +343,11 @@ pub fn operators_markdown() -> String {
     let mut rows: Vec<&Row> = ROWS.iter().collect();
     rows.sort_by_key(|row| row.name);
     for row in rows.into_iter().chain(CUSTOM_ROWS) {
-        let takes = |element| row.types.is_empty() || row.types.contains(element);
+        let takes =
+            |element| row.types.is_empty() || row.types.contains(element) || row.widened.contains(element);
         let marks: Vec<&str> =
             WITH_BOOL.iter().map(|element| if takes(element) { "yes" } else { "" }).collect();
-        let others = row.types.iter().filter(|element| !WITH_BOOL.contains(element));
+        let others = row.types.iter().chain(row.widened).filter(|element| !WITH_BOOL.contains(element));
         let others: Vec<String> = others.map(ElementType::to_string).collect();
         let _ = writeln!(page, "| `{}` | {} | {} |", row.name, marks.join(" | "), others.join(", "));
     }
