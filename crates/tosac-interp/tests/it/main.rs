@@ -1,1 +1,2 @@
+mod operators;
 mod random;
