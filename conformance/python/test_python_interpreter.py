@@ -303,16 +303,16 @@ def test_signatures_keep_their_own_names_and_subgraphs() -> None:
 
 
 def test_signatures_share_resource_variables() -> None:
-    def with_handle() -> tuple[Graph, int, int]:
-        graph = Graph()
+    initializer, writer, reader = Graph(), Graph(), Graph()
+    for graph in (writer, reader):
+        graph.operator("CALL_ONCE", [], [], options("CallOnce", initSubgraphIndex=2))
+    for graph in (initializer, writer, reader):
         handle = graph.tensor("RESOURCE")
         graph.operator("VAR_HANDLE", [], [handle], options("VarHandle", container="", sharedName="kept"))
-        return graph, handle, graph.input(np.float32([0, 0]))
-
-    writer, handle, x = with_handle()
-    writer.operator("ASSIGN_VARIABLE", [handle, x], [], options("AssignVariable"))
+        x = (graph.constant if graph is initializer else graph.input)(np.float32([5, 6]))
+    for graph in (initializer, writer):
+        graph.operator("ASSIGN_VARIABLE", [handle, x], [], options("AssignVariable"))
     writer.output(x)
-    reader, handle, x = with_handle()
     kept, total = reader.tensor(np.float32, shape=[2]), reader.tensor(np.float32, shape=[2])
     reader.operator("READ_VARIABLE", [handle], [kept], options("ReadVariable"))
     reader.operator("ADD", [kept, x], [total], options("Add"))
@@ -320,12 +320,14 @@ def test_signatures_share_resource_variables() -> None:
     signatures = [Signature("write", {"x": x}, {"y": x}), Signature("read", {"x": x}, {"y": total}, 1)]
 
     def script(make: Any) -> Any:
-        interpreter = make(model_content=serialize(writer, reader, signatures=signatures))
-        interpreter.get_signature_runner("write")(x=np.float32([1, 2]))
+        interpreter = make(model_content=serialize(writer, reader, initializer, signatures=signatures))
+        write, read = map(interpreter.get_signature_runner, ("write", "read"))
+        before = read(x=np.float32([10, 20]))["y"].tolist()
+        write(x=np.float32([1, 2]))
         interpreter.reset_all_variables()
-        return interpreter.get_signature_runner("read")(x=np.float32([10, 20]))["y"].tolist()
+        return [before, read(x=np.float32([10, 20]))["y"].tolist()]
 
-    assert compare(script) == [11, 22]
+    assert compare(script) == [[15, 26], [11, 22]]
 
 
 @pytest.mark.parametrize("compress", [False, True])
