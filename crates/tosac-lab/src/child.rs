@@ -3,10 +3,11 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
 /// How long a program may take to clean up after it is asked to end.
 const GRACE: Duration = Duration::from_secs(2);
@@ -35,6 +36,7 @@ pub(crate) fn run(command: &mut Command, limit: Option<Duration>, echo: bool) ->
     let mut child =
         command.spawn().with_context(|| format!("cannot start {}", command.get_program().display()))?;
     let start = Instant::now();
+    let ended = watch(&child);
     let mut output = Vec::new();
     let status = loop {
         if let Some(status) = child.try_wait()? {
@@ -45,10 +47,22 @@ pub(crate) fn run(command: &mut Command, limit: Option<Duration>, echo: bool) ->
             break None;
         }
         drain(&mut reader, &mut output, echo)?;
-        std::thread::sleep((start.elapsed() / 20).clamp(Duration::from_millis(1), Duration::from_millis(50)));
+        let _ = ended.recv_timeout(Duration::from_millis(50));
     };
     drain(&mut reader, &mut output, echo)?;
     Ok(Finished { status, output: String::from_utf8_lossy(&output).into_owned() })
+}
+
+/// Speaks up the moment that the child ends, so that a caller can time it. It leaves the child unreaped.
+fn watch(child: &Child) -> mpsc::Receiver<()> {
+    let (sender, ended) = mpsc::channel();
+    let process = Pid::from_child(child);
+    std::thread::spawn(move || {
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        let _ = rustix::io::retry_on_intr(|| waitid(WaitId::Pid(process), options));
+        let _ = sender.send(());
+    });
+    ended
 }
 
 fn drain(log: &mut File, output: &mut Vec<u8>, echo: bool) -> io::Result<()> {

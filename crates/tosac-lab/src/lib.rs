@@ -3,7 +3,9 @@
 //! It parses no command line.
 
 mod child;
+pub mod dashboard;
 pub mod git;
+mod http;
 pub mod machine;
 pub mod profile;
 pub mod record;
@@ -11,4 +13,5 @@ pub mod store;
 pub mod sweep;
 pub mod table;
 pub mod trace;
+pub mod track;
 pub mod ttperf;

@@ -14,9 +14,9 @@ mod sweep;
 #[cfg(feature = "lab")]
 mod trace;
 #[cfg(feature = "lab")]
+mod track;
+#[cfg(feature = "lab")]
 mod ttperf;
-
-// The lab's commands: each of their lines in this file carries `#[cfg(feature = "lab")]`.
 
 use anyhow::Result;
 
@@ -48,6 +48,9 @@ pub enum Command {
     Compile(compile::Arguments),
     /// Show which targets work here, and what to install for the rest
     Doctor(doctor::Arguments),
+    /// Track performance over time: import results, find changes, alert, serve a dashboard
+    #[cfg(feature = "lab")]
+    Track(track::Arguments),
     /// Print a completion script for a shell
     Completions(completions::Arguments),
 }
@@ -69,6 +72,8 @@ impl Command {
             Self::Sweep(arguments) => sweep::run(arguments),
             Self::Compile(arguments) => compile::run(arguments),
             Self::Doctor(arguments) => doctor::run(arguments),
+            #[cfg(feature = "lab")]
+            Self::Track(arguments) => track::run(arguments),
             Self::Completions(arguments) => completions::run(arguments),
         }
     }

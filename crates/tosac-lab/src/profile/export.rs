@@ -27,20 +27,21 @@ pub fn write_json(value: &impl Serialize, unit: Unit, mut out: impl Write) -> Re
 
 /// Reads a profile that [`write_json`] wrote.
 pub fn read_json(path: &Path) -> Result<Profile> {
-    let read = || -> Result<Profile> {
-        let value: Value = serde_json::from_str(&decode_text(&std::fs::read(path)?))?;
-        ensure!(
-            value["ops"].is_array() && value["lanes"].is_array(),
-            "it is not the output of `tosac profile --json`"
-        );
-        let unit = Unit::deserialize(&value["unit"]).context("its unit is missing or unknown")?;
-        let mut profile: Profile = serde_json::from_value(with_unit(value, unit, Unit::Ns))?;
-        let mut slices = profile.ops.iter().flat_map(|op| &op.slices);
-        ensure!(slices.all(|slice| slice.lane < profile.lanes.len()), "a slice lies on no lane");
-        profile.summarise();
-        Ok(profile)
-    };
+    let read = || from_json(serde_json::from_str(&decode_text(&std::fs::read(path)?))?);
     read().with_context(|| format!("cannot read the profile {}", path.display()))
+}
+
+pub(crate) fn from_json(value: Value) -> Result<Profile> {
+    ensure!(
+        value["ops"].is_array() && value["lanes"].is_array(),
+        "it is not the output of `tosac profile --json`"
+    );
+    let unit = Unit::deserialize(&value["unit"]).context("its unit is missing or unknown")?;
+    let mut profile: Profile = serde_json::from_value(with_unit(value, unit, Unit::Ns))?;
+    let mut slices = profile.ops.iter().flat_map(|op| &op.slices);
+    ensure!(slices.all(|slice| slice.lane < profile.lanes.len()), "a slice lies on no lane");
+    profile.summarise();
+    Ok(profile)
 }
 
 fn with_unit(value: Value, from: Unit, to: Unit) -> Value {

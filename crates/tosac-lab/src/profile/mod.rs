@@ -14,6 +14,7 @@ pub mod tt_metal;
 
 pub use balance::Balance;
 pub use compare::{Comparison, Pair};
+pub(crate) use export::from_json;
 pub use export::{read_json, write_comparison_csv, write_csv, write_json};
 pub use measure::measure_roofs;
 pub use model::{Group, Op, Part, Profile, Signpost, Slice, Unit, show_count};

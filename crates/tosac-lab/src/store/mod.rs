@@ -9,7 +9,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
-pub use runs::{Measurement, Recorded, Run, for_each_run, machine_id, median, record_runs};
+pub use runs::{
+    Measurement, Recorded, Run, find_run, for_each_run, history_edits, machine_id, median, record_runs,
+    remove_run,
+};
 
 /// Where commands keep the database unless `--db` or `$TOSAC_DB` says otherwise.
 pub const DEFAULT_PATH: &str = "tosac.db";

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use rusqlite::{Connection, Row, params};
+use rusqlite::{Connection, OptionalExtension, Row, params};
 use serde::{Deserialize, Serialize};
 
 use crate::git::Revision;
@@ -51,6 +51,10 @@ impl Run {
         }
     }
 
+    fn effective_key(&self) -> String {
+        self.key.clone().unwrap_or_else(|| self.default_key())
+    }
+
     fn default_key(&self) -> String {
         format!("{} {} {}", self.date.as_millisecond(), self.commit, self.branch)
     }
@@ -94,6 +98,17 @@ pub struct Recorded {
     /// Results that gained samples or a failure.
     pub updated_results: usize,
     pub known_results: usize,
+}
+
+impl std::iter::Sum for Recorded {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), |a, b| Self {
+            new_runs: a.new_runs + b.new_runs,
+            new_results: a.new_results + b.new_results,
+            updated_results: a.updated_results + b.updated_results,
+            known_results: a.known_results + b.known_results,
+        })
+    }
 }
 
 /// The middle value, or the mean of the middle two.
@@ -142,7 +157,31 @@ pub fn record_runs(db: &Connection, runs: &[Run]) -> Result<Recorded> {
             }
         }
     }
+    if recorded.new_runs + recorded.new_results + recorded.updated_results > 0 {
+        db.execute("UPDATE history_edits SET count = count + 1", [])?;
+    }
     Ok(recorded)
+}
+
+/// Deletes a run with its results. Returns whether there was one.
+pub fn remove_run(db: &Connection, id: i64) -> Result<bool> {
+    db.execute("UPDATE history_edits SET count = count + 1", [])?;
+    Ok(db.execute("DELETE FROM runs WHERE id = ?", [id])? > 0)
+}
+
+/// A number that changes whenever runs or results do.
+pub fn history_edits(db: &Connection) -> Result<i64> {
+    Ok(db.query_row("SELECT count FROM history_edits", [], |row| row.get(0))?)
+}
+
+/// The row of `run`, if it has been recorded.
+pub fn find_run(db: &Connection, run: &Run) -> Result<Option<i64>> {
+    let mut find = db.prepare_cached(
+        "SELECT runs.id FROM runs JOIN machines ON machines.id = machine_id
+         WHERE name = ? AND cpu = ? AND target = ? AND key = ?",
+    )?;
+    let identity = (&run.machine.name, &run.machine.cpu, &run.target, run.effective_key());
+    Ok(find.query_row(identity, |row| row.get(0)).optional()?)
 }
 
 fn check_length(what: &str, name: &str) -> Result<()> {
@@ -155,17 +194,14 @@ fn run_id(db: &Connection, run: &Run, recorded: &mut Recorded) -> Result<i64> {
     check_length("target", &run.target)?;
     check_length("commit", &run.commit)?;
     check_length("branch", &run.branch)?;
-    let machine = machine_id(db, &run.machine)?;
-    let key = run.key.clone().unwrap_or_else(|| run.default_key());
-    let mut find =
-        db.prepare_cached("SELECT id FROM runs WHERE machine_id = ? AND target = ? AND key = ?")?;
-    if let Some(row) = find.query((machine, &run.target, &key))?.next()? {
-        return Ok(row.get(0)?);
+    if let Some(id) = find_run(db, run)? {
+        return Ok(id);
     }
+    let machine = machine_id(db, &run.machine)?;
     db.prepare_cached("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)")?.execute(params![
         machine,
         run.target,
-        key,
+        run.effective_key(),
         run.date.as_millisecond(),
         run.commit,
         run.branch,
@@ -232,8 +268,8 @@ fn merge_result(db: &Connection, run: i64, benchmark: i64, result: &Measurement)
     Ok(true)
 }
 
-/// Visits every stored run, oldest first. Recording them elsewhere gives the same history.
-pub fn for_each_run(db: &Connection, mut visit: impl FnMut(Run) -> Result<()>) -> Result<()> {
+/// Visits every stored run and its row, oldest first. Recording them elsewhere gives the same history.
+pub fn for_each_run(db: &Connection, mut visit: impl FnMut(i64, Run) -> Result<()>) -> Result<()> {
     let mut runs = db.prepare(
         "SELECT runs.id, key, date_ms, git_commit, branch, name, cpu, target, source
          FROM runs JOIN machines ON machines.id = machine_id ORDER BY date_ms, runs.id",
@@ -251,7 +287,7 @@ pub fn for_each_run(db: &Connection, mut visit: impl FnMut(Run) -> Result<()>) -
             results: results_of(db, row.get(0)?)?,
         };
         run.key = Some(row.get(1)?).filter(|key| *key != run.default_key());
-        visit(run)?;
+        visit(row.get(0)?, run)?;
     }
     Ok(())
 }

@@ -9,6 +9,7 @@ use rusqlite::{Connection, OptionalExtension};
 const AREAS: &[(&str, &[&str])] = &[
     ("runs", &[include_str!("schema/runs_1.sql")]),
     ("sweeps", &[include_str!("schema/sweeps_1.sql")]),
+    ("track", &[include_str!("schema/track_1.sql")]),
 ];
 
 /// "TOSA" in SQLite's header marks the file as ours.

@@ -82,7 +82,7 @@ impl CaseResult {
     }
 
     /// The result as the tracker takes it. `None` for a case that is not timed.
-    pub(super) fn as_run(&self, sweep: &Sweep) -> Option<Run> {
+    pub(crate) fn as_run(&self, sweep: &Sweep) -> Option<Run> {
         let measurement = match self.verdict {
             _ if matches!(self.case.recipe, Recipe::Command(_)) => return None,
             Verdict::Pass if self.samples.is_empty() => return None,

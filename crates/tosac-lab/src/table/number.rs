@@ -23,7 +23,7 @@ impl DecimalMark {
     }
 
     /// Reads `text` under this convention. Groups must be well formed, so `1,5` is never 15.
-    pub(super) fn parse(self, text: &str) -> Option<f64> {
+    pub(crate) fn parse(self, text: &str) -> Option<f64> {
         let (sign, unsigned) = match text.strip_prefix(['-', '\u{2212}']) {
             Some(rest) => ("-", rest),
             None => ("", text.strip_prefix('+').unwrap_or(text)),

@@ -1,2 +1,3 @@
 mod store;
 mod table;
+mod track;

@@ -10,7 +10,7 @@ fn run(commit: &str, samples: &[f64]) -> Run {
 
 fn stored(store: &Store) -> Vec<Run> {
     let mut runs = Vec::new();
-    for_each_run(store.db(), |run| {
+    for_each_run(store.db(), |_, run| {
         runs.push(run);
         Ok(())
     })

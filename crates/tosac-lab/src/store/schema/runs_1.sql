@@ -34,3 +34,7 @@ CREATE TABLE results (
     failure      TEXT,
     PRIMARY KEY (run_id, benchmark_id)
 ) WITHOUT ROWID;
+
+-- Counts the writes to the tables above, so that a server knows when its analysis is stale.
+CREATE TABLE history_edits (count INTEGER NOT NULL);
+INSERT INTO history_edits VALUES (0);

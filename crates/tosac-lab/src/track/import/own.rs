@@ -1,0 +1,31 @@
+//! What tosac's other commands print with `--json`.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::json::Node;
+use super::units::measurement;
+use super::{Draft, Input, Options};
+use crate::profile;
+
+pub(super) fn file_name(path: &str) -> String {
+    Path::new(path).file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+pub(super) fn read(root: &Node, input: &Input, _: &Options) -> Result<Option<Draft>> {
+    // Names and targets are those that `--db` would have recorded.
+    let threads = root.value["threads"].as_u64().unwrap_or(1) as usize;
+    let target = profile::series_target(root.get("target").optional_text().unwrap_or_default(), threads);
+    if root.has("median_us") {
+        let model = file_name(root.get("model").optional_text().unwrap_or(input.name));
+        let result = measurement(model, vec![root.get("median_us").number()?], "us");
+        return Ok(Some(Draft { target, ..Draft::of("tosac bench", vec![result]) }));
+    }
+    if root.has("ops") && root.has("lanes") {
+        let profile = profile::from_json(root.value.clone())?;
+        let results = profile.measurements(profile.series());
+        return Ok(Some(Draft { target: profile.target, ..Draft::of("tosac profile", results) }));
+    }
+    Ok(None)
+}
