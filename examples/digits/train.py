@@ -36,9 +36,12 @@ class Layer:
 
     def patches(self, x: Floats) -> Floats:
         """The window under each output pixel, flattened."""
-        windows = np.lib.stride_tricks.sliding_window_view(x, self.weights.shape[1:3], axis=(1, 2))
-        windows = windows[:, :: self.stride, :: self.stride].transpose(0, 1, 2, 4, 5, 3)
-        return windows.reshape(*windows.shape[:3], -1)
+        side, step = self.weights.shape[1], self.stride
+        span = x.shape[1] - side + 1
+        taps = [
+            x[:, top : top + span : step, left : left + span : step] for top, left in np.ndindex(side, side)
+        ]
+        return np.concatenate(taps, axis=-1)
 
     def forward(self, x: Floats) -> Floats:
         return np.tensordot(self.patches(x), self.weights.reshape(len(self.bias), -1).T, 1) + self.bias

@@ -50,9 +50,15 @@ impl Toolchain {
             Some(command) => Compiler::new(command)?,
             None => usual_compiler(machine)?,
         };
-        let own = if compiler.family() == Family::Gcc { target.gcc_flags.clone() } else { Vec::new() };
-        let mut flags = [target.c_flags.clone(), own, split_words(&choices.cflags)?].concat();
-        flags.extend(EXACT_FLAGS.map(String::from));
+        let for_gcc = target.gcc_flags.iter().filter(|_| compiler.family() == Family::Gcc);
+        let users = split_words(&choices.cflags)?;
+        // gcc picks the wrong C library if it is given an option such as `-mfloat-abi=` twice.
+        let is_replaced = |flag: &&String| {
+            let option = flag.find('=').filter(|_| flag.starts_with("-m")).map(|end| &flag[..=end]);
+            option.is_some_and(|option| users.iter().any(|flag| flag.starts_with(option)))
+        };
+        let kept = target.c_flags.iter().chain(for_gcc).filter(|flag| !is_replaced(flag));
+        let flags = kept.chain(&users).cloned().chain(EXACT_FLAGS.map(String::from)).collect();
         let mut toolchain = Self { target, compiler, flags, cross_flags: Vec::new(), library_owner: None };
         if toolchain.compiler.family() == Family::Clang && !machine.is_native() {
             toolchain.aim_clang()?;

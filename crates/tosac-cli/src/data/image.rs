@@ -93,7 +93,7 @@ impl<'a> Conversion<'a> {
         let list = |values: &[f64]| {
             let same = values.iter().all(|&value| value == values[0]);
             let shown = if same { &values[..1] } else { values };
-            shown.iter().map(|&value| (value as f32).to_string()).collect::<Vec<_>>().join(",")
+            shown.iter().map(|&value| ((value * 1e4).round() / 1e4).to_string()).collect::<Vec<_>>().join(",")
         };
         let colours = ["grey", "", "RGB", "RGBA"][self.mean.len() - 1];
         let (width, height, mean, std) = (self.width, self.height, list(&self.mean), list(&self.std));
