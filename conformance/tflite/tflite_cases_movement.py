@@ -107,10 +107,18 @@ def strided_slice(case: Case) -> None:
 def padding(case: Case) -> None:
     shape, quant, mode = case.shape(1, 4), case.quant(), case.integer(0, 1)
     amounts = [[case.integer(0, min(3, extent - 1 + mode)) for _ in range(2)] for extent in shape]
-    inputs = [case.input(shape, quant), case.ints(amounts, wide=True)]
+    late = case.operator != "MIRROR_PAD" and not case.micro and case.integer(0, 3) == 0
+    inputs = [
+        case.input(shape, quant),
+        case.graph.input(np.int32(amounts)) if late else case.ints(amounts, wide=True),
+    ]
     if case.operator == "PADV2":
         inputs.append(case.operand(case.values([]), quant))
     case.finish(inputs, options("MirrorPad", mode=mode) if case.operator == "MIRROR_PAD" else None, quant)
+    if late:
+        case.graph.tensors[-1].shape = [
+            extent + sum(sides) for extent, sides in zip(shape, amounts, strict=True)
+        ]
 
 
 @family({"STABLEHLO_PAD DILATE": ALL})

@@ -1,7 +1,8 @@
 //! Padding, and the moves between space and batch, which pad or crop.
 
-use tosac_ir::Op;
+use tosac_ir::{DType, Op};
 
+use super::slice::element;
 use crate::tflite::context::{Context, sizes};
 use crate::tflite::value::Value;
 use crate::tflite::{Result, ensure};
@@ -23,8 +24,24 @@ fn real_zero(cx: Context) -> Result<i64> {
 /// PAD and PADV2.
 pub fn pad(cx: Context) -> Result<Value> {
     let x = cx.input(0)?;
-    let amounts = amounts(cx, 1, x.rank())?;
-    if cx.has(2) { x.pad(&amounts, cx.scalar_input(2)?) } else { x.pad(&amounts, real_zero(cx)?) }
+    let filler = if cx.has(2) { cx.scalar_input(2)? } else { cx.graph.scalar(x.dtype(), real_zero(cx)?) };
+    let listed = cx.input(1)?;
+    if listed.data().is_some() {
+        return x.pad(&amounts(cx, 1, x.rank())?, filler);
+    }
+    // The output's shape gives only the sum of each axis's two amounts, so the input's place is found at run time.
+    ensure!(listed.elements() == 2 * x.rank(), "it has paddings of {} for {}", listed.ty(), x.ty());
+    x.shape().into_iter().enumerate().try_fold(x, |x, (axis, extent)| {
+        let (before, after) = (element(listed, 2 * axis)?, element(listed, 2 * axis + 1)?);
+        before.min(after)?.at_least(0)?.assert("a padding is negative".to_owned())?;
+        let padded = cx.static_count(before.plus(after)?.plus(extent as i64)?, axis, "a padded extent")?;
+        if padded == extent {
+            return Ok(x);
+        }
+        // Indices are clamped, so all that fall outside the input read a filler at its side.
+        let sources = cx.graph.iota(padded, 0, 1)?.minus(before.cast(DType::I32)?)?.plus(1)?;
+        x.pad_axis(axis, [1, 1], filler)?.take(axis, sources)
+    })
 }
 
 pub fn mirror_pad(cx: Context) -> Result<Value> {

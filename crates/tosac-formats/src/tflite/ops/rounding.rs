@@ -12,50 +12,103 @@ const LARGEST_SCALE: f64 = 65535.0;
 const LIMB_BITS: i32 = 18;
 const LARGEST_SUM: i64 = (1 << 44) - 1;
 
+/// The most sums of one channel that are set right one by one.
+const MAX_EXCEPTIONS: usize = 4;
+
 /// `sums` times a scale for each index of the last axis, or one for all, with ties away from zero.
 pub fn round_product<'g>(sums: Value<'g>, scales: &[f64], output: Affine) -> Result<Value<'g>> {
-    if sums.dtype() == DType::I32 && output.dtype.bits() == 8 {
-        let multipliers: Option<Vec<_>> =
-            scales.iter().map(|&scale| equivalent_multiplier(scale, output)).collect();
-        if let Some(multipliers) = multipliers {
-            return rescale_by(Rule::Single, sums, 0, &multipliers, output);
-        }
+    let is_narrow = sums.dtype() == DType::I32 && output.dtype.bits() == 8;
+    let fits =
+        is_narrow.then(|| scales.iter().map(|&scale| Fit::find(scale, output)).collect::<Option<Vec<_>>>());
+    let Some(fits) = fits.flatten() else { return output.store(emulate(sums, scales)?) };
+
+    let mut mended = sums;
+    for index in 0..fits.iter().map(|fit| fit.exceptions.len()).max().unwrap_or(0) {
+        let [wrong, right] = [0, 1].map(|side| {
+            let sum = |channel: usize| fits[channel].exceptions.get(index).map_or(0, |pair| pair[side]);
+            sums.graph.generate(DType::I32, &[fits.len()], sum)
+        });
+        mended = sums.equal(wrong?)?.select(right?, mended)?;
     }
-    output.store(emulate(sums, scales)?)
+    rescale_by(Rule::Single, mended, 0, &fits.iter().map(|fit| fit.multiplier).collect::<Vec<_>>(), output)
 }
 
-/// A multiplier whose single rounding gives the same output for every `i32` sum, if there is one.
-///
-/// Both rules are step functions, so they are equal if they step at the same sums. Each step bounds the
-/// mantissa from both sides.
-fn equivalent_multiplier(scale: f64, output: Affine) -> Option<Multiplier> {
-    let scale = scale.min(LARGEST_SCALE);
-    let nearest = Multiplier::new(scale);
-    if scale * f64::from(i32::MIN) > -0.5 {
-        return Some(Multiplier { mantissa: 0, exponent: 0 });
+/// A multiplier whose single rounding gives the reference's output for every `i32` sum but a few.
+struct Fit {
+    multiplier: Multiplier,
+    /// Each sum that the multiplier gets wrong, and a neighbour for which it gives the right output.
+    exceptions: Vec<[i64; 2]>,
+}
+
+/// Where the output's magnitude goes up by one.
+struct Step {
+    sign: i64,
+    /// The least magnitude of a sum that the reference takes past the step, or one more than any sum has.
+    first: i64,
+    /// The least product of a magnitude and a mantissa that a single rounding takes past it.
+    product: i128,
+}
+
+impl Step {
+    fn largest_sum(&self) -> i64 {
+        i64::from(i32::MAX) + i64::from(self.sign < 0)
     }
-    let shift = 31 - nearest.exponent;
-    let (mut least, mut most) = (1i128, i128::from(i32::MAX));
-    let (min, max) = output.dtype.int_range();
-    for sign in [1, -1] {
-        let (levels, largest_sum) = match sign {
-            1 => (max - output.zero_point, i64::from(i32::MAX)),
-            _ => (output.zero_point - min, 1 << 31),
-        };
-        for level in 1..=levels {
+
+    /// What `first` is for this mantissa.
+    fn first_with(&self, mantissa: i32) -> i64 {
+        ((self.product - 1) / i128::from(mantissa) + 1).min((self.largest_sum() + 1).into()) as i64
+    }
+}
+
+impl Fit {
+    /// Both rules are step functions, so they are equal if they step at the same sums.
+    fn find(scale: f64, output: Affine) -> Option<Self> {
+        let scale = scale.min(LARGEST_SCALE);
+        if scale * f64::from(i32::MIN) > -0.5 {
+            return Some(Self {
+                multiplier: Multiplier { mantissa: 0, exponent: 0 },
+                exceptions: Vec::new(),
+            });
+        }
+        let (nearest, (min, max)) = (Multiplier::new(scale), output.dtype.int_range());
+        let step = |level: i64| {
             // Adding half and rounding down takes ties up, so a negative product must pass the tie.
-            let needed = (i128::from(2 * level - 1) << (shift - 1)) + i128::from(sign < 0);
-            let first = first_sum_reaching(level, scale).min(largest_sum + 1);
-            if first <= largest_sum {
-                least = least.max((needed - 1) / i128::from(first) + 1);
-            }
-            if first > 1 {
-                most = most.min((needed - 1) / i128::from(first - 1));
+            let product =
+                (i128::from(2 * level.abs() - 1) << (30 - nearest.exponent)) + i128::from(level < 0);
+            let step = Step { sign: level.signum(), first: first_sum_reaching(level.abs(), scale), product };
+            Step { first: step.first.min(step.largest_sum() + 1), ..step }
+        };
+        let levels = min - output.zero_point..=max - output.zero_point;
+        let steps: Vec<Step> = levels.filter(|&level| level != 0).map(step).collect();
+
+        // Each step bounds the mantissa from both sides.
+        let reached = steps.iter().filter(|step| step.first <= step.largest_sum());
+        let least = reached.map(|step| (step.product - 1) / i128::from(step.first) + 1).fold(1, i128::max);
+        let past_one = steps.iter().filter(|step| step.first > 1);
+        let most = past_one
+            .map(|step| (step.product - 1) / i128::from(step.first - 1))
+            .fold(i32::MAX.into(), i128::min);
+        if least <= most {
+            let mantissa = i128::from(nearest.mantissa).clamp(least, most) as i32;
+            return Some(Self { multiplier: Multiplier { mantissa, ..nearest }, exceptions: Vec::new() });
+        }
+
+        let mut exceptions = Vec::new();
+        for step in &steps {
+            let first = step.first_with(nearest.mantissa);
+            match first - step.first {
+                0 => {}
+                1 if first <= step.largest_sum() => {
+                    exceptions.push([step.first, first].map(|sum| sum * step.sign))
+                }
+                -1 => exceptions.push([first, first - 1].map(|sum| sum * step.sign)),
+                _ => return None,
             }
         }
+        // A neighbour stands in for a sum only while steps are well apart.
+        (scale < 0.25 && exceptions.len() <= MAX_EXCEPTIONS)
+            .then_some(Self { multiplier: nearest, exceptions })
     }
-    (least <= most)
-        .then(|| Multiplier { mantissa: i128::from(nearest.mantissa).clamp(least, most) as i32, ..nearest })
 }
 
 /// The least sum that the reference rounds to `level` or more.
@@ -91,4 +144,59 @@ fn emulate<'g>(sums: Value<'g>, scales: &[f64]) -> Result<Value<'g>> {
     let shift = per_channel(&|_, exponent| (53 - 2 * LIMB_BITS - exponent).min(63).into())?;
     let rounded = nudged.shift_right_half_up(shift)?.cast(DType::I32)?;
     sums.less(0)?.select(rounded.negated()?, rounded)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tflite::value::{Budget, Emitter};
+
+    /// Compares with the definition on both sides of each of `levels`, with two channels of which one is plain.
+    fn check(scale: f64, sum_type: DType, output: Affine, levels: impl Iterator<Item = i64>) {
+        let around = |level: i64| (-2..=2).map(move |offset| ((level as f64 - 0.5) / scale) as i64 + offset);
+        let (least, greatest) = sum_type.int_range();
+        let sums: Vec<i64> = levels
+            .flat_map(around)
+            .chain([0, least, greatest])
+            .map(|sum| sum.clamp(least, greatest))
+            .collect();
+        let (graph, scales) = (Emitter::new(&Budget::for_file(0)), [scale, 1.0]);
+        let operand = graph.generate(sum_type, &[sums.len(), 2], |position| sums[position / 2]).unwrap();
+        let results = round_product(operand, &scales, output).unwrap().data().unwrap().ints();
+        let (min, max) = output.dtype.int_range();
+        for (position, result) in results.into_iter().enumerate() {
+            let (sum, scale) = (sums[position / 2], scales[position % 2]);
+            let expected =
+                ((sum as f64 * scale).round() as i64).saturating_add(output.zero_point).clamp(min, max);
+            assert_eq!(result, expected, "{sum} * {scale:e}");
+        }
+    }
+
+    #[test]
+    fn bytes_are_exact_with_a_multiplier_with_exceptions_and_without_either() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut seen = [0; 3];
+        for trial in 0..300 {
+            let scale =
+                if trial < 30 { 1.0 / f64::from(trial + 1) } else { (-20.0 - 12.0 * rng.f64()).exp2() };
+            let scale = if trial % 3 == 0 { scale * 4096.0 } else { scale };
+            let output = Affine { zero_point: rng.i64(-128..128), ..Affine::plain(DType::I8) };
+            seen[Fit::find(scale, output).map_or(2, |fit| fit.exceptions.len().min(1))] += 1;
+            check(scale, DType::I32, output, -256..=256);
+        }
+        assert!(seen.iter().all(|&count| count > 5), "{seen:?}");
+    }
+
+    #[test]
+    fn words_are_exact_from_wide_sums() {
+        let mut rng = fastrand::Rng::with_seed(2);
+        for trial in 0..100 {
+            let scale = if trial % 2 == 0 {
+                1.0 / f64::from(rng.u32(1..999))
+            } else {
+                (18.0 - 46.0 * rng.f64()).exp2()
+            };
+            check(scale, DType::I48, Affine::plain(DType::I16), (-32769..32769).step_by(499).chain(-3..4));
+        }
+    }
 }
