@@ -15,7 +15,7 @@ const WORDS: Type = Type { kind: Kind::I32, lanes: LANES };
 
 fn spell(_: &mut Library, helper: Helper) -> Option<String> {
     let value = match helper {
-        Helper::Store { storage, ty: WORDS, parts, count, clamps } => {
+        Helper::Store { storage, ty: Type { lanes: LANES, .. }, parts, count, clamps } => {
             return Some(store(storage, parts, count, clamps));
         }
         Helper::Dot(Dot::U8, LANES) => "Q6_Vw_vrmpyacc_VwVubVb((HVX)a, (HVX)b, (HVX)c)".to_owned(),
@@ -32,22 +32,20 @@ fn spell(_: &mut Library, helper: Helper) -> Option<String> {
         Helper::Load { format: Format::Columns, lanes: LANES, .. } => {
             "Q6_Vb_vshuff_Vb(Q6_Vb_vshuff_Vb(*(const hvx_unaligned *)p))".to_owned()
         }
-        Helper::Load { storage, format: Format::Element, lanes: LANES, count: LANES }
-            if storage.size() < 4 =>
-        {
-            let sign = if storage.is_signed() { "" } else { "u" };
-            let mut value = format!("hvx_load_first(p, {})", LANES * storage.size());
-            if storage.size() == 1 {
-                value = format!("Q6_V_lo_W(Q6_W{sign}h_vunpack_V{sign}b({value}))");
+        Helper::Load { storage, format: format @ (Format::Element | Format::Word), lanes: LANES, count } => {
+            let (sign, size) = (if storage.is_signed() { "" } else { "u" }, format.bytes(storage));
+            let mut value = match count * size {
+                128 => "*(const hvx_unaligned *)p".to_owned(),
+                bytes => format!("hvx_load_first(p, {bytes})"),
+            };
+            for (from, to) in [('b', 'h'), ('h', 'w')].into_iter().skip(size / 2) {
+                value = format!("Q6_V_lo_W(Q6_W{sign}{to}_vunpack_V{sign}{from}({value}))");
             }
-            format!("Q6_V_lo_W(Q6_W{sign}w_vunpack_V{sign}h({value}))")
-        }
-        Helper::Load { lanes: LANES, count: LANES, .. } if helper.result() == Some(WORDS) => {
-            "*(const hvx_unaligned *)p".to_owned()
+            value
         }
         _ => return None,
     };
-    Some(format!("return ({WORDS}){value};"))
+    Some(format!("return ({}){value};", helper.result()?))
 }
 
 fn store(storage: DType, parts: usize, count: usize, clamps: bool) -> String {

@@ -219,6 +219,9 @@ fn scalar_operation(library: &mut Library, op: Op, kind: Kind) -> String {
     let bits = kind.bits();
     let mut bitcast = |from, to| library.need(Helper::Apply(Op::Bitcast(to), scalar(from)));
     let value = match (op, comparison(op)) {
+        (Op::Min | Op::Max, Some(symbol)) if kind == Kind::F32 => {
+            return format!("int first = a {symbol} b;\nTOSAC_OPAQUE(first);\nreturn first ? a : b;");
+        }
         (Op::Min | Op::Max, Some(symbol)) => format!("a {symbol} b ? a : b"),
         (_, Some(symbol)) => format!("-(a {symbol} b)"),
         (Op::Select, _) => "a ? b : c".to_owned(),

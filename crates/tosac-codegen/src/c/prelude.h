@@ -39,6 +39,13 @@
 #define TOSAC_ROLLED
 #endif
 
+/* For Hexagon, clang turns a comparison and a choice into an instruction that drops NaNs. */
+#if defined(__hexagon__)
+#define TOSAC_OPAQUE(value) __asm__("" : "+r"(value))
+#else
+#define TOSAC_OPAQUE(value)
+#endif
+
 /* Index arithmetic. A dividend is never negative. */
 #define quot(a, b) ((ptrdiff_t)((uint32_t)(a) / (b)))
 #define rem(a, b) ((ptrdiff_t)((uint32_t)(a) % (b)))

@@ -84,7 +84,7 @@ pub enum Expr {
     Lane(Var, usize),
     /// Picks lanes from two vectors laid end to end.
     Shuffle(Var, Var, Vec<usize>),
-    /// Reads `count` consecutive lanes. The others are zero.
+    /// Reads `count` consecutive lanes. The others hold anything.
     Load {
         place: Place,
         format: Format,
