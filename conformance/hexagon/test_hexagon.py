@@ -20,9 +20,7 @@ def hexagon(tosac):
 
 
 def packets(tosac, model: Path, target: str) -> int:
-    report = json.loads(tosac("bench", model, "--target", target, "--json").stdout)
-    assert report["unit"] == "packets"
-    return report["count"]
+    return json.loads(tosac("bench", model, "--target", target, "--json").stdout)["packets"]
 
 
 def average_pool() -> Graph:

@@ -37,6 +37,11 @@ pub enum Helper {
     Packed(Op, DType, usize),
     Instruction(Instruction),
     Table(usize),
+    Extend {
+        storage: DType,
+        part: usize,
+        lanes: usize,
+    },
     Dot(Dot, usize),
     Interleave {
         part: usize,
@@ -81,7 +86,10 @@ impl Helper {
     fn canonical(mut self) -> Self {
         match &mut self {
             Self::Load { storage, format: Format::Word, .. } => *storage = DType::I32,
-            Self::Load { storage, .. } | Self::Store { storage, .. } | Self::Gather { storage, .. } => {
+            Self::Load { storage, .. }
+            | Self::Store { storage, .. }
+            | Self::Gather { storage, .. }
+            | Self::Extend { storage, .. } => {
                 *storage = match *storage {
                     DType::Bool => DType::U8,
                     DType::I4 => DType::I8,
@@ -123,6 +131,7 @@ impl Helper {
             Self::Gather { storage, lanes } => format!("gather_{storage}{}", times(lanes)),
             Self::Packed(op, dtype, lanes) => format!("{}_{dtype}x{}", op.name(), lanes * 4 / dtype.size()),
             Self::Instruction(instruction) => instruction.name(),
+            Self::Extend { storage, part, lanes } => format!("extend{part}_{storage}{}", times(lanes)),
             Self::Table(lanes) => format!("table{}", times(lanes)),
             Self::Dot(dot, lanes) => format!("dot_{dot:?}{}", times(lanes)).to_lowercase(),
             Self::Interleave { part, lanes } => format!("interleave{part}_{lanes}"),
@@ -140,7 +149,7 @@ impl Helper {
                 (Kind::I32, lanes)
             }
             Self::Instruction(instruction) => return Some(instruction.operands()[0]),
-            Self::Table(lanes) => (Kind::I32, lanes),
+            Self::Table(lanes) | Self::Extend { lanes, .. } => (Kind::I32, lanes),
             Self::Store { .. } => return None,
         };
         Some(Type { kind, lanes })
@@ -154,7 +163,7 @@ impl Helper {
             Self::Instruction(instruction) => instruction.operands(),
             Self::Load { .. } => Vec::new(),
             Self::Store { ty, parts, .. } => vec![ty; parts],
-            Self::Gather { lanes, .. } | Self::Table(lanes) => words(lanes, 1),
+            Self::Gather { lanes, .. } | Self::Table(lanes) | Self::Extend { lanes, .. } => words(lanes, 1),
             Self::Dot(_, lanes) => words(lanes, 3),
             Self::Packed(.., lanes) | Self::Interleave { lanes, .. } => words(lanes, 2),
         }

@@ -33,19 +33,26 @@ fn spell(_: &mut Library, helper: Helper) -> Option<String> {
             "Q6_Vb_vshuff_Vb(Q6_Vb_vshuff_Vb(*(const hvx_unaligned *)p))".to_owned()
         }
         Helper::Load { storage, format: format @ (Format::Element | Format::Word), lanes: LANES, count } => {
-            let (sign, size) = (if storage.is_signed() { "" } else { "u" }, format.bytes(storage));
-            let mut value = match count * size {
+            let words = match count * format.bytes(storage) {
                 128 => "*(const hvx_unaligned *)p".to_owned(),
                 bytes => format!("hvx_load_first(p, {bytes})"),
             };
-            for (from, to) in [('b', 'h'), ('h', 'w')].into_iter().skip(size / 2) {
-                value = format!("Q6_V_lo_W(Q6_W{sign}{to}_vunpack_V{sign}{from}({value}))");
-            }
-            value
+            extend(words, storage, 0)
         }
+        Helper::Extend { storage, part, lanes: LANES } => extend("(HVX)a".to_owned(), storage, part),
         _ => return None,
     };
     Some(format!("return ({}){value};", helper.result()?))
+}
+
+/// One part of the elements that are packed in a vector. Each doubling of their width picks a half.
+fn extend(mut value: String, storage: DType, part: usize) -> String {
+    let sign = if storage.is_signed() { "" } else { "u" };
+    for (from, to, half) in [('b', 'h', part / 2), ('h', 'w', part % 2)].into_iter().skip(storage.size() / 2)
+    {
+        value = format!("Q6_V_{}_W(Q6_W{sign}{to}_vunpack_V{sign}{from}({value}))", ["lo", "hi"][half]);
+    }
+    value
 }
 
 fn store(storage: DType, parts: usize, count: usize, clamps: bool) -> String {

@@ -186,6 +186,9 @@ impl Printer<'_, '_> {
             Expr::Table { place, indices } => {
                 (Helper::Table(ty.lanes), format!("{}, {indices}", self.address(place)))
             }
+            Expr::Extend { storage, part, words } => {
+                (Helper::Extend { storage: *storage, part: *part, lanes: ty.lanes }, words.to_string())
+            }
             Expr::Apply(op, operands) => {
                 (Helper::Apply(*op, self.function.ty(operands[operands.len() - 1])), Var::list(operands))
             }

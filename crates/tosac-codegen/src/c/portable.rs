@@ -61,6 +61,11 @@ pub fn spell(library: &mut Library, helper: Helper) -> String {
         }
         Helper::Packed(op, dtype, _) => packed_operation(library, op, dtype, result),
         Helper::Instruction(instruction) => super::instruction::portable(library, instruction),
+        Helper::Extend { storage, part, lanes } => each_lane(
+            result,
+            lanes,
+            &format!("((const {} *)&a)[{} + i]", aliasing(library, storage), part * lanes),
+        ),
         Helper::Table(lanes) => each_lane(result, lanes, "(uint8_t)p[a[i] & 255]"),
         Helper::Dot(dot, 1) => {
             let (activation, weight) = match dot {

@@ -100,6 +100,12 @@ pub enum Expr {
         place: Place,
         indices: Var,
     },
+    /// One lane's worth each of the narrow elements that are packed in `words`, from `part` times the lanes on.
+    Extend {
+        storage: DType,
+        part: usize,
+        words: Var,
+    },
     Apply(Op, Vec<Var>),
     /// An operation on each of the 8- or 16-bit elements that are packed in the lanes.
     Packed(Op, DType, [Var; 2]),
@@ -169,7 +175,11 @@ impl Expr {
     pub fn operands(&self) -> Vec<Var> {
         match self {
             Self::Literal(_) | Self::Position(_) => Vec::new(),
-            Self::Copy(a) | Self::Splat(a) | Self::Lane(a, _) | Self::Table { indices: a, .. } => vec![*a],
+            Self::Copy(a)
+            | Self::Splat(a)
+            | Self::Lane(a, _)
+            | Self::Table { indices: a, .. }
+            | Self::Extend { words: a, .. } => vec![*a],
             Self::Assemble(all) | Self::Apply(_, all) | Self::Instruction(_, all) => all.clone(),
             Self::Shuffle(a, b, _) | Self::Interleave { a, b, .. } => vec![*a, *b],
             Self::Load { place, .. } => place.offset.into_iter().collect(),

@@ -93,7 +93,7 @@ pub fn schedule(graph: &KernelGraph, kernel: &Kernel, target: &Target) -> Schedu
     let (may_overwrite, cycles) = (cx.overwritable(), cx.cycles());
     let mut function = cx.b.finish(cx.reads.len() + 2 + usize::from(cx.workspace_bytes > 0));
     if target.packs_pixels() {
-        function.merge_stores();
+        function.merge_accesses();
     }
     Scheduled {
         function,
