@@ -9,6 +9,7 @@ import contextlib
 import hashlib
 import json
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -22,7 +23,7 @@ import numpy as np
 import report
 from ai_edge_litert import interpreter
 from numpy.typing import NDArray
-from peers import PEERS, Arrays, megabytes, run_all
+from peers import PEERS, Arrays, megabytes, processor_s, run_all
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
@@ -102,20 +103,19 @@ def measure_tosac(case: Case, arguments: argparse.Namespace) -> Result:
     for number, value in enumerate(case.inputs):
         np.save(case.scratch / f"in{number}.npy", value)
         common.append(f"--input={case.scratch}/in{number}.npy")
-    command = [arguments.tosac, "bench", *common, f"--seconds={arguments.seconds}", "--json"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as bench:
+    command = [arguments.tosac, "bench", *common, "--json"]
+    start = processor_s(resource.RUSAGE_CHILDREN)
+    with subprocess.Popen([*command, "--seconds=0"], stdout=subprocess.DEVNULL, env=environment) as cold:
         peak_mb = 0.0
-        while bench.poll() is None:
-            peak_mb = max(peak_mb, megabytes(bench.pid, "VmHWM"))
-            time.sleep(0.05)
-        printed = bench.communicate()[0]
-    if bench.returncode:
-        raise Failed(f"exit status {bench.returncode}")
-    figures = json.loads(printed)
+        while cold.poll() is None:
+            peak_mb = max(peak_mb, megabytes(cold.pid, "VmHWM"))
+            time.sleep(0.002)
+    compile_s = processor_s(resource.RUSAGE_CHILDREN) - start
+    figures = json.loads(call(*command, f"--seconds={arguments.seconds}", environment=environment))
     call(arguments.tosac, "run", *common, "--output-dir", case.scratch / "out", environment=environment)
     return {
         "us": figures["min_us"],
-        "compile_s": figures["compile_s"],
+        "compile_s": compile_s,
         "peak_mb": peak_mb,
         "version": f"{call(arguments.tosac, '--version').split()[-1]} ({figures['target']})",
         **agreement(case, [np.load(path) for path in (case.scratch / "out").iterdir()]),

@@ -9,6 +9,7 @@ import importlib
 import importlib.metadata
 import json
 import os
+import resource
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -156,12 +157,22 @@ def megabytes(process: int, field: str) -> float:
     return next((int(line.split()[1]) / 1024 for line in lines if line.startswith(field)), 0)
 
 
+def processor_s(*whose: int) -> float:
+    return sum(usage.ru_utime + usage.ru_stime for usage in map(resource.getrusage, whose))
+
+
 def fastest_us(run: Callable[[], Any], seconds: float) -> float:
-    fastest, runs, end = float("inf"), 0, time.perf_counter() + seconds
-    while (start := time.perf_counter()) < end or runs < 3:
+    """A peer that works on the calling thread alone is not charged for time that others had the core."""
+    walls: list[float] = []
+    owns: list[float] = []
+    process, thread, end = time.process_time(), time.thread_time(), time.perf_counter() + seconds
+    while time.perf_counter() < end or len(walls) < 3:
+        own, start = time.thread_time(), time.perf_counter()
         run()
-        fastest, runs = min(fastest, time.perf_counter() - start), runs + 1
-    return fastest * 1e6
+        walls.append(time.perf_counter() - start)
+        owns.append(time.thread_time() - own)
+    alone = time.thread_time() - thread > 0.99 * (time.process_time() - process)
+    return min(walls + owns if alone else walls) * 1e6
 
 
 def run_all(loaded: Loaded, stacks: Arrays, outputs_file: str | Path) -> Callable[[], Any]:
@@ -182,9 +193,10 @@ def main(name: str, model: str, inputs_file: str, outputs_file: str, threads: st
     python_mb = megabytes(os.getpid(), "VmRSS")
     modules = [importlib.import_module(module) for module in peer.modules]
 
-    start = time.perf_counter()
+    everyone = (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
+    start = processor_s(*everyone)
     loaded = peer.load(Path(model), [stack.shape[1:] for stack in stacks], int(threads), *modules)
-    compile_s = time.perf_counter() - start
+    compile_s = processor_s(*everyone) - start
     run = run_all(loaded, stacks, outputs_file)
     result = {
         "us": fastest_us(run, float(seconds)),

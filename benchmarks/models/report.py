@@ -102,7 +102,7 @@ class Report:
             "### Largest difference from the reference",
             "In steps for integer outputs, and as a part of the largest value for floats.",
             self.by_model(self.error),
-            "### Time to compile or load, in seconds",
+            "### Processor time to compile or load, in seconds",
             self.by_model(lambda _, figures: figure(figures["compile_s"])),
             "### Peak memory, in MB",
             self.by_model(lambda _, figures: f"{figures['peak_mb']:,.0f}"),

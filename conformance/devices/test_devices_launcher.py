@@ -97,7 +97,7 @@ def test_the_counter_counts_what_it_claims(tosac, tiny, planted, target, unit):
     """A thousand more no-ops are a thousand more instructions, or packets."""
     counts = []
     for repeats in (100, 1100):
-        flags = planted(f'__asm__ volatile(".rept {repeats}\\nnop\\n.endr");', target)
+        flags = planted('__asm__ volatile("' + repeats * "nop\\n" + '");', target)
         counts.append(json.loads(tosac("bench", tiny, *flags, "--instrument=ops", "--json").stdout)[unit])
     assert counts[1] - counts[0] == pytest.approx(1000, abs=20)
 
@@ -127,6 +127,12 @@ def test_an_emulated_hang_names_its_layer(tosac, tiny, planted):
 def test_state_lasts_on_a_device(tosac, shared, stack, flags):
     model = shared / "models/wide/trained_lstm_int8.tflite"
     assert "on 3 of 3" in tosac("check", model, "-i", stack, "--keep-state", *flags).stdout
+
+
+def test_a_hexagon_runner_works_through_a_script(tosac, tiny):
+    flags = ["--target=hexagon", "--device=exec:qemu-hexagon"]
+    assert "agrees" in tosac("check", tiny, *flags).stdout
+    assert "min_cycles" in json.loads(tosac("bench", tiny, *flags, "--seconds=0", "--json").stdout)
 
 
 def test_soft_floats_and_a_boards_own_addresses(tosac, tiny):
