@@ -134,8 +134,9 @@ impl Linker<'_> {
     }
 
     fn call(&mut self, kernel: &Kernel) -> Call {
-        let Scheduled { function, data, reads, may_overwrite, workspace_bytes, cycles } =
+        let Scheduled { function, data, reads, may_overwrite, workspace_bytes, scratch_bytes, cycles } =
             schedule(self.graph, kernel, self.target);
+        self.plan.scratch_bytes = self.plan.scratch_bytes.max(scratch_bytes);
         let mut arguments = vec![self.constant(&data)];
         arguments.extend(reads.iter().chain([&kernel.destination]).map(|&tensor| self.address(tensor)));
         if workspace_bytes > 0 {

@@ -106,6 +106,8 @@ pub struct Convolution {
     pub stride: [usize; 2],
     pub dilation: [usize; 2],
     pub kind: Kind,
+    /// Whether a float result's error must be small beside its own products, not just beside the largest input.
+    pub local_bound: bool,
     /// The instruction that the input's layout suits, or `None` for one product a lane.
     pub dot: Option<Dot>,
 }

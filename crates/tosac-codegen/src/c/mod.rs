@@ -20,7 +20,7 @@ pub use standalone::{Standalone, standalone};
 use tosac_opt::expr::{Kind, Op};
 use tosac_target::Target;
 
-use crate::loops::{Expr, Function, Place, Statement, Type, Var};
+use crate::loops::{Expr, Function, Place, SCRATCH, Statement, Type, Var};
 
 /// Any of the kernels, after the prelude, make a translation unit.
 #[derive(Clone, Debug)]
@@ -51,7 +51,10 @@ pub fn kernel_sources(
         );
         for argument in printer.used {
             let constness = if printer.written.contains(&argument) { "" } else { "const " };
-            let _ = writeln!(text, "  {constness}char *const p{argument} = (char *)arguments[{argument}];");
+            let _ = match argument {
+                SCRATCH => writeln!(text, "  char *const work = (char *)scratch;"),
+                _ => writeln!(text, "  {constness}char *const p{argument} = (char *)arguments[{argument}];"),
+            };
         }
         format!("{text}  (void)scratch;\n{}}}\n", printer.text)
     };
@@ -140,8 +143,8 @@ impl Printer<'_, '_> {
         self.used.insert(place.argument);
         let offset = place.offset.map(|offset| format!(" + {} * (ptrdiff_t){offset}", place.storage.size()));
         match (place.bytes.as_constant(), offset) {
-            (Some(0), None) => format!("p{}", place.argument),
-            (_, offset) => format!("p{} + ({}{})", place.argument, place.bytes, offset.unwrap_or_default()),
+            (Some(0), None) => place.pointer(),
+            (_, offset) => format!("{} + ({}{})", place.pointer(), place.bytes, offset.unwrap_or_default()),
         }
     }
 

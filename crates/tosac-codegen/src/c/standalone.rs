@@ -126,7 +126,10 @@ impl<'a> Writer<'a> {
         for (at, &argument) in call.arguments.iter().enumerate() {
             let _ = writeln!(self.text, "{indent}arguments[{at}] = {};", address(argument));
         }
-        let text = format!("{}(arguments, 0, 0, {});", plan.kernels[call.kernel], call.tasks);
+        // The scratch follows what the plan calls the arena.
+        let scratch =
+            if plan.scratch_bytes == 0 { "0".to_owned() } else { address(Address::Arena(plan.arena_bytes)) };
+        let text = format!("{}(arguments, {scratch}, 0, {});", plan.kernels[call.kernel], call.tasks);
         if self.program.options.instrument {
             format!("TOSAC_ENTER({0}); {text} TOSAC_LEAVE({0});", call.layer)
         } else {
@@ -189,7 +192,7 @@ impl<'a> Writer<'a> {
             name = name,
             prefix = prefix,
             target = program.target.name,
-            arena_bytes = program.plan.arena_bytes.max(1),
+            arena_bytes = (program.plan.arena_bytes + program.plan.scratch_bytes).max(1),
             alignment = program.plan.alignment,
             rounding = comment(&program.options.rounding).replace('"', ""),
             ports = ports.collect::<Vec<_>>().join("\n"),

@@ -26,6 +26,9 @@ pub struct Type {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Var(pub u32);
 
+/// The argument of a [`Place`] in the thread's scratch.
+pub const SCRATCH: usize = usize::MAX;
+
 /// A typed location in one of the function's arguments.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Place {

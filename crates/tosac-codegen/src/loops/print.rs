@@ -20,8 +20,15 @@ impl Display for Type {
 
 impl Display for Place {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "{} p{}[{}]", self.storage, self.argument, self.bytes)?;
+        write!(f, "{} {}[{}]", self.storage, self.pointer(), self.bytes)?;
         self.offset.map_or(Ok(()), |offset| write!(f, "[{offset}]"))
+    }
+}
+
+impl Place {
+    /// The name of the argument.
+    pub fn pointer(&self) -> String {
+        if self.argument == super::SCRATCH { "work".to_owned() } else { format!("p{}", self.argument) }
     }
 }
 

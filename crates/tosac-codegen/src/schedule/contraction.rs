@@ -46,7 +46,7 @@ struct Nest<'a> {
 }
 
 /// The spans of a block of `count` channels, each with its first channel.
-fn spans(count: usize, lanes: usize, pairs: bool, always_pairs: bool) -> Vec<(usize, Span)> {
+pub fn spans(count: usize, lanes: usize, pairs: bool, always_pairs: bool) -> Vec<(usize, Span)> {
     let width = if pairs { 2 * lanes } else { lanes };
     let span = |count: usize| Span { lanes, count, paired: count > lanes || always_pairs };
     (0..count).step_by(width).map(|first| (first, span(width.min(count - first)))).collect()

@@ -13,6 +13,7 @@ mod reduction;
 mod tile;
 mod weights;
 mod window;
+mod winograd;
 
 use std::collections::HashMap;
 
@@ -22,7 +23,7 @@ use tosac_opt::index::Index;
 use tosac_opt::kernel::{Anchor, Kernel, KernelGraph, Source, TensorId};
 use tosac_target::Target;
 
-use crate::loops::{Builder, Function, Place};
+use crate::loops::{Builder, Function, Place, SCRATCH};
 
 /// A kernel, ready to print.
 pub struct Scheduled {
@@ -35,6 +36,8 @@ pub struct Scheduled {
     pub may_overwrite: Vec<TensorId>,
     /// Memory that it needs in the arena while it runs. Such a kernel has one task.
     pub workspace_bytes: usize,
+    /// Memory that each thread needs for itself.
+    pub scratch_bytes: usize,
     /// Rough processor cycles.
     pub cycles: u64,
 }
@@ -78,6 +81,7 @@ pub fn schedule(graph: &KernelGraph, kernel: &Kernel, target: &Target) -> Schedu
         data: Vec::new(),
         tables: HashMap::new(),
         workspace_bytes: 0,
+        scratch_bytes: 0,
         overwrites_input: false,
     };
     match &kernel.anchor {
@@ -86,6 +90,7 @@ pub fn schedule(graph: &KernelGraph, kernel: &Kernel, target: &Target) -> Schedu
         Anchor::Reduction(reduction) => cx.reduction(reduction),
         Anchor::Contraction(convolution) if cx.suits_padded() => cx.padded_contraction(convolution),
         Anchor::Window(convolution) if cx.suits_padded() => cx.padded_window(convolution),
+        Anchor::Contraction(convolution) if cx.suits_winograd(convolution) => cx.winograd(convolution),
         Anchor::Contraction(convolution) => cx.contraction(convolution),
         Anchor::Window(it) if target.packs_pixels() && it.dot.is_some() => cx.blocked_window(it),
         Anchor::Window(convolution) => cx.window(convolution),
@@ -98,6 +103,7 @@ pub fn schedule(graph: &KernelGraph, kernel: &Kernel, target: &Target) -> Schedu
     Scheduled {
         function,
         workspace_bytes: cx.workspace_bytes,
+        scratch_bytes: cx.scratch_bytes,
         data: cx.data,
         reads: cx.reads,
         may_overwrite,
@@ -149,6 +155,7 @@ struct Context<'a> {
     /// Where each table of parameters is in `data`, by its address, and the lanes of the pairs it is ordered for.
     tables: HashMap<(*const i64, usize), Place>,
     workspace_bytes: usize,
+    scratch_bytes: usize,
     /// Whether the anchor has read its input wherever the result would cover it.
     overwrites_input: bool,
 }
@@ -164,6 +171,13 @@ impl Context<'_> {
             self.data.extend_from_slice(&value.to_le_bytes()[..storage.size()]);
         }
         place
+    }
+
+    /// Reserves part of the thread's scratch.
+    fn scratch(&mut self, storage: DType, bytes: usize) -> Place {
+        let start = self.scratch_bytes;
+        self.scratch_bytes += bytes.next_multiple_of(self.target.alignment());
+        Place { argument: SCRATCH, storage, bytes: start.into(), offset: None }
     }
 
     /// The element at `position` in the memory of a tensor that the kernel reads.

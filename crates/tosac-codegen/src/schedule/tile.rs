@@ -84,6 +84,15 @@ impl Problem<'_> {
     }
 
     pub fn best_tile(&self) -> MicroTile {
+        self.cheapest(|tile| self.cycles(tile))
+    }
+
+    /// The best tile for a schedule that computes a whole one even for the last few pixels.
+    pub fn best_whole_tile(&self) -> MicroTile {
+        self.cheapest(|tile| Self { pixels: self.pixels.next_multiple_of(tile.pixels), ..*self }.cycles(tile))
+    }
+
+    fn cheapest(&self, cycles: impl Fn(MicroTile) -> f64) -> MicroTile {
         let most = self.target.registers / 2;
         let mut tiles = Vec::new();
         for &lanes in &self.target.lanes {
@@ -97,6 +106,6 @@ impl Problem<'_> {
             }
         }
         let smallest = MicroTile { pixels: 1, vectors: 2, lanes: self.target.widest() };
-        tiles.into_iter().min_by(|&a, &b| self.cycles(a).total_cmp(&self.cycles(b))).unwrap_or(smallest)
+        tiles.into_iter().min_by(|&a, &b| cycles(a).total_cmp(&cycles(b))).unwrap_or(smallest)
     }
 }

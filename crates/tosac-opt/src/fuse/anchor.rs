@@ -273,6 +273,7 @@ impl Fuser<'_> {
                     stride,
                     dilation,
                     kind,
+                    local_bound: matches!(node.op, GraphOp::Conv2d { local_bound: true, .. }),
                     dot: None,
                 };
                 let anchor =
@@ -337,6 +338,7 @@ impl Fuser<'_> {
             stride: unit,
             dilation: unit,
             kind,
+            local_bound: true,
             dot: None,
         };
         Ok(self.install(site, Anchor::Contraction(product), &shape, kind, range))

@@ -14,7 +14,7 @@ fn has_bias(op: &Op) -> bool {
 }
 
 fn conv2d(pad: [usize; 4], stride: [usize; 2], dilation: [usize; 2], acc_type: DType) -> Op {
-    Op::Conv2d { pad, stride, dilation, acc_type, local_bound: false }
+    Op::Conv2d { pad, stride, dilation, acc_type, local_bound: true }
 }
 
 fn zero_point(site: &Site, operand: usize) -> Result<Scalar> {
