@@ -5,15 +5,17 @@ use crate::{Dot, Isa, Machine, PairOrder, Products, Rounding, Target, arm};
 /// Results must not depend on whether the C compiler likes to fuse a multiply and an add.
 const COMMON_FLAGS: [&str; 3] = ["-O2", "-ffp-contract=off", "-fno-math-errno"];
 
-/// Vector kernels arrive scheduled. At `-O2` gcc takes twice as long, and by moving their statements it spills
-/// registers. `-fexpensive-optimizations` keeps the `vzeroupper` that callers need.
-const GCC_VECTOR_FLAGS: [&str; 6] = [
-    "-O1",
-    "-fexpensive-optimizations",
+/// Vector kernels arrive scheduled. These passes of gcc move their statements, which spills registers, or only
+/// take time.
+const GCC_VECTOR_FLAGS: [&str; 8] = [
     "-fno-tree-ter",
-    "-fno-tree-pta",
-    "-fno-move-loop-invariants",
+    "-fno-tree-pre",
+    "-fno-code-hoisting",
     "-fno-tree-loop-im",
+    "-fno-move-loop-invariants",
+    "-fno-tree-pta",
+    "-fno-tree-vectorize",
+    "-fno-schedule-insns2",
 ];
 
 pub(crate) fn flags(extra: &[&str]) -> Vec<String> {

@@ -9,3 +9,12 @@
 #else
 #include <immintrin.h>
 #endif
+
+/* As intrinsics, the sums of a tile are reassociated and spilled. clang takes a choice of memory as an order. */
+#if defined(__clang__)
+#define TOSAC_OPERAND "x"
+#else
+#define TOSAC_OPERAND "xm"
+#endif
+#define TOSAC_DOT(sum, a, b, product) \
+  __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sum), "=&x"(product) : "x"(a), TOSAC_OPERAND(b))

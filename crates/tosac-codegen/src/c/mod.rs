@@ -117,7 +117,6 @@ impl Printer<'_, '_> {
                 format!("{var} = {};", self.expression(expr, self.function.ty(*var)))
             }
             Statement::Pin(var) => format!("TOSAC_PIN({var});"),
-            Statement::Prefetch(place) => format!("TOSAC_PREFETCH(p{}, {});", place.argument, place.bytes),
             Statement::Store { place, values, count, clamp } => {
                 self.written.insert(place.argument);
                 let (storage, ty) = (place.storage, self.function.ty(values[0]));

@@ -14,14 +14,12 @@
 #define TOSAC_INLINE static inline __attribute__((always_inline, unused))
 #define TOSAC_ALIASES __attribute__((may_alias))
 #define TOSAC_LIBC(name) __builtin_##name
-#define TOSAC_PREFETCH(base, bytes) __builtin_prefetch((const void *)((uintptr_t)(base) + (bytes)))
 #else
 #include <math.h>
 #include <string.h>
 #define TOSAC_INLINE static inline
 #define TOSAC_ALIASES
 #define TOSAC_LIBC(name) name
-#define TOSAC_PREFETCH(base, bytes) ((void)0)
 #endif
 
 #if defined(__clang__) || (defined(__GNUC__) && __GNUC__ >= 12)

@@ -16,7 +16,7 @@ fn header(target: &Target) -> String {
     match target.isa {
         Isa::Avx512 if target.stand_in => [avx2, include_str!("avx512_stand_in.h"), unpinned].concat(),
         Isa::Avx512 => ["#include <immintrin.h>\n", unpinned].concat(),
-        _ => [avx2, "#define TOSAC_PIN(accumulator) __asm__(\"\" : \"+x\"(accumulator))\n"].concat(),
+        _ => [avx2, unpinned].concat(),
     }
 }
 
@@ -84,7 +84,7 @@ fn spell(library: &mut Library, helper: Helper) -> Option<String> {
             (String::new(), format!("{mm}_{}_ep{dtype}(({int})a, ({int})b)", op.name()))
         }
         Helper::Dot(Dot::I16, _) if !vnni => {
-            (String::new(), format!("{mm}_add_epi32(({int})a, {mm}_madd_epi16(({int})b, ({int})c))"))
+            (format!("{int} product;\nTOSAC_DOT(a, b, c, product);\n"), "a".to_owned())
         }
         Helper::Dot(dot @ (Dot::I16 | Dot::U8), _) if vnni => {
             let name = if dot == Dot::U8 { "dpbusd" } else { "dpwssd" };

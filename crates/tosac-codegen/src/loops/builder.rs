@@ -180,7 +180,6 @@ fn remove_unused(statements: &mut Vec<Statement>, used: &mut [bool]) {
             Statement::Set(var, expr) => [expr.operands(), vec![*var]].concat(),
             Statement::Pin(var) => vec![*var],
             Statement::Store { place, values, .. } => values.iter().copied().chain(place.offset).collect(),
-            Statement::Prefetch(_) => Vec::new(),
             Statement::For { body, .. } | Statement::Tasks { body, .. } => {
                 remove_unused(body, used);
                 Vec::new()

@@ -137,9 +137,6 @@ pub enum Statement {
         count: usize,
         clamp: Option<Range>,
     },
-    /// Asks for a cache line that may lie outside the argument.
-    #[expect(dead_code)]
-    Prefetch(Place),
     /// Runs `counter` over `start..end`.
     For {
         counter: Counter,

@@ -82,7 +82,6 @@ impl Function {
                 }
                 Statement::Set(var, expr) => writeln!(f, "{var} = {}", expression(expr, self.ty(*var))),
                 Statement::Pin(var) => writeln!(f, "pin {var}"),
-                Statement::Prefetch(place) => writeln!(f, "prefetch {place}"),
                 Statement::Store { place, values, count, clamp } => {
                     let clamp =
                         clamp.map(|it| format!(" clamped to {}..={}", it.0, it.1)).unwrap_or_default();

@@ -63,7 +63,9 @@ impl Problem<'_> {
         // Loads also compete with arithmetic for the front end, and narrow vectors run slightly faster.
         let step = (products / 2.0).max(loads / 2.0).max(least) + loads / 8.0 + lanes as f64 / 100.0;
         let stores = if self.pairs { vectors.div_ceil(2) } else { vectors };
-        self.steps as f64 * step + (pixels * (vectors + 2 * stores)) as f64 + 12.0
+        // Each vector has a bias and parameters of its own, which the pixels share.
+        let epilogue = pixels * (vectors + 2 * stores) + 6 * vectors + 12;
+        self.steps as f64 * step + epilogue as f64
     }
 
     fn cycles(&self, tile: MicroTile) -> f64 {
