@@ -134,8 +134,16 @@ impl Linker<'_> {
     }
 
     fn call(&mut self, kernel: &Kernel) -> Call {
-        let Scheduled { function, data, reads, may_overwrite, workspace_bytes, scratch_bytes, cycles } =
-            schedule(self.graph, kernel, self.target);
+        let Scheduled {
+            function,
+            data,
+            reads,
+            may_overwrite,
+            workspace_bytes,
+            scratch_bytes,
+            scalar,
+            cycles,
+        } = schedule(self.graph, kernel, self.target);
         self.plan.scratch_bytes = self.plan.scratch_bytes.max(scratch_bytes);
         let mut arguments = vec![self.constant(&data)];
         arguments.extend(reads.iter().chain([&kernel.destination]).map(|&tensor| self.address(tensor)));
@@ -149,7 +157,7 @@ impl Linker<'_> {
         if number == next {
             self.plan.kernels.push(format!("{}_{next}", kernel.anchor.name()));
         }
-        self.plan.layers.push(self.layer(kernel, &reads, data.len()));
+        self.plan.layers.push(Layer { scalar, ..self.layer(kernel, &reads, data.len()) });
         Call {
             kernel: number,
             arguments,
@@ -184,6 +192,7 @@ impl Linker<'_> {
             outputs: vec![output.ty.to_string()],
             macs: kernel.macs(),
             float,
+            scalar: false,
             bytes: (bytes + data_bytes) as u64,
         }
     }

@@ -84,6 +84,8 @@ pub struct Layer {
     pub macs: u64,
     /// Whether the arithmetic is floating point.
     pub float: bool,
+    /// Whether it runs on the scalar core, because the target's vectors cannot hold its values.
+    pub scalar: bool,
     /// Activations and constants read and written, as stored.
     pub bytes: u64,
 }

@@ -76,6 +76,14 @@ impl Index {
         self.constant
     }
 
+    /// `(dividend, modulus)` if the index is nothing but a remainder.
+    pub fn as_remainder(&self) -> Option<(&Self, usize)> {
+        match &self.terms[..] {
+            [(Atom::Mod(dividend, modulus), 1)] if self.constant == 0 => Some((dividend, *modulus as usize)),
+            _ => None,
+        }
+    }
+
     pub fn as_constant(&self) -> Option<i64> {
         self.terms.is_empty().then_some(self.constant)
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use anyhow::Result;
 use serde_json::{Value, json};
 use tosac::TensorInfo;
-use tosac::unstable::{self, INTERPRETER, Interface, Machine, Probes, tosa};
+use tosac::unstable::{self, INTERPRETER, Interface, Probes, tosa};
 use tosac_ir::{Graph, Module, Node, Op};
 
 use crate::exit::Outcome;
@@ -47,8 +47,7 @@ impl Compiled {
         let options = arguments.options();
         let target = unstable::target(&options)?;
         let program = unstable::generate(module, &target, &options, Probes::None)?;
-        let scalar =
-            program.plan.layers.iter().filter(|layer| layer.float && target.machine == Machine::Hexagon);
+        let scalar = program.plan.layers.iter().filter(|layer| layer.scalar);
         Ok(Some(Self {
             scalar_layers: scalar.map(unstable::layer_name).collect(),
             target: target.name,
@@ -65,7 +64,9 @@ impl Compiled {
             format!("constants  {} bytes", thousands(self.constant_bytes as u64)),
         ];
         if !self.scalar_layers.is_empty() {
-            lines.push("these layers compute in floats, so they run on the scalar core:".into());
+            lines.push(
+                "these layers compute in floats or 64-bit integers, so they run on the scalar core:".into(),
+            );
             lines.extend(self.scalar_layers.iter().map(|name| format!("  {name}")));
         }
         lines.join("\n")

@@ -24,12 +24,25 @@ pub fn addresses(graph: &KernelGraph, body: &Body, terms: &[Id]) -> Vec<Index> {
 }
 
 /// Joins neighbouring axes wherever no address needs a division for it, so that inner loops are long.
-pub fn merge_axes(graph: &KernelGraph, kernel: &mut Kernel) {
-    let mut all = addresses(graph, &kernel.body, &kernel.terms());
+///
+/// Parameters that repeat after a few elements are the exception, where those would leave vectors part empty.
+pub fn merge_axes(graph: &KernelGraph, kernel: &mut Kernel, lanes: usize) {
+    let is_parameter = |id: &Id| matches!(kernel.body.term(*id), Term::Parameter(..));
+    let (parameters, others): (Vec<Id>, Vec<Id>) = kernel.terms().into_iter().partition(is_parameter);
+    let [parameters, mut all] = [parameters, others].map(|terms| addresses(graph, &kernel.body, &terms));
+    let repeats = |index: &Index| {
+        let short = |period: usize| period < 4 * lanes && !period.is_multiple_of(lanes);
+        index.as_remainder().is_some_and(|(dividend, period)| dividend.complexity() == 0 && short(period))
+    };
     all.push(graph.edge(kernel.destination).address(&kernel.coordinates));
     let cost = |shape: &[usize]| {
         let old = Index::linear(&Index::counters(0, shape), shape).coordinates(&kernel.shape);
-        all.iter().map(|address| address.at(&old).complexity()).sum::<usize>()
+        let parameters = parameters.iter().map(|index| index.at(&old)).filter(|index| !repeats(index));
+        all.iter()
+            .map(|address| address.at(&old))
+            .chain(parameters)
+            .map(|index| index.complexity())
+            .sum::<usize>()
     };
     let edge = graph.edge(kernel.destination);
     if kernel.scatter.is_some() || edge.layout.block.is_some() && kernel.shape.len() == 4 {

@@ -101,10 +101,22 @@ impl Context<'_> {
         span: Span,
         part: usize,
     ) -> Var {
+        // A vector that wraps around the table is consecutive in a copy of it that goes on for longer.
+        let wrapping = index
+            .as_remainder()
+            .filter(|(dividend, period)| dividend.stride(LANE) == Some(1) && *period == values.len());
+        let (index, length) = match wrapping {
+            Some((dividend, period)) => {
+                (dividend.fix(LANE, 0).div_rem(period).1 + span.lane(), period + 2 * self.target.widest())
+            }
+            None => (index.clone(), values.len()),
+        };
         let (first, width) = (index.fix(LANE, 0), 2 * span.lanes);
-        let ordered =
-            span.paired && index.stride(LANE) == Some(1) && first.div_rem(width).1.as_constant() == Some(0);
-        let key = (values.as_ptr(), if ordered { span.lanes } else { 0 });
+        let ordered = span.paired
+            && length == values.len()
+            && index.stride(LANE) == Some(1)
+            && first.div_rem(width).1.as_constant() == Some(0);
+        let key = (values.as_ptr(), if ordered { span.lanes } else { length << 8 });
         if !self.tables.contains_key(&key) {
             let storage = match kind {
                 Kind::I32 if self.target.widest() == 1 => narrowest(Range::of(values.iter().copied())),
@@ -118,7 +130,7 @@ impl Context<'_> {
                 true => (0..values.len().next_multiple_of(width))
                     .map(|at| *values.get(position(at)).unwrap_or(&0))
                     .collect(),
-                false => values.to_vec(),
+                false => values.iter().copied().cycle().take(length).collect(),
             };
             let place = self.constant(storage, table);
             self.tables.insert(key, place);

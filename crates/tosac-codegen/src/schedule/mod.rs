@@ -38,6 +38,8 @@ pub struct Scheduled {
     pub workspace_bytes: usize,
     /// Memory that each thread needs for itself.
     pub scratch_bytes: usize,
+    /// Whether the target's vectors cannot hold its values.
+    pub scalar: bool,
     /// Rough processor cycles.
     pub cycles: u64,
 }
@@ -53,7 +55,7 @@ pub fn schedule(graph: &KernelGraph, kernel: &Kernel, target: &Target) -> Schedu
     kernel.rebuild(select_rounding(target));
     match &mut kernel.anchor {
         Anchor::Reduction(reduction) => reduction.rebuild(legalize(target, &[])),
-        Anchor::None => map::merge_axes(graph, &mut kernel),
+        Anchor::None => map::merge_axes(graph, &mut kernel, target.widest()),
         _ => {}
     }
     if target.integer_vectors && converts_floats(graph, &kernel) {
@@ -104,6 +106,7 @@ pub fn schedule(graph: &KernelGraph, kernel: &Kernel, target: &Target) -> Schedu
         function,
         workspace_bytes: cx.workspace_bytes,
         scratch_bytes: cx.scratch_bytes,
+        scalar: scalar.is_some(),
         data: cx.data,
         reads: cx.reads,
         may_overwrite,
@@ -152,7 +155,7 @@ struct Context<'a> {
     kernel: &'a Kernel,
     reads: Vec<TensorId>,
     data: Vec<u8>,
-    /// Where each table of parameters is in `data`, by its address, and the lanes of the pairs it is ordered for.
+    /// Where each table of parameters is in `data`, by its address and a number that tells its forms apart.
     tables: HashMap<(*const i64, usize), Place>,
     workspace_bytes: usize,
     scratch_bytes: usize,

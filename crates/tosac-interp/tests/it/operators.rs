@@ -87,7 +87,8 @@ fn state_lasts_until_a_reset_and_inputs_are_checked() {
         return %old
     }"#;
     let mut interpreter = Interpreter::new(text.parse::<Module>().unwrap()).unwrap();
-    let step = |interpreter: &mut Interpreter| interpreter.run(&["i32[](1)".parse().unwrap()]).unwrap()[0].ints();
+    let step =
+        |interpreter: &mut Interpreter| interpreter.run(&["i32[](1)".parse().unwrap()]).unwrap()[0].ints();
     assert_eq!([step(&mut interpreter), step(&mut interpreter)], [[10], [11]]);
     interpreter.reset();
     assert_eq!(step(&mut interpreter), [10]);

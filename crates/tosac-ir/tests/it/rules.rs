@@ -52,7 +52,9 @@ fn elementwise() {
 #[test]
 fn rescale() {
     let with = |parameters: &str, flags: &str| {
-        format!("rescale i32[2,3](0), {parameters}, i32[1](0), u8[1](0) {{to = u8, rounding = double{flags}}}")
+        format!(
+            "rescale i32[2,3](0), {parameters}, i32[1](0), u8[1](0) {{to = u8, rounding = double{flags}}}"
+        )
     };
     check(&[
         (&with("i32[3](1), i8[3](9)", ", scale32 = true, per_channel = true"), "u8[2,3]"),
@@ -70,7 +72,8 @@ fn windows() {
                 {{pad = [1, 0, 0, 0], stride = [{stride}], dilation = [2, 1], acc_type = i32}}"
         )
     };
-    let pool = |pad: &str| format!("max_pool2d i8[1,4,4,1](0) {{kernel = [2, 2], stride = [1, 1], pad = [{pad}]}}");
+    let pool =
+        |pad: &str| format!("max_pool2d i8[1,4,4,1](0) {{kernel = [2, 2], stride = [1, 1], pad = [{pad}]}}");
     let transposed = |pad: &str| {
         format!(
             "transpose_conv2d f32[1,3,3,1](0), f32[2,3,3,1](0), f32[1](0), f32[1](0), f32[1](0)
@@ -87,9 +90,15 @@ fn windows() {
         (&pool("0, 0, 2, 0"), "a padding of 2 is not below the kernel width, 2"),
         (&transposed("-1, -1, 0, 1"), "f32[1,5,8,2]"),
         (&transposed("-3, 0, 0, 0"), "out_pad holds -3; for a kernel height of 3, expected -2 to 2147483647"),
-        ("matmul i8[1,2,3](0), i8[1,4,5](0), i8[1](0), i8[1](0) {acc_type = i32}", "3 columns, but b has 4 rows"),
+        (
+            "matmul i8[1,2,3](0), i8[1,4,5](0), i8[1](0), i8[1](0) {acc_type = i32}",
+            "3 columns, but b has 4 rows",
+        ),
         ("matmul bf16[1,1,1](0), bf16[1,1,1](0), bf16[1](0), bf16[1](0) {acc_type = f16}", "expected f32"),
-        ("resize i16[1,3,3,1](0), shape[4](4, 2, 1, 1), shape[2](0), shape[2](0) {mode = bilinear}", "i48[1,5,3,1]"),
+        (
+            "resize i16[1,3,3,1](0), shape[4](4, 2, 1, 1), shape[2](0), shape[2](0) {mode = bilinear}",
+            "i48[1,5,3,1]",
+        ),
         ("rfft2d f32[1,4,6](0)", "the height 4 and the width 6 must be powers of two"),
     ]);
 }
@@ -118,16 +127,25 @@ fn movement_and_reductions() {
 fn regions() {
     let (same, other) = ("graph(%x: i8[2]) { return %x }", "graph(%x: i8[2]) { return i8[3](0) }");
     let test = "graph(%x: i8[2]) { return bool[](0) }";
-    let branch = |condition: &str, a, b| format!("cond_if {condition}, i8[2](0) {{then_graph = {a}, else_graph = {b}}}");
+    let branch = |condition: &str, a, b| {
+        format!("cond_if {condition}, i8[2](0) {{then_graph = {a}, else_graph = {b}}}")
+    };
     let repeat = |test, body| format!("while_loop i8[2](0) {{cond_graph = {test}, body_graph = {body}}}");
     check(&[
         (&branch("bool[1,1](0)", other, other), "i8[3]"),
-        (&branch("bool[2](0)", same, same), "the condition is (bool[2]); expected one bool tensor of one element"),
+        (
+            &branch("bool[2](0)", same, same),
+            "the condition is (bool[2]); expected one bool tensor of one element",
+        ),
         (&branch("bool[](0)", same, other), "the outputs of else_graph are (i8[3]); expected (i8[2])"),
         (&repeat(test, same), "i8[2]"),
         (&repeat(test, other), "the outputs of body_graph are (i8[3]); expected (i8[2])"),
     ]);
-    let nest = |inner: String, _| format!("graph() {{ cond_if bool[](0) {{then_graph = {inner}, else_graph = graph() {{ return }}}} return }}");
+    let nest = |inner: String, _| {
+        format!(
+            "graph() {{ cond_if bool[](0) {{then_graph = {inner}, else_graph = graph() {{ return }}}} return }}"
+        )
+    };
     let nested = |depth: usize| (0..depth).fold("graph() { return }".to_owned(), nest).parse::<Graph>();
     assert!(nested(16).is_ok());
     assert!(nested(17).unwrap_err().to_string().contains("deeper than the limit of 16"));
@@ -136,8 +154,13 @@ fn regions() {
 #[test]
 fn variables_are_used_as_declared() {
     let error = |statement: &str| {
-        format!("variable \"v\" i8[2] graph() {{ {statement} return }}").parse::<Module>().unwrap_err().to_string()
+        format!("variable \"v\" i8[2] graph() {{ {statement} return }}")
+            .parse::<Module>()
+            .unwrap_err()
+            .to_string()
     };
-    assert!(error("variable_write i8[3](0) {variable = 0}").ends_with("\"v\" is i8[2], but is written as i8[3]"));
+    assert!(
+        error("variable_write i8[3](0) {variable = 0}").ends_with("\"v\" is i8[2], but is written as i8[3]")
+    );
     assert!(error("%x = variable_read {variable = 1, ty = i8[2]}").ends_with("but only 1 are declared"));
 }

@@ -208,7 +208,12 @@ impl Body {
             let operands: Vec<Id> = self.term(id).operands().iter().map(|old| moved[old.index()]).collect();
             moved[id.index()] = replace(self, &mut new, id, &operands).unwrap_or_else(|| {
                 match self.term(id).with_operands(&operands) {
-                    Term::Apply(op, _) => new.apply(op, &operands),
+                    // Only the maker of a conversion from a float knows its range, so that term is kept.
+                    Term::Apply(op, _)
+                        if !(matches!(op, Op::Convert(_)) && new.kind(operands[0]) == Kind::F32) =>
+                    {
+                        new.apply(op, &operands)
+                    }
                     Term::Clamp(value, bounds) => new.clamp(value, bounds),
                     Term::Rescale(rescale) => new.rescale(rescale),
                     other => new.insert(other, self.kind(id), self.range(id)),

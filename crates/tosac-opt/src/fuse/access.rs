@@ -38,6 +38,11 @@ pub fn class(graph: &Graph, node: &Node) -> Class {
             Class::View
         }
         Op::Cast { to } if to.size() > graph.ty(node.inputs[0]).dtype.size() => Class::View,
+        Op::Rescale { to, per_channel: false, .. }
+            if to.size() > graph.ty(node.inputs[0]).dtype.size() && only_centres(graph, node) =>
+        {
+            Class::View
+        }
         Op::Conv2d { .. } | Op::DepthwiseConv2d { .. } | Op::MatMul { .. } => Class::Anchor,
         Op::AvgPool2d { .. } | Op::MaxPool2d { .. } => Class::Anchor,
         _ if reduced_axis(&node.op).is_some() => Class::Anchor,
@@ -46,6 +51,15 @@ pub fn class(graph: &Graph, node: &Node) -> Class {
         Op::VariableRead { .. } | Op::VariableWrite { .. } | Op::Assert { .. } => Class::Opaque,
         _ => Class::Elementwise,
     }
+}
+
+/// Whether a rescale multiplies by one, and so only moves the zero point.
+fn only_centres(graph: &Graph, rescale: &Node) -> bool {
+    let [multiplier, shift] =
+        [1, 2].map(|at| graph.constant(rescale.inputs[at]).map(|data| data.get(0).as_int()));
+    multiplier
+        .zip(shift)
+        .is_some_and(|(multiplier, shift)| (0..31).contains(&shift) && multiplier == 1 << shift)
 }
 
 pub fn reduced_axis(op: &Op) -> Option<usize> {

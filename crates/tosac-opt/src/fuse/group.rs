@@ -82,7 +82,8 @@ fn chains(graph: &Graph) -> Vec<Option<(NodeId, usize)>> {
         chains[result.index()] = match (access::class(graph, node), variable.next(), variable.next()) {
             (Class::Anchor, ..) => Some((id, size)),
             (class, Some(&input), None)
-                if (class == Class::Elementwise || matches!(node.op, Op::Reshape | Op::Cast { .. }))
+                if (class == Class::Elementwise
+                    || matches!(node.op, Op::Reshape | Op::Cast { .. } | Op::Rescale { .. }))
                     && !access::stored_operands(graph, node).contains(&access::unreshaped(graph, input))
                     && counts[input.index()] == 1
                     && graph.ty(input).elements() == graph.ty(result).elements() =>

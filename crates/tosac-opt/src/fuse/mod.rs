@@ -21,6 +21,9 @@ use crate::expr::{Body, Id, Kind, Range, Term};
 use crate::index::Index;
 use crate::kernel::{Anchor, Home, Kernel, KernelGraph, Step, TensorId};
 
+/// Constants up to this size become parameters, which a schedule may store as suits its vectors.
+const MAX_PARAMETERS: usize = 32;
+
 /// The kernels of a simplified graph. Every tensor is still plain.
 pub fn fuse(graph: &Graph, variables: &[Variable]) -> Result<KernelGraph> {
     let mut kernels = KernelGraph::default();
@@ -147,6 +150,11 @@ impl Fuser<'_> {
         let dtype = self.graph.ty(value).dtype;
         if let Some(scalar) = self.graph.constant(value).and_then(Tensor::as_splat) {
             return self.body(&site).scalar(dtype, scalar);
+        }
+        if let Some(data) = self.graph.constant(value).filter(|data| data.elements() <= MAX_PARAMETERS) {
+            let (position, body) = (Index::linear(&site.coordinates, data.shape()), self.body(&site));
+            let loaded = body.parameter(Kind::stored(dtype), stored_elements(data), &position);
+            return body.decode(loaded, dtype);
         }
         let tensor = self.tensor(value);
         let range = self.kernels.edge(tensor).range;
