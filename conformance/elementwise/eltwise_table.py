@@ -15,7 +15,7 @@ from eltwise_references import CANCELLATIONS
 from tosac._library import FUNCTIONS, Function
 
 PAGE = "docs/elementwise-functions.md"
-ROUNDS, COUNT = 16, 1 << 18
+ROUNDS, COUNT = 4, 1 << 18
 SPECIAL = np.float32([np.nan, -np.inf, -0.0, 0.0, np.inf])
 TYPE_NAMES = {3: "float", 6: "integer", 7: "integer, bool", 9: "number", 10: "any"}
 

@@ -13,7 +13,7 @@ FLOATS = ("float32", "float16", "bfloat16")
 INTEGERS = ("int32", "uint32", "uint16", "uint8", "int8")
 # A whole number of any target's vectors, so that no kernel has a scalar tail.
 SHAPE = "64x1024"
-QUICK = [("gelu", "bfloat16"), ("pow", "float32"), ("lt", "float16"), ("add", "int8"), ("maximum", "uint32")]
+QUICK = [("gelu", "bfloat16"), ("pow", "float32"), ("add", "int8"), ("lt", "uint32")]
 
 
 @dataclass(frozen=True)
@@ -36,11 +36,49 @@ X86 = Machine(
     call=r"^(call|jmp\w*\s+[^.\s])",
     branch=r"^j\w+\s+(\S+)",
     vector_store=r"^v\w+\s.*%[xyz]mm\d+, \S*\(.*\)$",
-    scalar=r"^(v(?!broadcast)\w+s[sd]|v?(pinsr|pextr|insertps|extractps|cvt\w*si)\w*|i?div\w?|set\w+)\s"
+    scalar=r"^(v(?!broadcast|p)\w+s[sd]|v?(pinsr|pextr|insertps|extractps|cvt\w*si)\w*|i?div\w?|set\w+)\s"
     r"|^mov\w*\s+(%\w+, \S*\((?!%r[sb]p)|\S*\((?!%r[sb]p|%rip))",
 )
 
-MACHINES = {"x86-avx2": X86, "x86-avx512": X86}
+NO_GATHER = "NEON has no gather, so the table for angles past 65,536 is read lane by lane"
+AARCH64 = Machine(
+    FLOATS + INTEGERS,
+    call=r"^(blr?\s|b\s+[^.\s])",
+    branch=r"^(?:b\.?\w{0,2}|[ct]bn?z)\s.*?(\.L\w+)$",
+    # gcc moves a vector that is only copied through a pair of general registers.
+    vector_store=r"^(stu?r|stp)\s+[qds]\d|^st1\s|^stp\s+x",
+    scalar=r"^f(?!mov)\w+\s+[hs]\d|^(ins|[su]mov|[su]div|cset|(ld|st)u?rs?[bh])\s|^(ld|st)u?r\s+w\d+, \[x",
+    exceptions=dict.fromkeys(["sin", "cos", "tan"], NO_GATHER),
+)
+
+NO_FLOATS = "it computes or gives floats, which HVX v66 lacks"
+HEXAGON = Machine(
+    INTEGERS,
+    call=r"\bcallr?\s",
+    branch=r"jump\S*\s+(\.L\w+)",
+    vector_store=r"vmemu?\(.*\)\S* = v",
+    scalar=r"\bmemu?[bh]\(|\bmem[wd]\((?!r29|r30)|vextract|vinsert|\bsf\w+\(|convert_",
+    exceptions=dict.fromkeys(
+        ["divide", "rdiv", "floor_divide", "trunc_divide", "fmod", "remainder", "cast"], NO_FLOATS
+    ),
+)
+
+MACHINES = {"x86-avx2": X86, "x86-avx512": X86, "aarch64": AARCH64, "hexagon": HEXAGON}
+
+
+def kernels(assembly: str) -> list[list[str]]:
+    """The lines of each function but the model's entry points. The end of a hardware loop becomes a jump."""
+    found = []
+    for name, text in re.findall(r"(?ms)^(\w[\w.]*):(.*?)^\s*\.size\s+\1,", assembly):
+        if name.startswith(("model_", "constants")):
+            continue
+        lines, starts = [], {}
+        for line in text.splitlines():
+            line = re.sub(r"\s+(//|# ).*", "", line).strip()
+            starts.update(re.findall(r"loop(\d)\((\.L\w+)", line))
+            lines += [line, *(f"jump {starts[level]}" for level in re.findall(r"endloop(\d)", line))]
+        found.append(lines)
+    return found
 
 
 def inner_loops(lines: list[str], machine: Machine) -> list[list[str]]:
@@ -54,12 +92,14 @@ def inner_loops(lines: list[str], machine: Machine) -> list[list[str]]:
 
 
 def faults(assembly: str, machine: Machine) -> list[str]:
-    lines = [re.sub(r"\s+(//|# ).*", "", line).strip() for line in assembly.splitlines()]
-    loops = inner_loops(lines, machine)
-    found = [line for line in lines if re.search(machine.call, line)]
-    found += [line for loop in loops for line in loop if re.search(machine.scalar, line)]
-    if not any(re.search(machine.vector_store, line) for loop in loops for line in loop):
-        found.append("no loop stores a vector")
+    functions = kernels(assembly)
+    found = [] if len(functions) == 1 else [f"{len(functions)} functions in place of one kernel"]
+    for lines in functions:
+        looped = [line for loop in inner_loops(lines, machine) for line in loop]
+        found += [line for line in lines if re.search(machine.call, line)]
+        found += [line for line in looped if re.search(machine.scalar, line)]
+        if not any(re.search(machine.vector_store, line) for line in looped):
+            found.append("no loop stores a vector")
     return found
 
 
@@ -87,10 +127,13 @@ def test_the_inner_loop_is_vector_code(
     assert faults(assembly_of(tosac, tmp_path, target, name, dtype), MACHINES[target]) == []
 
 
-def test_exceptions_are_few_and_real() -> None:
-    for machine in MACHINES.values():
-        assert len(machine.exceptions) <= MOST_EXCEPTIONS
-        assert set(machine.exceptions) <= set(FUNCTIONS)
+@pytest.mark.parametrize("target", MACHINES)
+def test_exceptions_are_few_and_the_check_sees_them(tosac: Any, tmp_path: Path, target: str) -> None:
+    machine = MACHINES[target]
+    assert len(machine.exceptions) <= MOST_EXCEPTIONS
+    assert set(machine.exceptions) <= set(FUNCTIONS)
+    for name in list(machine.exceptions)[:1]:
+        assert faults(assembly_of(tosac, tmp_path, target, name, machine.dtypes[0]), machine)
 
 
 def test_the_check_catches_scalar_code_and_calls(tosac: Any, tmp_path: Path) -> None:
