@@ -20,13 +20,14 @@ const HAS_HELIUM: &str = "defined(__ARM_FEATURE_MVE)";
 const HAS_HELIUM_FLOATS: &str = "defined(__ARM_FEATURE_MVE) && __ARM_FEATURE_MVE & 2";
 
 fn dsp_header(target: &Target) -> String {
-    format!("{}#define TOSAC_PIN(accumulator)\n", portable::slow_without(HAS_DSP, target))
+    format!("{}{}", portable::slow_without(HAS_DSP, target), include_str!("cortex_m.h"))
 }
 
 fn helium_header(target: &Target) -> String {
     format!(
-        "{}#if {HAS_HELIUM}\n#include <arm_mve.h>\n#endif\n#define TOSAC_PIN(accumulator)\n",
-        portable::slow_without(HAS_HELIUM, target)
+        "{}#if {HAS_HELIUM}\n#include <arm_mve.h>\n#endif\n{}",
+        portable::slow_without(HAS_HELIUM, target),
+        include_str!("cortex_m.h")
     )
 }
 
