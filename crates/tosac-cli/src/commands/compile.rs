@@ -125,7 +125,11 @@ impl Arguments {
             footprint
         } else {
             files.push((format!("{name}.c"), bundle.source.clone().into_bytes()));
-            bundle.footprint
+            // Flash is what decides whether a model fits. Writing C needs no toolchain, so this is best effort.
+            let toolchain = self.toolchain().ok().filter(|it| it.target.machine.is_microcontroller());
+            toolchain
+                .and_then(|it| bundle.library(&it).ok())
+                .map_or(bundle.footprint, |(_, measured)| measured)
         };
         if self.self_test {
             let harness = self_test::harness(module, name, &self.inputs)?;

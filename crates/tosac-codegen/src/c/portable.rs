@@ -158,7 +158,11 @@ fn store(
             Kind::F32 if storage != DType::F32 => {
                 format!("{}(a)", library.need(Helper::Apply(Op::ToF16, ty)))
             }
-            _ if clamps => "clip(a, low, high)".to_owned(),
+            _ if clamps => {
+                // In this form, compilers find a saturating instruction and no branch.
+                let [max, min] = [Op::Max, Op::Min].map(|op| library.need(Helper::Apply(op, ty)));
+                format!("{min}({max}(a, low), high)")
+            }
             _ => "a".to_owned(),
         };
         return format!("*({0} *)p = ({0}){value};", aliasing(library, storage));

@@ -192,6 +192,7 @@ impl<'a> Writer<'a> {
             name = name,
             prefix = prefix,
             target = program.target.name,
+            flags = program.target.c_flags.join(" "),
             arena_bytes = (program.plan.arena_bytes + program.plan.scratch_bytes).max(1),
             alignment = program.plan.alignment,
             rounding = comment(&program.options.rounding).replace('"', ""),

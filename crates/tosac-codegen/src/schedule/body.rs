@@ -91,7 +91,7 @@ impl Context<'_> {
         let (kernel, mut at) = (self.kernel, first.to_vec());
         at[axis] = first[axis].clone() + span.lane();
         let mut place = self.output(&at);
-        let (root, added, clamp) = self.split_clamp(place.storage, span);
+        let (root, added, clamp) = self.split_clamp(place.storage);
         let point = |part| Point { at: &at, span, part, arguments: anchor.get(part..).unwrap_or_default() };
         place.offset = kernel.scatter.map(|offset| self.evaluate(&kernel.body, offset, point(0)));
         // The second vector of a short pair may hold no element. Then the first stands in for it.
@@ -113,11 +113,10 @@ impl Context<'_> {
     }
 
     /// A last clamp costs less after narrowing. Gives the term before it, what to add to that, and the bounds.
-    fn split_clamp(&self, storage: DType, span: Span) -> (Id, i64, Option<Range>) {
+    fn split_clamp(&self, storage: DType) -> (Id, i64, Option<Range>) {
         let (body, result) = (&self.kernel.body, self.kernel.result);
         let (clamped, added) = body.as_offset(result).unwrap_or((result, 0));
         if let Term::Clamp(value, bounds) = *body.term(clamped)
-            && span.lanes > 1
             && matches!(storage, DType::I8 | DType::U8 | DType::I16)
             && body.range(value).shifted(added).within(Kind::I32.range())
         {

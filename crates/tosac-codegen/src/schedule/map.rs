@@ -7,6 +7,7 @@ use tosac_opt::layout::{VECTOR_PIXELS, border};
 
 use super::Context;
 use super::body::Point;
+use super::run::Origin;
 
 /// Bodies with at most this many terms handle several vectors in each round of their loop.
 const SHORT_BODY: usize = 12;
@@ -100,6 +101,11 @@ impl Context<'_> {
                 // Unless there are blocks, a row's pixels follow each other.
                 let (columns, run) = if blocked { (size[2], size[3]) } else { (1, size[2] * size[3]) };
                 cx.points(&[size[0], size[1], columns], &[], &mut |cx, pixel| {
+                    if let (Term::Literal(bits), false) = (kernel.body.term(kernel.result), blocked) {
+                        let at = pixel.iter().zip(&start).map(|(at, &start)| at.clone() + start);
+                        let at: Vec<Index> = at.chain([Index::default()]).collect();
+                        return cx.write_run(&cx.destination(&at), Origin::Literal(*bits), run);
+                    }
                     cx.tiles(run, cx.target.widest(), &mut |cx, first, count| {
                         let span = cx.spans(count)[0].1;
                         let mut at: Vec<Index> =

@@ -10,6 +10,7 @@ mod nest;
 mod packed;
 mod padded;
 mod reduction;
+mod run;
 mod tile;
 mod weights;
 mod window;

@@ -139,9 +139,12 @@ impl Body {
 
     /// Double rounding: a rounding doubling multiply, then a shift with ties away from zero.
     fn rescale_q31(&mut self, rescale: &Rescale) -> Option<Id> {
-        let fits = |factor: &Factor| factor.double || factor.shift <= 31;
-        let headroom = self.range(rescale.value).magnitude() < 1 << 30;
-        (headroom && rescale.factors.iter().all(fits)).then_some(())?;
+        let highest = self.range(rescale.value).1.max(0);
+        let fits = |factor: &Factor| {
+            let sum = (highest * factor.multiplier + factor.rounding(false)) >> 31;
+            factor.shift <= 31 || factor.double && sum <= i32::MAX.into()
+        };
+        rescale.factors.iter().all(fits).then_some(())?;
         let value = self.raised(rescale, 31)?;
         let multiplier = self.per_factor(rescale, |factor| factor.multiplier);
         let mut product = self.apply(Op::MulQ31, &[value, multiplier]);

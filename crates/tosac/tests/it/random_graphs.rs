@@ -21,13 +21,17 @@ fn check_case(case: &Case, target: &Target, options: &Options) -> Result<(), Box
 }
 
 fn check(target: Target, count: u64) {
+    check_with(target, count, |seed| Options::new().threads(1 + seed as usize % 2));
+}
+
+fn check_with(target: Target, count: u64, options: impl Fn(u64) -> Options) {
     let mut failures = Vec::new();
     for seed in seeds(count) {
         let style = [Style::Network, Style::Operators, Style::Mixed][seed as usize % 3];
         let max_channels = [40, 9, 150, 20][seed as usize % 4];
         let case = Case::generate(seed, &random::Options { style, max_channels, ..Default::default() });
         let cache = tempfile::tempdir().unwrap();
-        let options = Options::new().threads(1 + seed as usize % 2).cache_dir(cache.path().join("cache"));
+        let options = options(seed).cache_dir(cache.path().join("cache"));
         if let Err(error) = check_case(&case, &target, &options) {
             failures.push(format!("seed {seed}: {error}"));
             if let Ok(folder) = std::env::var("TOSAC_KEEP") {
@@ -99,6 +103,16 @@ fn optimized_for_size() {
 /// Run these with `cargo test -p tosac -- --ignored emulated`.
 mod emulated {
     use super::*;
+
+    /// gcc and clang take turns, and a warning is a failure.
+    fn check(target: Target, count: u64) {
+        let gcc =
+            if target.machine.is_microcontroller() { "arm-none-eabi-gcc" } else { "aarch64-linux-gnu-gcc" };
+        check_with(target, count, |seed| {
+            let compiler = if seed % 5 < 3 { gcc } else { "clang-19" };
+            Options::new().cc(compiler).cflags("-std=c99 -Wall -Wextra -Werror")
+        });
+    }
 
     #[test]
     #[ignore = "needs the cross compilers and QEMU"]

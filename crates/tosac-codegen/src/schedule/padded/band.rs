@@ -3,24 +3,15 @@
 //! No tensor then needs a halo or a wider type, and since each input row is read once, the output can be
 //! written over the input. Rows move up through the band, so that every tap has a fixed address.
 
-use tosac_ir::DType;
-use tosac_opt::expr::{Kind, Op};
 use tosac_opt::index::Index;
 
 use super::super::Context;
+use super::super::run::Origin;
 use super::{Image, Pixels};
-use crate::loops::{Format, Place, Statement, Type};
+use crate::loops::{Place, Statement};
 
 /// Bytes after the band, for a dot product whose last activations meet weights of zero.
 const SLACK: usize = 16;
-
-/// Where a run of elements comes from.
-#[derive(Clone, Copy)]
-enum Origin<'a> {
-    Padding,
-    /// Elements from which this offset is taken.
-    Memory(&'a Place, i64),
-}
 
 impl Context<'_> {
     /// Covers the kernel's shape with tiles of `size` pixels, in one task.
@@ -42,7 +33,7 @@ impl Context<'_> {
             if image.flat {
                 return cx.tiles(image.length, size, &mut |cx, first, count| {
                     let source = cx.input(it.input.tensor, first.clone() * channels);
-                    cx.write_run(image, &band, Origin::Memory(&source, image.offset), count * channels);
+                    cx.write_run(&band, Origin::Memory(&source, image.offset), count * channels);
                     let pixels = cx.pixels(image, &Index::default(), (first, count), |number, _| {
                         band.plus(number * channels)
                     });
@@ -51,7 +42,7 @@ impl Context<'_> {
             }
             cx.repeat(batch, |cx, number| {
                 if it.input.pad != [0; 4] {
-                    cx.write_run(image, &band, Origin::Padding, bytes / image.storage.size());
+                    cx.write_run(&band, Origin::Literal(image.zero_point), bytes / image.storage.size());
                 }
                 cx.repeat(shape[1], |cx, y| {
                     cx.advance(image, &band, &number, &y);
@@ -71,7 +62,7 @@ impl Context<'_> {
         let ([_, rows, columns, channels], [top, _, left, _]) = (it.input.shape, it.input.pad);
         let kept = if y.as_constant().is_some() { 0 } else { span.saturating_sub(it.stride[0]) };
         let (margin, lower) = (left * channels, band.plus(it.stride[0] * image.pitch));
-        self.write_run(image, band, Origin::Memory(&lower, 0), kept * image.pitch);
+        self.write_run(band, Origin::Memory(&lower, 0), kept * image.pitch);
         self.between(y.clamped(0, 1) * kept, span.into(), span, |cx, slot| {
             let padded_row = y.clone() * it.stride[0] + slot.clone();
             let to = band.plus(slot * image.pitch + margin);
@@ -79,7 +70,7 @@ impl Context<'_> {
                 &it.input,
                 &[batch.clone(), padded_row.clone() - top, Index::default(), Index::default()],
             );
-            let write = |cx: &mut Self, origin| cx.write_run(image, &to, origin, columns * channels);
+            let write = |cx: &mut Self, origin| cx.write_run(&to, origin, columns * channels);
             // Above the image the band still holds the padding that it started with.
             cx.branch(
                 &padded_row,
@@ -90,7 +81,7 @@ impl Context<'_> {
                         &padded_row,
                         top + rows,
                         |cx| write(cx, Origin::Memory(&from, image.offset)),
-                        |cx| write(cx, Origin::Padding),
+                        |cx| write(cx, Origin::Literal(image.zero_point)),
                     );
                 },
             );
@@ -119,59 +110,6 @@ impl Context<'_> {
         otherwise(self);
         let otherwise = self.b.close();
         self.b.push(Statement::If { index: index.clone(), bound, then, otherwise });
-    }
-
-    /// Writes `count` elements of the band, in rising order.
-    fn write_run(&mut self, image: &Image, to: &Place, origin: Origin, count: usize) {
-        let size = image.storage.size();
-        let verbatim = match origin {
-            Origin::Padding => true,
-            Origin::Memory(from, offset) => offset == 0 && from.storage.size() == size,
-        };
-        let aligned = to.bytes.div_rem(4).1.as_constant() == Some(0);
-        let words = if verbatim && aligned { count * size / 4 } else { 0 };
-        let pattern = match size {
-            1 => (image.zero_point & 0xff) * 0x0101_0101,
-            2 => (image.zero_point & 0xffff) * 0x0001_0001,
-            _ => image.zero_point,
-        };
-        let as_words = Place { storage: DType::I32, ..to.clone() };
-        self.write_vectors(&as_words, origin, words, Format::Word, Kind::I32.wrap(pattern));
-        let done = words * 4 / size;
-        let rest = match origin {
-            Origin::Padding => None,
-            Origin::Memory(from, offset) => Some((from.plus(done), offset)),
-        };
-        let origin = rest.as_ref().map_or(Origin::Padding, |(from, offset)| Origin::Memory(from, *offset));
-        self.write_vectors(&to.plus(done), origin, count - done, Format::Element, image.zero_point);
-        // Loads from the band must not be shared with those from before it changed.
-        self.b.forget();
-    }
-
-    fn write_vectors(&mut self, to: &Place, origin: Origin, count: usize, format: Format, padding: i64) {
-        let round = if self.target.widest() == 1 { 4 } else { 2 * self.target.widest() };
-        self.tiles(count, round, &mut |cx, first, count| {
-            for (start, span) in cx.spans(count) {
-                let at = first.clone() + start;
-                let value = match origin {
-                    Origin::Padding => {
-                        cx.b.literal(Type { kind: Kind::stored(to.storage), lanes: span.lanes }, padding)
-                    }
-                    Origin::Memory(from, offset) => {
-                        let bytes = from.bytes.clone() + at.clone() * format.bytes(from.storage);
-                        let loaded =
-                            cx.b.load(Place { bytes, ..from.clone() }, format, span.lanes, span.count);
-                        if offset == 0 { loaded } else { cx.b.with(Op::Sub, loaded, offset) }
-                    }
-                };
-                cx.b.push(Statement::Store {
-                    place: to.plus(at),
-                    values: vec![value],
-                    count: span.count,
-                    clamp: None,
-                });
-            }
-        });
     }
 
     /// Whether the output, if it starts where the input does, only ever covers input that has been read.

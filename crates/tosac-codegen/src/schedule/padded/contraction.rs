@@ -14,8 +14,8 @@ use super::{Image, Pixel, covering};
 use crate::loops::{Expr, Format, Place, Type, Var};
 
 /// Instructions in the inner loop after unrolling, for size and for speed.
-const UNROLLED_SMALL: f64 = 48.0;
-const UNROLLED_FAST: f64 = 100.0;
+const UNROLLED_SMALL: f64 = 72.0;
+const UNROLLED_FAST: f64 = 112.0;
 /// The largest side of a tile that is tried, in pixels or units of channels.
 const LONGEST_SIDE: usize = 12;
 
@@ -56,17 +56,19 @@ impl Context<'_> {
         };
         let shift = if storage == DType::I8 { centred.shift_into_bytes() } else { 0 };
 
-        // Activations that keep their zero point add `zero point · Σ weights`, which the bias takes off again.
+        // The weights come first, where the offsets of their loads are small enough for one instruction.
         let each = centred.values.len() / channels;
+        let packed = self.pack(&nest, storage, (channels, block), |channel, at| {
+            centred.values[channel * each + at] + shift
+        });
+
+        // Activations that keep their zero point add `zero point · Σ weights`, which the bias takes off again.
         let bias = centred.values.chunks(each).zip(&it.bias).map(|(weights, bias)| {
             let sum = weights.iter().fold(0i32, |sum, &weight| sum.wrapping_add(weight));
             bias - i64::from(sum.wrapping_mul(nest.image.zero_point as i32))
         });
         let bias = bias.chain(std::iter::repeat(0)).take(channels.next_multiple_of(unit));
         let bias = self.constant(accumulator_storage(it.kind), bias);
-        let packed = self.pack(&nest, storage, (channels, block), |channel, at| {
-            centred.values[channel * each + at] + shift
-        });
         let ones = (shift != 0).then(|| self.pack(&nest, storage, (unit, unit), |_, _| 1));
 
         // The inner of the two loops streams its operand again for every round of the outer one.

@@ -16,6 +16,9 @@ use tosac_opt::kernel::{Anchor, Convolution, Weights};
 use super::Context;
 use crate::loops::Place;
 
+/// With this many rows, each is a task. Finding a tile from its number would cost as much as a thin tile.
+const ENOUGH_ROWS: usize = 16;
+
 /// An output pixel, and the first element under its window.
 struct Pixel {
     at: Vec<Index>,
@@ -141,6 +144,11 @@ impl Context<'_> {
                             body(cx, &pixels(cx, &row, (first, count)), channel.clone(), width);
                         });
                     });
+                });
+            }),
+            None if rows >= ENOUGH_ROWS => self.tasks(&[rows], |cx, at| {
+                cx.tiles(image.length, size, &mut |cx, first, count| {
+                    body(cx, &pixels(cx, &at[0], (first, count)), Index::default(), shape[3]);
                 });
             }),
             None => self.tasks(&[rows, image.length.div_ceil(size)], |cx, at| {

@@ -9,6 +9,8 @@ use crate::loops::{Expr, Format, Instruction, Place, Statement, Type, Var};
 
 /// General registers that a scalar tile leaves for its pointers and its count.
 const ADDRESS_REGISTERS: usize = 4;
+/// Vector registers for the loads that the C compiler starts early. With fewer, gcc spills accumulators.
+const SPARE_REGISTERS: usize = 7;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Product {
@@ -127,7 +129,7 @@ impl Product {
             Self::Across => return rows * columns <= target.widest(),
             Self::Unpacked => 2 * rows.min(columns) + 2,
             Self::Single | Self::Word(_) => rows.min(columns) + 2,
-            _ => pixels + columns + 1,
+            _ => pixels + columns.min(4) + SPARE_REGISTERS,
         };
         let addresses = if target.widest() == 1 { ADDRESS_REGISTERS } else { 0 };
         rows * columns + operands + addresses <= target.registers
@@ -138,9 +140,11 @@ impl Product {
         let (rows, columns) = self.accumulators(target, pixels, channels);
         let (product, activation, weight) = match self {
             Self::Unpacked => (2.0, 2.0, 3.0),
-            Self::Matrix => (1.0, 2.0, 1.0),
-            Self::HalfLanes => (1.0, 0.125, 0.5),
-            _ => (1.0, 1.0 / self.round() as f64, 1.0),
+            Self::Matrix => (1.0, 2.0, 0.5),
+            // Neighbouring vectors of weights are loaded in pairs.
+            Self::FloatLanes | Self::ByteLanes => (1.0, 0.25, 0.5),
+            Self::HalfLanes => (1.0, 0.125, 0.25),
+            Self::Single | Self::Word(_) | Self::Across => (1.0, 1.0, 1.0),
         };
         // Too few accumulators wait for each other, where there is a pipeline to fill.
         let sums = (rows * columns).max(target.registers / 4);

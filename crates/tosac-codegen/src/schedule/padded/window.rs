@@ -41,6 +41,10 @@ impl Context<'_> {
         let weight = |tap: usize, channel: usize| {
             if channel < channels { centred.values[tap * channels + channel].into() } else { 0 }
         };
+        let order = (0..channels).step_by(block).flat_map(|first| (0..taps).map(move |tap| (first, tap)));
+        let packed =
+            order.flat_map(|(first, tap)| (first..first + block).map(move |channel| weight(tap, channel)));
+        let weights = self.constant(if long { DType::I16 } else { centred.storage(it.kind) }, packed);
 
         // Activations that keep their zero point add `zero point · Σ weights`, which the bias takes off again.
         let bias = (0..channels.next_multiple_of(block)).map(|channel| {
@@ -48,10 +52,6 @@ impl Context<'_> {
             it.bias.get(channel).map_or(0, |bias| bias.wrapping_sub(sum.wrapping_mul(image.zero_point)))
         });
         let bias = self.constant(accumulator_storage(it.kind), bias);
-        let order = (0..channels).step_by(block).flat_map(|first| (0..taps).map(move |tap| (first, tap)));
-        let packed =
-            order.flat_map(|(first, tap)| (first..first + block).map(move |channel| weight(tap, channel)));
-        let weights = self.constant(if long { DType::I16 } else { centred.storage(it.kind) }, packed);
 
         let nest = Nest { image, long, block, weights, bias };
         let size = self.choose_pixels(&nest.image, parts);

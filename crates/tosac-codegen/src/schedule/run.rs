@@ -1,0 +1,70 @@
+//! Copying and filling runs of consecutive elements, in whole words where the alignment allows it.
+
+use tosac_ir::DType;
+use tosac_opt::expr::{Kind, Op};
+
+use super::Context;
+use crate::loops::{Format, Place, Statement, Type};
+
+/// Where a run of elements comes from.
+#[derive(Clone, Copy)]
+pub enum Origin<'a> {
+    /// One integer, or the bits of one float.
+    Literal(i64),
+    /// Elements from which this offset is taken.
+    Memory(&'a Place, i64),
+}
+
+impl Context<'_> {
+    /// Writes `count` elements in rising order, to an argument that lies in the arena.
+    pub(super) fn write_run(&mut self, to: &Place, origin: Origin, count: usize) {
+        let size = to.storage.size();
+        let as_words = match origin {
+            _ if size > 4 || to.bytes.div_rem(4).1.as_constant() != Some(0) => None,
+            Origin::Literal(value) => {
+                let mask = (1 << (8 * size)) - 1;
+                Some(Origin::Literal(Kind::I32.wrap((value & mask) * (i64::from(u32::MAX) / mask))))
+            }
+            Origin::Memory(from, offset) => (offset == 0 && from.storage.size() == size).then_some(origin),
+        };
+        let mut done = 0;
+        if let Some(origin) = as_words {
+            let words = count * size / 4;
+            self.write_vectors(&Place { storage: DType::I32, ..to.clone() }, origin, words, Format::Word);
+            done = words * 4 / size;
+        }
+        let origin = match origin {
+            Origin::Memory(from, offset) => Origin::Memory(&from.plus(done), offset),
+            literal => literal,
+        };
+        self.write_vectors(&to.plus(done), origin, count - done, Format::Element);
+        // Later loads must not be shared with those from before the memory changed.
+        self.b.forget();
+    }
+
+    fn write_vectors(&mut self, to: &Place, origin: Origin, count: usize, format: Format) {
+        let round = if self.target.widest() == 1 { 4 } else { 2 * self.target.widest() };
+        self.tiles(count, round, &mut |cx, first, count| {
+            for (start, span) in cx.spans(count) {
+                let at = first.clone() + start;
+                let value = match origin {
+                    Origin::Literal(bits) => {
+                        cx.b.literal(Type { kind: Kind::stored(to.storage), lanes: span.lanes }, bits)
+                    }
+                    Origin::Memory(from, offset) => {
+                        let bytes = from.bytes.clone() + at.clone() * format.bytes(from.storage);
+                        let loaded =
+                            cx.b.load(Place { bytes, ..from.clone() }, format, span.lanes, span.count);
+                        if offset == 0 { loaded } else { cx.b.with(Op::Sub, loaded, offset) }
+                    }
+                };
+                cx.b.push(Statement::Store {
+                    place: to.plus(at),
+                    values: vec![value],
+                    count: span.count,
+                    clamp: None,
+                });
+            }
+        });
+    }
+}
