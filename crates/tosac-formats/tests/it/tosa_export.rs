@@ -75,11 +75,7 @@ fn check_random(seeds: u64, options: &random::Options) -> u64 {
         let export = match Export::new(&with_halved_ends(&case.module).unwrap(), Source::Other) {
             Ok(export) => export,
             Err(error) => {
-                let known = ["cannot express the bits of", "cannot express avg_pool2d"];
-                assert!(
-                    known.iter().any(|reason| error.to_string().contains(reason)),
-                    "seed {seed}: {error}"
-                );
+                assert!(error.to_string().contains("cannot express avg_pool2d"), "seed {seed}: {error}");
                 continue;
             }
         };
@@ -87,7 +83,11 @@ fn check_random(seeds: u64, options: &random::Options) -> u64 {
         let from_text = mlir::load(export.to_mlir().as_bytes(), &Options::default());
         let loaded = [from_binary, from_text]
             .map(|module| module.unwrap_or_else(|error| panic!("seed {seed}: {error}")));
-        if export.notes().iter().any(|note| !note.contains("instead of") && !note.contains("left out")) {
+        if export
+            .notes()
+            .iter()
+            .any(|note| !["instead of", "left out", "NaN"].iter().any(|is_exact| note.contains(is_exact)))
+        {
             continue;
         }
         compared += 1;
@@ -144,10 +144,6 @@ fn changes_of_type_and_of_result_are_noted() {
 fn what_tosa_cannot_hold_is_refused() {
     let refusal = |text| export(text).unwrap_err().to_string();
     assert_eq!(
-        refusal("graph(%x: f32[2]) { %y = bitcast %x {to = i32} return %y }"),
-        "TOSA 1.0 cannot express the bits of f32 as i32",
-    );
-    assert_eq!(
         refusal("graph(%x: f32[0]) { return %x }"),
         "input \"input0\" is f32[0], but TOSA has no empty tensors"
     );
@@ -190,4 +186,54 @@ fn awkward_names_survive_both_formats() {
         assert_eq!(loaded.inputs, module.inputs);
         assert_eq!([&loaded.outputs[0].name, &loaded.outputs[1].name], ["same", "same_2"]);
     }
+}
+
+/// Runs a graph and its export on the same inputs, which must give the same bits.
+#[track_caller]
+fn check_bits(text: &str, inputs: &[Tensor]) {
+    let modules = [text.parse().unwrap(), export(text).unwrap().module().clone()];
+    let [expected, found] =
+        modules.map(|module: Module| Interpreter::new(module).unwrap().run(inputs).unwrap());
+    for (expected, found) in expected.iter().zip(found) {
+        for at in 0..expected.elements() {
+            let (expected, found) = (expected.get(at), found.get(at));
+            let both_nan = expected.as_float().is_nan() && found.as_float().is_nan();
+            assert!(expected == found || both_nan, "{found} at {at}; expected {expected}");
+        }
+    }
+}
+
+#[test]
+fn floats_and_their_bits_convert_both_ways() {
+    for (float, int) in [(DType::F16, DType::I16), (DType::BF16, DType::I16), (DType::F32, DType::I32)] {
+        // Every sign and exponent, with fractions that include none.
+        let patterns = (0..4096_i64).map(|top| (top << (int.bits() - 12)) + top % 3);
+        let bits = Tensor::from_ints(TensorType::new(int, [4096]), patterns);
+        let numbers = bits.bitcast(float).floats().into_iter().map(|x| if x.is_nan() { f64::NAN } else { x });
+        let numbers = Tensor::from_floats(bits.ty().with_dtype(float), numbers);
+        let text = format!(
+            "graph(%b: {int}[4096], %f: {float}[4096]) {{
+                %x = bitcast %b {{to = {float}}}  %y = bitcast %f {{to = {int}}}  return %x, %y }}"
+        );
+        check_bits(&text, &[bits, numbers]);
+    }
+}
+
+#[test]
+fn a_power_takes_any_arguments() {
+    let values = "0, -0.0, 1, -1, 2, -2, 3, -3, 0.5, -0.5, inf, -inf, NaN";
+    let inputs = ["13,1", "1,13"].map(|shape| format!("f32[{shape}]({values})").parse().unwrap());
+    check_bits("graph(%x: f32[13,1], %y: f32[1,13]) { %z = pow %x, %y  return %z }", &inputs);
+}
+
+#[test]
+fn quotients_and_roots_that_decide_integers_are_corrected() {
+    let ty = TensorType::new(DType::F32, [5000]);
+    let inputs =
+        [1.37, 0.0113].map(|step| Tensor::from_floats(ty.clone(), (0..5000).map(|i| f64::from(i) * step)));
+    let text = "graph(%x: f32[5000], %y: f32[5000]) {
+        %quotient = div %x, %y  %root = sqrt %x  %decision = greater %quotient, %root
+        return %quotient, %root, %decision
+    }";
+    check_bits(text, &inputs);
 }

@@ -4,7 +4,7 @@ use tosac_ir::DType::{self, Bool, F32, I4, I8, I32, I64, U8, U16};
 use tosac_ir::Op;
 
 use super::value::{Value, is_wide};
-use super::wide;
+use super::{float, wide};
 use crate::tosa::strict;
 
 pub fn cast(input: Value, to: DType) -> Value {
@@ -46,8 +46,9 @@ pub fn cast(input: Value, to: DType) -> Value {
 
 pub fn bitcast(input: Value, to: DType) -> Value {
     let from = input.dtype();
-    if from != to && (from.is_float() || to.is_float()) {
-        return input.lowering.refuse(input.ty().with_dtype(to), format!("the bits of {from} as {to}"));
+    if from == to || !(from.is_float() || to.is_float()) {
+        return input.cast(to);
     }
-    input.cast(to)
+    let bits = if from.is_float() { float::to_bits(input) } else { input.cast(from.to_signed()).cast(I32) };
+    if to.is_float() { float::from_bits(bits, to) } else { bits.cast(to) }
 }

@@ -4,7 +4,7 @@ use tosac_ir::DType::{self, Bool, I32, I64, U8};
 use tosac_ir::{Op, TensorType};
 
 use super::value::{Term, Value, is_wide};
-use super::wide;
+use super::{float, wide};
 
 /// The type in which arithmetic on `dtype` is done.
 pub fn carrier(dtype: DType) -> DType {
@@ -25,8 +25,9 @@ pub fn lower<'a>(op: Op, operands: &[Value<'a>], ty: TensorType) -> Value<'a> {
             shift(op, x, operands[1])
         }
         Op::IntDiv if dtype == I32 => divide(x, operands[1]),
+        Op::Pow => float::lower(op, operands),
         _ if lowering.admits(&op, operands) => lowering.native(op, operands),
-        _ if dtype.is_float() => float(op, operands),
+        _ if dtype.is_float() => float::lower(op, operands),
         Op::Equal if dtype == Bool => !(x ^ operands[1]),
         Op::Clamp { min, max, .. } if dtype == U8 => {
             Value::join(U8, &[x.parts()[0].unary(Op::int_clamp(min.as_int() - 128, max.as_int() - 128))])
@@ -79,31 +80,6 @@ fn divide<'a>(dividend: Value<'a>, divisor: Value<'a>) -> Value<'a> {
     // Multiplying by either of those gives what dividing does in the IR.
     let is_special = divisor.equal(0) | divisor.equal(-1);
     is_special.select(dividend * divisor, quotient(is_special.then_number(1, divisor)))
-}
-
-fn float<'a>(op: Op, operands: &[Value<'a>]) -> Value<'a> {
-    let (x, lowering) = (operands[0], operands[0].lowering);
-    match op {
-        Op::Div => {
-            lowering.note("a division becomes a product with a reciprocal, so the last bit may differ");
-            x * operands[1].unary(Op::Reciprocal)
-        }
-        Op::Fma => {
-            lowering.note("a fused multiply-add rounds twice");
-            x * operands[1] + operands[2]
-        }
-        Op::Sqrt => {
-            lowering.note("a square root becomes the reciprocal of rsqrt, so the last bits may differ");
-            x.unary(Op::Rsqrt).unary(Op::Reciprocal)
-        }
-        Op::RoundEven => {
-            let below = x.unary(Op::Floor);
-            let (fraction, half) = (x - below, below * 0.5);
-            let is_odd = half.greater(half.unary(Op::Floor));
-            (fraction.greater(0.5) | (fraction.equal(0.5) & is_odd)).select(x.unary(Op::Ceil), below)
-        }
-        _ => unreachable!("TOSA has {} on floats", op.name()),
-    }
 }
 
 /// The operator that a reduction applies to pairs.

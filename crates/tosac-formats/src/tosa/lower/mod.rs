@@ -6,6 +6,7 @@
 
 mod convert;
 mod elementwise;
+mod float;
 mod layout;
 mod range;
 mod rescale;
@@ -182,6 +183,17 @@ fn opaque_values(graph: &Graph) -> Vec<bool> {
     opaque
 }
 
+/// For each value, whether an integer or a boolean is computed from it.
+fn deciding_values(graph: &Graph) -> Vec<bool> {
+    let mut deciding = vec![false; graph.value_count()];
+    for node in graph.nodes().iter().rev() {
+        if node.outputs.iter().any(|&output| deciding[output.index()] || !graph.ty(output).dtype.is_float()) {
+            node.inputs.iter().for_each(|input| deciding[input.index()] = true);
+        }
+    }
+    deciding
+}
+
 /// Lowers a graph's nodes. `state` holds the present value of each variable.
 fn body<'a>(
     lowering: &'a Lowering<'a>,
@@ -189,7 +201,7 @@ fn body<'a>(
     inputs: Vec<Value<'a>>,
     state: &mut Vec<Value<'a>>,
 ) -> Result<Vec<Value<'a>>> {
-    let stays_opaque = opaque_values(graph);
+    let (stays_opaque, deciding) = (opaque_values(graph), deciding_values(graph));
     let mut values = vec![None; graph.value_count()];
     graph.inputs().iter().zip(inputs).for_each(|(input, value)| values[input.index()] = Some(value));
     let all = |values: &[Option<Value<'a>>], ids: &[ValueId]| {
@@ -198,6 +210,7 @@ fn body<'a>(
     for node in graph.nodes() {
         lowering.set_origin(node.origin.clone());
         lowering.keeps_i48.set(node.outputs.iter().all(|output| stays_opaque[output.index()]));
+        lowering.decides_integer.set(node.outputs.iter().any(|output| deciding[output.index()]));
         let results = lower_node(lowering, graph, node, all(&values, &node.inputs), state);
         let results = results.and_then(|results| lowering.failure().map(|()| results));
         let results = results.map_err(|error| node.origin.iter().fold(error, Error::context))?;

@@ -50,6 +50,8 @@ pub struct Lowering<'a> {
     pub shared: &'a Shared,
     /// Whether the present operator may give TOSA's own `i48`.
     pub keeps_i48: Cell<bool>,
+    /// Whether an integer or a boolean depends on the present operator's result.
+    pub decides_integer: Cell<bool>,
     builder: RefCell<Builder>,
     values: RefCell<Vec<(TensorType, Form)>>,
     constants: RefCell<HashMap<Tensor, ValueId>>,
@@ -65,8 +67,8 @@ pub struct Value<'a> {
 
 impl<'a> Lowering<'a> {
     pub fn new(shared: &'a Shared) -> Self {
-        let (builder, values, constants, failure) = Default::default();
-        Self { shared, keeps_i48: Cell::new(false), builder, values, constants, failure }
+        let (keeps_i48, decides_integer, builder, values, constants, failure) = Default::default();
+        Self { shared, keeps_i48, decides_integer, builder, values, constants, failure }
     }
 
     fn value(&'a self, ty: TensorType, form: Form) -> Value<'a> {
