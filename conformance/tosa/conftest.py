@@ -11,4 +11,4 @@ from tosa_oracle import Bench
 
 @pytest.fixture
 def bench(tosac: Callable[..., subprocess.CompletedProcess[str]], tmp_path: Path) -> Bench:
-    return Bench(tosac, os.environ.get("TOSAC_TARGET", "interp"), tmp_path)
+    return Bench(tosac, os.environ.get("TOSAC_TARGET", "host"), tmp_path)

@@ -36,7 +36,11 @@ def assert_same(got: list[Array], expected: list[Array]) -> None:
         if wanted.dtype.kind in "iub":
             np.testing.assert_array_equal(found.astype(wanted.dtype), wanted, strict=True)
         else:
-            found, wanted, epsilon = found.astype(float), wanted.astype(float), np.spacing(wanted.dtype.type(1))
+            found, wanted, epsilon = (
+                found.astype(float),
+                wanted.astype(float),
+                np.spacing(wanted.dtype.type(1)),
+            )
             largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
             np.testing.assert_allclose(found, wanted, rtol=0, atol=max(1e-4, 2 * float(epsilon)) * largest)
 

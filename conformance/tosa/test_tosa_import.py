@@ -11,7 +11,13 @@ from ai_edge_litert import schema_py_generated as schema
 from tosa_oracle import Bench, tool
 
 CONVERTER = Path(sys.executable).with_name("tosa-converter-for-tflite")
-LONG = ["ad01_int8", "pretrainedResnet_quant", "str_ww_ref_model", "vww_96_int8", "tf2_mobilenet_v2_1.0_224_ptq"]
+LONG = [
+    "ad01_int8",
+    "pretrainedResnet_quant",
+    "str_ww_ref_model",
+    "vww_96_int8",
+    "tf2_mobilenet_v2_1.0_224_ptq",
+]
 
 
 def convert(model: Path, path: Path, *flags: str) -> Path:
@@ -31,7 +37,11 @@ def with_static_batch(model: Path, path: Path) -> Path:
 
 @pytest.mark.parametrize(
     "name",
-    ["kws_ref_model", "mobilenet_v1_0.25_128_quant", *(pytest.param(n, marks=pytest.mark.long) for n in LONG)],
+    [
+        "kws_ref_model",
+        "mobilenet_v1_0.25_128_quant",
+        *(pytest.param(n, marks=pytest.mark.long) for n in LONG),
+    ],
 )
 def test_every_form_of_a_conversion(bench: Bench, shared: Path, name: str) -> None:
     original, folder = shared / f"models/int8/{name}.tflite", bench.folder

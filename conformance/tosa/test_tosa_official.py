@@ -10,7 +10,7 @@ import pytest
 from tosa_oracle import Bench
 
 EXTENSIONS = ["int16", "int4", "bf16", "doubleround", "fft", "controlflow", "variable"]
-TARGETS = ["interp"]
+TARGETS = ["interp", "host"]
 
 
 def official(shared: Path, *arguments: object) -> None:
@@ -41,5 +41,7 @@ def test_sin_cos_and_pow_are_accurate(bench: Bench) -> None:
     angle = rng.uniform(-1, 1, 4096) * 10 ** rng.uniform(-3, 6, 4096)
     inputs = [x.astype(np.float32) for x in (angle, 10 ** rng.uniform(-3, 3, 4096), rng.uniform(-9, 9, 4096))]
     angle, base, exponent = (x.astype(np.float64) for x in inputs)
-    for found, exact in zip(bench.run(model, inputs), [np.sin(angle), np.cos(angle), base**exponent], strict=True):
+    for found, exact in zip(
+        bench.run(model, inputs), [np.sin(angle), np.cos(angle), base**exponent], strict=True
+    ):
         assert np.max(np.abs(found - exact) / np.spacing(np.abs(exact).astype(np.float32))) <= 4

@@ -19,7 +19,10 @@ STORAGE: dict[str, Any] = {
     "i4": np.int8,
     "i48": np.int64,
     "bf16": ml_dtypes.bfloat16,
-    **{name: np.dtype(f"{name[0]}{int(name[1:]) // 8}") for name in "i8 u8 i16 u16 i32 u32 i64 f16 f32".split()},
+    **{
+        name: np.dtype(f"{name[0]}{int(name[1:]) // 8}")
+        for name in "i8 u8 i16 u16 i32 u32 i64 f16 f32".split()
+    },
 }
 
 
@@ -106,8 +109,12 @@ class Bench:
         extensions = ",".join(name.lower().removeprefix("ext-") for name in needs["extensions"])
         target = f"specification_version=1.0 level={needs['level'].lower()} profiles={profiles}"
         passes = [f"--tosa-attach-target={target}" + (f" extensions={extensions}" if extensions else "")]
-        tool("tosa-opt", text, *passes, "--tosa-validate=strict-op-spec-alignment", "-o", self.folder / "valid")
+        tool(
+            "tosa-opt", text, *passes, "--tosa-validate=strict-op-spec-alignment", "-o", self.folder / "valid"
+        )
 
 
 def load(paths: Sequence[Path], ends: Any) -> list[Array]:
-    return [np.load(path).view(STORAGE[end["dtype"]]) for path, end in zip(paths, ends["outputs"], strict=True)]
+    return [
+        np.load(path).view(STORAGE[end["dtype"]]) for path, end in zip(paths, ends["outputs"], strict=True)
+    ]
