@@ -43,6 +43,19 @@ def test_outputs_equal_the_reference(race, flags, threads, models):
     race(models, flags, threads)
 
 
+@pytest.mark.parametrize("models", [SMALL[1:3], pytest.param(SPEED_SETS, marks=pytest.mark.long)])
+def test_avx512_through_its_stand_in(race, monkeypatch, models):
+    monkeypatch.setenv("TOSAC_AVX512_STAND_IN", "1")
+    race(models, "--target x86-avx512")
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang-19"])
+def test_avx512_compiles_to_vnni(tosac, shared, tmp_path, compiler):
+    model, assembly = shared / "models/int8/kws_ref_model.tflite", tmp_path / "model.s"
+    tosac("compile", model, "--target=x86-avx512", "--cc", compiler, "--emit=asm", "-o", assembly)
+    assert all(word in assembly.read_text() for word in ("vpdpbusd", "vpdpwssd", "%zmm"))
+
+
 @pytest.mark.parametrize("target", ["host", "generic"])
 @pytest.mark.parametrize("models", ["int8/kws_*", pytest.param("[if]*[8t]/*", marks=pytest.mark.long)])
 def test_generated_c_is_clean_under_the_sanitizers(tosac, shared, target, models):
