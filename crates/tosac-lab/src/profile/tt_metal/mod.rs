@@ -100,7 +100,7 @@ fn analyse(name: &str, files: Vec<OpsFile>, log: Option<&DeviceLog>, options: &O
     let worker_cores = first.and_then(|file| file.worker_cores).unwrap_or(chip.worker_cores());
 
     let mut rows = Vec::new();
-    let mut devices = Vec::new();
+    let mut devices: Vec<usize> = Vec::new();
     for (host, mut file) in files.into_iter().enumerate() {
         let offset = devices.last().map_or(0, |last| last + 1);
         devices.extend(file.devices().into_iter().map(|device| device + offset));

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
+use tosac::unstable::Device;
 
 use super::json::Node;
 use super::units::measurement;
@@ -16,7 +17,9 @@ pub(super) fn file_name(path: &str) -> String {
 pub(super) fn read(root: &Node, input: &Input, _: &Options) -> Result<Option<Draft>> {
     // Names and targets are those that `--db` would have recorded.
     let threads = root.value["threads"].as_u64().unwrap_or(1) as usize;
-    let target = profile::series_target(root.get("target").optional_text().unwrap_or_default(), threads);
+    let text = |key| root.get(key).optional_text().unwrap_or_default();
+    let target =
+        profile::series_target(text("target"), threads, &text("device").parse().unwrap_or(Device::Local));
     if root.has("median_us") {
         let model = file_name(root.get("model").optional_text().unwrap_or(input.name));
         let result = measurement(model, vec![root.get("median_us").number()?], "us");
