@@ -56,7 +56,8 @@ impl Emitter {
         let (test, step) = (self.nested(), self.nested());
         let goes_on = test.mirror(&values)?[0].less(rounds as i64)?;
         let carried = step.mirror(&values)?;
-        let next = [vec![carried[0].plus(1)?], body(carried[0], &carried[1..])?].concat();
+        let mut next = body(carried[0], &carried[1..])?;
+        next.insert(0, carried[0].plus(1)?);
         Ok(self.while_loop(test.finish(&[goes_on]), step.finish(&next), &values)?.split_off(1))
     }
 }

@@ -102,7 +102,7 @@ pub fn stored_operands(graph: &Graph, node: &Node) -> Vec<ValueId> {
         Op::AvgPool2d { .. } | Op::MaxPool2d { .. } => vec![node.inputs[0]],
         Op::Gather | Op::Lookup => vec![flat(0)],
         Op::Table => vec![flat(1)],
-        Op::Scatter => node.inputs[1..].to_vec(),
+        Op::Scatter => vec![flat(1), flat(2)],
         _ if class(graph, node) == Class::Opaque => node.inputs.clone(),
         _ => Vec::new(),
     }

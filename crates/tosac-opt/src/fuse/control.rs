@@ -2,13 +2,16 @@
 
 use tosac_ir::{Graph, Node, Op, Result, ValueId};
 
-use super::Fuser;
+use super::{Fuser, in_place};
 use crate::kernel::{Home, Step, TensorId};
 
 impl Fuser<'_> {
     pub(super) fn control(&mut self, node: &Node) -> Result<()> {
         if matches!(node.op, Op::Const { .. } | Op::ConstShape { .. }) {
             return Ok(());
+        }
+        if let Op::WhileLoop { cond_graph, body_graph } = &node.op {
+            return self.while_loop(node, cond_graph, body_graph);
         }
         let (inputs, outputs) = (self.all_tensors(&node.inputs), self.all_tensors(&node.outputs));
         let origin = node.origin.as_ref();
@@ -27,22 +30,38 @@ impl Fuser<'_> {
                 self.steps.push(Step::If { condition: inputs[0], then, otherwise });
                 self.copy_all(&results, &outputs, node);
             }
-            Op::WhileLoop { cond_graph, body_graph } => {
-                // The results carry the values from one round to the next.
-                self.copy_all(&inputs, &outputs, node);
-                let (condition, next) = (self.temporaries(cond_graph), self.temporaries(body_graph));
-                let test = self.nested(cond_graph, &outputs, &condition)?;
-                let changed = |(at, _): &(usize, _)| body_graph.outputs()[*at] != body_graph.inputs()[*at];
-                let mut targets = outputs.clone();
-                next.iter().enumerate().filter(changed).for_each(|(at, &tensor)| targets[at] = tensor);
-                let body = self.nested(body_graph, &outputs, &targets)?;
-                let before = std::mem::replace(&mut self.steps, body);
-                self.copy_all(&targets, &outputs, node);
-                let body = std::mem::replace(&mut self.steps, before);
-                self.steps.push(Step::While { test, condition: condition[0], body });
-            }
             _ => unreachable!("{} is not control flow", node.op.name()),
         }
+        Ok(())
+    }
+
+    /// The results carry the values from one round to the next.
+    fn while_loop(&mut self, node: &Node, cond_graph: &Graph, body_graph: &Graph) -> Result<()> {
+        let inputs = self.all_tensors(&node.inputs);
+        let (mut carried, mut next) = (inputs.clone(), inputs.clone());
+        for (at, &result) in node.outputs.iter().enumerate() {
+            if body_graph.outputs()[at] == body_graph.inputs()[at] {
+                // What the body hands on unchanged stays where it is.
+                let tensor = *self.tensors.entry(result).or_insert(inputs[at]);
+                self.copy(inputs[at], tensor, node.origin.as_ref());
+            } else {
+                carried[at] = self.tensor(result);
+                next[at] = self.kernels.add(self.graph.ty(result), Home::Temporary);
+            }
+        }
+        self.copy_all(&inputs, &carried, node);
+        let condition = self.temporaries(cond_graph);
+        let test = self.nested(cond_graph, &carried, &condition)?;
+        let mut body = self.nested(body_graph, &carried, &next)?;
+        for (&old, new) in carried.iter().zip(&mut next) {
+            if old != *new && in_place::overwrite(&mut body, old, *new) {
+                *new = old;
+            }
+        }
+        let before = std::mem::replace(&mut self.steps, body);
+        self.copy_all(&next, &carried, node);
+        let body = std::mem::replace(&mut self.steps, before);
+        self.steps.push(Step::While { test, condition: condition[0], body });
         Ok(())
     }
 

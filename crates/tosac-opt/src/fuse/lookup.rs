@@ -73,10 +73,10 @@ impl Fuser<'_> {
         let at = Index::counters(0, &rows.shape);
         let mut body = Body::default();
         let [index, result] = [1, 2].map(|operand| {
-            let tensor = self.tensor(node.inputs[operand]);
-            let edge = self.kernels.edge(tensor);
+            let tensor = self.tensor(access::unreshaped(self.graph, node.inputs[operand]));
+            let (edge, shape) = (self.kernels.edge(tensor), &self.graph.ty(node.inputs[operand]).shape);
             body.insert(
-                Term::Load(tensor, at[..edge.ty.rank()].to_vec()),
+                Term::Load(tensor, Index::linear(&at[..shape.len()], shape).coordinates(&edge.ty.shape)),
                 Kind::stored(edge.ty.dtype),
                 edge.range,
             )

@@ -5,6 +5,7 @@ mod anchor;
 mod control;
 mod elementwise;
 mod group;
+mod in_place;
 mod lookup;
 mod scalar;
 
@@ -12,7 +13,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use access::{Class, Piece};
-pub(crate) use access::{padding, reduced_axis};
+pub(crate) use access::{padding, reduced_axis, unreshaped};
 use group::{Grouping, Use};
 pub use scalar::stored_elements;
 use tosac_ir::{Graph, Node, NodeId, Origin, Result, Tensor, ValueId, Variable};

@@ -6,6 +6,7 @@
 mod convolution;
 mod fold;
 mod fourier;
+mod loops;
 mod reduce;
 mod resize;
 mod views;
@@ -22,7 +23,7 @@ const MAX_MERGED_ELEMENTS: usize = 16;
 type Replacement = Result<Option<Vec<ValueId>>>;
 type Rule = fn(&mut Site) -> Replacement;
 
-const RULES: [Rule; 17] = [
+const RULES: [Rule; 18] = [
     fold::empty_results,
     fold::constants,
     fold::known_branch,
@@ -37,6 +38,7 @@ const RULES: [Rule; 17] = [
     reduce::merge,
     reduce::argmax,
     reduce::assert_all,
+    loops::carry_unreshaped,
     resize::separate,
     fourier::butterflies,
     transcendental,
