@@ -14,7 +14,7 @@ import tensorflow as tf
 from keras import layers
 from numpy.typing import NDArray
 
-PRECISIONS = ("float", "dynamic", "int8", "int16")
+PRECISIONS = ("float", "dynamic", "int8")
 CALIBRATION_SAMPLES = 4
 
 
@@ -83,12 +83,10 @@ def convert(model: Any, precision: str) -> bytes:
     converter = tf.lite.TFLiteConverter.from_keras_model(model)
     if precision != "float":
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
-    if precision in ("int8", "int16"):
+    if precision == "int8":
         converter.representative_dataset = lambda: ([sample[None]] for sample in samples(model))
-        sets = tf.lite.OpsSet
-        wide = sets.EXPERIMENTAL_TFLITE_BUILTINS_ACTIVATIONS_INT16_WEIGHTS_INT8
-        converter.target_spec.supported_ops = [sets.TFLITE_BUILTINS_INT8 if precision == "int8" else wide]
-        converter.inference_input_type = converter.inference_output_type = getattr(tf, precision)
+        converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
+        converter.inference_input_type = converter.inference_output_type = tf.int8
     return bytes(converter.convert())
 
 

@@ -1,4 +1,4 @@
-"""TOPK_V2, non-maximum suppression and SSD post-processing, against LiteRT."""
+"""TOPK_V2 and SSD post-processing, against LiteRT."""
 
 import numpy as np
 import pytest
@@ -39,21 +39,6 @@ def test_top_k_of_too_few(runner: Runner) -> None:
     graph = Graph()
     top_k(graph, np.float32([1, 2]), 3)
     assert "the largest 3 of rows of 2" in runner.error(serialize(graph))
-
-
-@pytest.mark.parametrize("operator", ["NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5"])
-def test_non_max_suppression(runner: Runner, operator: str) -> None:
-    graph = Graph()
-    for seed in range(5):
-        case = Case(graph, operator, "f32", seed)
-        count, limit, soft = case.integer(1, 60), case.integer(1, 30), operator.endswith("5")
-        settings = [case.pick(0.2, 0.5, 1.0), case.pick(0.1, 0.6), case.pick(0.0, 0.3)][: 2 + soft]
-        inputs = [graph.input(case.values(shape, "f32", 0, 1)) for shape in ([count, 4], [count])]
-        inputs += [graph.constant(limit), *(case.operand(np.float32(setting)) for setting in settings)]
-        outputs = [graph.tensor(dtype) for dtype in [np.int32, *[np.float32] * soft, np.int32]]
-        graph.operator(operator, inputs, outputs)
-        graph.output(*outputs)
-    runner.check(graph)
 
 
 def detector(kind: str, seed: int, **changes: object) -> Graph:

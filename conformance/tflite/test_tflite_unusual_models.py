@@ -1,6 +1,7 @@
 """Published models with state, and those that LiteRT's reference kernels cannot run."""
 
 import struct
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,22 @@ def every_layer(path: Path, count: int) -> tuple[bytes, list[list[Array]], list[
 )
 def test_lstm_models_over_20_steps(runner: Runner, shared: Path, name: str, micro: bool) -> None:
     assert_steps(runner, *every_layer(shared / f"models/wide/{name}.tflite", 20), micro)
+
+
+@pytest.mark.parametrize(
+    "models",
+    [
+        [
+            "wide/kws_ref_model_float32.tflite",
+            "wide/hello_world_float.tflite",
+            "wide/hello_world_int8.tflite",
+        ],
+        pytest.param(["wide"], marks=pytest.mark.long),
+    ],
+    ids=["small", "all"],
+)
+def test_wide_models(runner: Runner, race: Callable[..., None], models: list[str]) -> None:
+    race(models, f"--target {runner.target}")
 
 
 def test_keyword_model_over_100_steps(runner: Runner, shared: Path) -> None:

@@ -144,7 +144,8 @@ def lstm(case: Case, dynamic: bool = False) -> None:
 
 def bidirectional_lstm(case: Case, dynamic: bool = False) -> None:
     layer, depth, merged = Layer(case, dynamic), case.integer(1, 9), case.flip()
-    cells = case.integer(2, 12)
+    # LiteRT overruns the states of a merged, batch-major layer, and takes only one number of cells.
+    layer.time_major, cells = layer.time_major or (merged and layer.batch > 1), case.integer(2, 12)
     directions = [LstmOperands(layer, depth, cells) for _ in range(2)]
     second = case.pick("none", "weighted", "backward input")
     inputs = [layer.input(depth), *directions[0].tensors, *directions[1].tensors]

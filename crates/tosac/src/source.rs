@@ -16,12 +16,15 @@ const MAX_FILE_BYTES: u64 = 4 << 30;
 const ONNX: &str = "an ONNX model; convert it to .tflite with `onnx2tf -i MODEL.onnx -o DIR`";
 const PYTORCH: &str = "a PyTorch model; convert it to .tflite with \
     `litert_torch.convert(module, sample_inputs).export(\"model.tflite\")`";
+const EXPORTED: &str = "a PyTorch model; convert it to .tflite with \
+    `program = torch.export.load(path); \
+    litert_torch.convert(program.module(), program.example_inputs[0]).export(\"model.tflite\")`";
 const KERAS: &str = "a Keras model; convert it to .tflite with \
     `tf.lite.TFLiteConverter.from_keras_model(keras.saving.load_model(path)).convert()`";
 
 /// Formats that tosac does not read, by extension, each with a way to one that it does.
 const FOREIGN: [(&str, &str); 6] =
-    [("onnx", ONNX), ("pt2", PYTORCH), ("pt", PYTORCH), ("pth", PYTORCH), ("keras", KERAS), ("h5", KERAS)];
+    [("onnx", ONNX), ("pt2", EXPORTED), ("pt", PYTORCH), ("pth", PYTORCH), ("keras", KERAS), ("h5", KERAS)];
 
 pub(crate) fn read_file(path: &Path) -> Result<Vec<u8>> {
     let unreadable = |error| ErrorKind::Io.error(format!("cannot read {}: {error}", path.display()));

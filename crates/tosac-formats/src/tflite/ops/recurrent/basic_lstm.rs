@@ -9,7 +9,7 @@ use super::sigmoid::SigmoidTable;
 use crate::tflite::context::Context;
 use crate::tflite::ops::curve::Sigmoid;
 use crate::tflite::ops::dense::dense_sums;
-use crate::tflite::quantization::{Affine, Multiplier, Rule, exact_log2, rescale_by};
+use crate::tflite::quantization::{Multiplier, exact_log2};
 use crate::tflite::value::Value;
 use crate::tflite::{Result, ensure, unsupported};
 
@@ -37,15 +37,11 @@ pub fn basic_lstm(cx: Context) -> Result<Vec<Value>> {
         DType::U8 => {
             let scale = cx.affine(CELL)?.scale;
             ensure!(exact_log2(scale) == Some(-11), "its cell has the scale {scale}; expected 2^-11");
-            let to_q3 = Multiplier::new(4096.0 * cx.affine(BIAS)?.wide_scale());
-            // LiteRT runs this product on its matrix library, which rounds once.
-            let sums = rescale_by(
-                Rule::Single,
-                sums(128, cx.affine(WEIGHTS)?.zero_point)?,
-                0,
-                &[to_q3],
-                Affine::plain(DType::I16),
-            )?;
+            let Multiplier { mantissa, exponent } = Multiplier::new(4096.0 * cx.affine(BIAS)?.wide_scale());
+            // LiteRT leaves this product to its matrix library, which rounds twice with ties upwards.
+            let sums = sums(128, cx.affine(WEIGHTS)?.zero_point)?.shift_left(exponent.max(0))?;
+            let sums =
+                sums.fixed_times(mantissa)?.shift_right_half_up(-exponent.min(0))?.saturate(DType::I16)?;
             (sums, integer_step(sums.cast(DType::I32)?, cell.cast(DType::I32)?)?)
         }
         other => unsupported!("the basic kernel on {other}"),
