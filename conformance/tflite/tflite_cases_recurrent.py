@@ -207,8 +207,9 @@ def rnn(case: Case, dynamic: bool = False) -> None:
             layer.state(units),
         ]
     if len(widths) == 2:
-        # With dynamic-range weights, LiteRT also ignores a backward input.
-        second, merged = case.pick("none", "weighted", "none" if dynamic else "backward input"), case.flip()
+        # LiteRT ignores the backward input of a batch-major layer.
+        second = case.pick("none", "weighted", "backward input" if layer.time_major else "none")
+        merged = case.flip()
         inputs.append(ABSENT if second == "none" else layer.input(depth))
         inputs += [layer.weights(units, depth) if second == "weighted" else ABSENT for units in widths]
         table = options("BidirectionalSequenceRNN", timeMajor=layer.time_major, mergeOutputs=merged, **fields)
