@@ -13,6 +13,9 @@ use super::{Options, schema, strict};
 
 pub fn import(program: &Program, options: &Options) -> Result<Module> {
     refuse_unknown(&program.main)?;
+    for Variable { name, ty, .. } in &program.variables {
+        strict::tensor(ty).map_err(|error| error.context(format!("variable {name:?}")))?;
+    }
     let types = input_types(program, options)?;
     let resized = program.main.inputs.iter().zip(&types).any(|(input, ty)| !input.ty.admits_shape(&ty.shape));
     let importer = Importer { variables: &program.variables, resized };

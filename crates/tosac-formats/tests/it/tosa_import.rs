@@ -188,6 +188,10 @@ fn rules_that_only_tosa_has_show_their_numbers() {
         single("add", &["2xi8", "2xi8"], "", "2xi8"),
         "has this operator for i32, f16, bf16, f32, but not for i8",
     );
+    refused(
+        load("tosa.variable @v : tensor<0xi8> func.func @f() { return }"),
+        "variable \"v\": i8[0] is empty",
+    );
     refused(single("cast", &["2xf16"], "", "2xbf16"), "no cast from f16 to bf16");
     refused(single("abs", &["2x0xi32"], "", "2x0xi32"), "i32[2,0] is empty");
     refused(single("abs", &["1x1x1x1x1x1x1xi32"], "", "*xi32"), "has rank 7");
