@@ -18,6 +18,8 @@ use crate::machine::Machine;
 use crate::store::median;
 
 const LEAST_RUNS: usize = 3;
+/// Interruptions hit few kernels but most runs, which then take this many times their kernels' medians.
+const DISTURBED: f64 = 1.5;
 /// Bounds the memory of the runs that are kept.
 const MOST_CALLS: usize = 500_000;
 
@@ -81,6 +83,9 @@ pub fn profile_model(model: &Model, roofs: Roofs, sampling: &Sampling) -> Result
         ..Profile::default()
     };
     add_kernels(&mut profile, layers, runs);
+    if profile.unprofiled_ns.is_some_and(|whole| whole > DISTURBED * profile.total_ns) {
+        profile.notes.push("whole runs took much longer than their kernels; is the machine busy?".to_owned());
+    }
     Ok(profile)
 }
 

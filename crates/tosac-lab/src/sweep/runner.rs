@@ -99,9 +99,7 @@ impl Runner {
         let mut command = Command::new(program);
         // What a stopped compiler leaves behind goes with the folder.
         command.args(arguments).arg(&path).env("TMPDIR", folder.path());
-        let timing = if job.task == Task::Time { job.settings.seconds } else { 0.0 };
-        let done =
-            child::run(&mut command, Duration::try_from_secs_f64(job.settings.timeout + timing).ok(), false)?;
+        let done = child::run(&mut command, job.limit(), false)?;
         let answer =
             std::fs::read(Job::answer_path(&path)).ok().and_then(|text| serde_json::from_slice(&text).ok());
         Ok(match (done.status, answer) {

@@ -52,10 +52,13 @@ pub fn begin(db: &Connection, spec: &mut Spec, resume: bool) -> Result<()> {
         }
     }
     // Shards that start on one day from empty databases get one id, and so merge on import.
-    let earlier: i64 =
-        db.query_row("SELECT count(*) FROM sweeps WHERE key = ?", [&sweep.key], |row| row.get(0))?;
     let day = sweep.date.as_second() / 86_400;
-    sweep.id = digest(&json!([sweep.key, day, earlier]))[..12].to_owned();
+    for attempt in 0_u64.. {
+        sweep.id = digest(&json!([sweep.key, day, attempt]))[..12].to_owned();
+        if newest(db, "id = ?", &sweep.id)?.is_none() {
+            break;
+        }
+    }
     insert_sweep(db, sweep)
 }
 

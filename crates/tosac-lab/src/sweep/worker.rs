@@ -17,6 +17,8 @@ use crate::trace::coverage::Test;
 /// The time is divided into this many batches, each of which gives a sample.
 const BATCHES: u32 = 9;
 const LEAST_SAMPLES: usize = 3;
+/// How long past its limit a worker waits for the sweep to stop it.
+const ORPHAN_GRACE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Task {
@@ -33,6 +35,12 @@ pub(super) struct Job {
 }
 
 impl Job {
+    /// How long it may take, if there is a limit.
+    pub fn limit(&self) -> Option<Duration> {
+        let timing = if self.task == Task::Time { self.settings.seconds } else { 0.0 };
+        Duration::try_from_secs_f64(self.settings.timeout + timing).ok()
+    }
+
     pub fn answer_path(job: &Path) -> PathBuf {
         job.with_extension("answer")
     }
@@ -56,6 +64,13 @@ impl Answer {
 pub fn work(path: &Path) -> Result<()> {
     let text = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     let job: Job = serde_json::from_slice(&text)?;
+    if let Some(limit) = job.limit() {
+        // If the sweep is killed, nobody else ends a kernel that hangs.
+        std::thread::spawn(move || {
+            std::thread::sleep(limit.saturating_add(ORPHAN_GRACE));
+            std::process::exit(1);
+        });
+    }
     let answer = attempt(&job).unwrap_or_else(|error| {
         // On a device, it is not this process that dies.
         let was_running = error.downcast_ref::<tosac::Error>().is_some_and(|it| it.kind() == ErrorKind::Run);

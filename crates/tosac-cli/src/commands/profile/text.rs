@@ -40,9 +40,14 @@ fn per_count(op: &Op) -> String {
     if op.macs == 0 { String::new() } else { format!("{:.2}", op.macs as f64 / op.duration_ns.max(1.0)) }
 }
 
+/// Converters join the names of all that they fused with semicolons. The first is the layer's own.
+fn own_name(name: &str) -> String {
+    shortened(name.split(';').next().unwrap_or(name), NAME_WIDTH)
+}
+
 /// The layer's name, where it says more than the operator.
 fn layer(name: &str, operator: &str) -> String {
-    if name == operator { String::new() } else { shortened(name, NAME_WIDTH) }
+    if name == operator { String::new() } else { own_name(name) }
 }
 
 fn joined(sections: impl IntoIterator<Item = String>) -> String {
@@ -123,7 +128,7 @@ fn groups(title: &str, groups: &[Group], unit: Unit) -> String {
 fn loops(profile: &Profile, shown: &[&Op]) -> String {
     let row = |op: &Op, part: &Part| {
         let share = percent(part.duration_ns / op.duration_ns.max(1.0));
-        let (name, time) = (shortened(&op.name, NAME_WIDTH), profile.unit.show(part.duration_ns));
+        let (name, time) = (own_name(&op.name), profile.unit.show(part.duration_ns));
         [op.id.to_string(), name, op.schedule.clone(), part.name.clone(), thousands(part.count), time, share]
     };
     // The parts of tt-metal's operators are processors, which the page and the JSON show.
@@ -139,7 +144,7 @@ fn uneven(profile: &Profile) -> String {
         let show = |value| profile.unit.show(value);
         [
             op.id.to_string(),
-            shortened(&op.name, NAME_WIDTH),
+            own_name(&op.name),
             show(load.min_ns),
             show(load.mean_ns),
             show(load.max_ns),

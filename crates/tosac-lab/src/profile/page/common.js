@@ -28,6 +28,8 @@ const showPercent = (value) => `${(100 * value).toFixed(1)} %`;
 const showChange = (value) => (value > 0 ? "+" : "") + showPercent(value);
 const showMacRate = (gmacs) => scaled(gmacs, [" GMAC/s", " TMAC/s"]);
 const showByteRate = (gbs) => scaled(gbs, [" GB/s", " TB/s"]);
+/** Converters join the names of all that they fused with semicolons. The first is the layer's own. */
+const layerOf = (op) => op.name.split(";")[0];
 const operatorsOf = (op) => [op.operator, ...(op.fused ?? [])].join("+");
 
 const PALETTE = ["#4c78e0", "#f09437", "#35a886", "#dc5f6b", "#9772d9", "#3eb1d1", "#c4a432", "#d977b8"];
@@ -49,7 +51,7 @@ function showTooltip(event, op, extra = "") {
   tooltip.hidden = !op;
   if (!op) return;
   const figures = `${operatorsOf(op)}, ${showDuration(op.duration_ns)} (${showPercent(op.share)})`;
-  tooltip.textContent = `${op.name}\n${figures}\n${extra}`.trim();
+  tooltip.textContent = `${layerOf(op)}\n${figures}\n${extra}`.trim();
   tooltip.style.left = `${Math.max(0, Math.min(event.clientX + 14, innerWidth - tooltip.offsetWidth - 8))}px`;
   tooltip.style.top = `${event.clientY + 16}px`;
 }

@@ -9,7 +9,7 @@ function drawCards(slowest) {
   const cards = [
     [isTime ? "Total" : `Total ${profile.unit}`, showDuration(profile.total_ns), `${profile.ops.length} kernels`],
     comparison?.change != null && ["Change", showChange(comparison.change), `from ${showDuration(comparison.baseline_ns)}`],
-    slowest && ["Slowest kernel", showPercent(slowest.share), slowest.name],
+    slowest && ["Slowest kernel", showPercent(slowest.share), layerOf(slowest)],
     macs && isTime && ["Rate", showMacRate(macs / profile.total_ns), `${showCount(macs)} MACs`],
     compute + memory && ["Compute-bound", showPercent(compute), `${showPercent(memory)} memory-bound`],
     lost && ["Lost to imbalance", showPercent(lost / profile.total_ns), showDuration(lost)],

@@ -71,7 +71,7 @@ const operatorColumn = {
   value: operatorsOf,
   decorate: (cell, row) => cell.prepend(painted(element("span", { className: "swatch" }), row.operator)),
 };
-const nameColumn = { title: "Layer", value: (row) => (row.name === row.operator ? null : row.name) };
+const nameColumn = { title: "Layer", value: (row) => (row.name === row.operator ? null : layerOf(row)) };
 
 function shareColumn(rows) {
   const largest = rows.reduce((most, row) => Math.max(most, row.share), 1e-9);
@@ -172,5 +172,5 @@ function drawDetail(op) {
   const items = facts
     .filter(([, value]) => value)
     .flatMap(([title, value]) => [element("dt", {}, title), element("dd", {}, String(value))]);
-  byId("detail").replaceChildren(element("h2", {}, op.name), element("dl", {}, ...items));
+  byId("detail").replaceChildren(element("h2", { title: op.name }, layerOf(op)), element("dl", {}, ...items));
 }

@@ -168,7 +168,7 @@ class Timeline {
       }
       const textLeft = Math.max(left, Timeline.GUTTER) + 5;
       const room = left + width - textLeft - 4;
-      const label = room > 20 && [op.name, op.operator].find((text) => context.measureText(text).width < room);
+      const label = room > 20 && [layerOf(op), op.operator].find((text) => context.measureText(text).width < room);
       context.fillStyle = "#fff";
       if (label) context.fillText(label, textLeft, Timeline.AXIS + Timeline.KERNEL_ROW / 2);
       if (op === selection.op) {

@@ -79,6 +79,12 @@ impl DeviceLog {
         Ok(log)
     }
 
+    /// What was left out, if anything was.
+    pub fn note(&self) -> Option<String> {
+        let count = self.unpaired;
+        (count > 0).then(|| format!("kernel zones that lack a start or an end are left out: {count}"))
+    }
+
     pub fn core_names(&self) -> Vec<String> {
         self.cores.iter().map(|&core| core_name(core)).collect()
     }
@@ -164,7 +170,7 @@ fn read_events(table: &mut TableReader) -> Result<Vec<Event>> {
             _ => continue,
         };
         let whole = |column| match row.number(column)? {
-            Some(number @ 0.0..) => Ok(number as u64),
+            Some(number @ 0.0..) if number.fract() == 0.0 => Ok(number as u64),
             _ => bail!(row.error(column, "is not a whole number")),
         };
         let known = processors.len();
@@ -174,7 +180,7 @@ fn read_events(table: &mut TableReader) -> Result<Vec<Event>> {
             ),
             call: whole(call)?,
             core: (whole(x)? as u32, whole(y)? as u32),
-            processor: *processors.entry(row.text(processor).into_owned()).or_insert(known),
+            processor: *processors.entry(row.text(processor).to_lowercase()).or_insert(known),
             cycle: whole(cycle)?,
             is_end,
         });

@@ -47,7 +47,9 @@ pub fn read(paths: &[PathBuf], options: &Options) -> Result<Profile> {
             log = Some(DeviceLog::read(table)?);
         } else {
             table.require(rows::OP_CODE)?;
-            files.push(OpsFile::read(table)?);
+            let file = OpsFile::read(table)?;
+            ensure!(!file.rows.is_empty(), "{} has a header and no rows", path.display());
+            files.push(file);
         }
     }
     match (&log, files.len()) {
@@ -57,6 +59,10 @@ pub fn read(paths: &[PathBuf], options: &Options) -> Result<Profile> {
     }
     let name = paths.first().and_then(|path| path.file_name()).unwrap_or_default().to_string_lossy();
     let mut profile = analyse(&name, files, log.as_ref(), options)?;
+    profile.notes.extend(log.as_ref().and_then(DeviceLog::note));
+    if profile.ops.is_empty() {
+        profile.notes.push("no device operator ran in this part of the report".to_owned());
+    }
     let beside = paths.first().map(|path| path.with_file_name("profile_log_device.csv"));
     if let Some(path) = beside.filter(|path| log.is_none() && path.is_file()) {
         profile.notes.push(format!("add {} to the command to see each core", path.display()));

@@ -62,6 +62,7 @@ pub(super) struct OpsFile {
     pub worker_cores: Option<usize>,
     pub has_replays: bool,
     pub configuration: Option<String>,
+    pub first_bad_shape: Option<String>,
     pub notes: Vec<String>,
 }
 
@@ -192,6 +193,7 @@ impl OpsFile {
             let count = foreign.len();
             file.notes.push(format!("rows without an OP TYPE are left out: {count}, from line {first}"));
         }
+        file.notes.extend(file.first_bad_shape.take());
         file.notes.extend(table.guess().map(str::to_owned));
         Ok(file)
     }
@@ -202,10 +204,17 @@ impl OpsFile {
     }
 
     fn read_work(&mut self, cells: table::Row, columns: &Columns, row: &mut Row) {
-        let tensors = |all: &[TensorColumns]| -> Vec<Tensor> {
-            all.iter().filter_map(|tensor| tensor.read(cells)).collect()
+        let tensors = |all: &[TensorColumns]| -> Result<Vec<Tensor>> {
+            all.iter().filter_map(|tensor| tensor.read(cells).transpose()).collect()
         };
-        let (inputs, outputs) = (tensors(&columns.inputs), tensors(&columns.outputs));
+        let (inputs, outputs) = match (tensors(&columns.inputs), tensors(&columns.outputs)) {
+            (Ok(inputs), Ok(outputs)) => (inputs, outputs),
+            (Err(error), _) | (_, Err(error)) => {
+                // The times are still good.
+                self.first_bad_shape.get_or_insert_with(|| format!("{error}; such rows have no shapes"));
+                return;
+            }
+        };
         let operator = row.op.operator.to_lowercase();
         if operator.contains("matmul") || operator.contains("conv") {
             let attributes = text(cells, columns.attributes).to_ascii_lowercase();

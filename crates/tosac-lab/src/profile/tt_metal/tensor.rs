@@ -1,5 +1,7 @@
 //! The tensor columns of a report, and the work that they imply.
 
+use anyhow::Result;
+
 use crate::table::{Header, Row};
 
 /// Where one input or output is described.
@@ -27,24 +29,25 @@ impl TensorColumns {
     }
 
     /// `None` when the operator has no such tensor.
-    pub fn read(&self, row: Row) -> Option<Tensor> {
+    pub fn read(&self, row: Row) -> Result<Option<Tensor>> {
         let (mut padded, mut logical) = ([0; 4], [0; 4]);
         for (axis, &column) in self.dimensions.iter().enumerate() {
             // Newer reports write `padded[logical]`.
             let cell = row.text(column);
             let (outer, inner) = cell.trim_end_matches(']').split_once('[').unwrap_or((&cell, &cell));
-            let extent = |text: &str| Some(row.number_in(column, text.trim()).ok()?? as u64);
-            (padded[axis], logical[axis]) = (extent(outer)?, extent(inner)?);
+            let extent = |text: &str| row.number_in(column, text.trim());
+            let (Some(outer), Some(inner)) = (extent(outer)?, extent(inner)?) else { return Ok(None) };
+            (padded[axis], logical[axis]) = (outer as u64, inner as u64);
         }
         let lower = |column: Option<usize>| column.map(|at| row.text(at).to_lowercase()).unwrap_or_default();
         let memory = lower(self.memory);
-        Some(Tensor {
+        Ok(Some(Tensor {
             padded,
             logical,
             layout: lower(self.layout),
             datatype: lower(self.datatype),
             memory: ["dram", "l1"].into_iter().find(|name| memory.contains(name)).unwrap_or(""),
-        })
+        }))
     }
 }
 
