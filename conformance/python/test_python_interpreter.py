@@ -138,8 +138,9 @@ def test_a_model_runs_alike(path: Path) -> None:
         interpreter = make(model_content=path.read_bytes(), num_threads=2)
         count = len(interpreter.get_tensor_details())
         interpreter.allocate_tensors()
-        # LiteRT appends its kernels' scratch tensors to those of the file.
-        seen = [interpreter.get_tensor_details()[:count], step(interpreter, 1), step(interpreter, 2)]
+        # LiteRT's kernels append scratch tensors to those of the file, and DENSIFY renames its result.
+        tensors = [details | {"name": None} for details in interpreter.get_tensor_details()[:count]]
+        seen = [tensors, step(interpreter, 1), step(interpreter, 2)]
         interpreter.reset_all_variables()
         for index, value in samples(interpreter, 3).items():
             interpreter.tensor(index)()[...] = value

@@ -34,6 +34,8 @@ pub enum Helper {
         storage: DType,
         lanes: usize,
     },
+    /// Whether any lane of a mask is set.
+    Any(usize),
     Packed(Op, DType, usize),
     Instruction(Instruction),
     Table(usize),
@@ -132,6 +134,7 @@ impl Helper {
             Self::Packed(op, dtype, lanes) => format!("{}_{dtype}x{}", op.name(), lanes * 4 / dtype.size()),
             Self::Instruction(instruction) => instruction.name(),
             Self::Extend { storage, part, lanes } => format!("extend{part}_{storage}{}", times(lanes)),
+            Self::Any(lanes) => format!("any{}", times(lanes)),
             Self::Table(lanes) => format!("table{}", times(lanes)),
             Self::Dot(dot, lanes) => format!("dot_{dot:?}{}", times(lanes)).to_lowercase(),
             Self::Interleave { part, lanes } => format!("interleave{part}_{lanes}"),
@@ -150,6 +153,7 @@ impl Helper {
             }
             Self::Instruction(instruction) => return Some(instruction.operands()[0]),
             Self::Table(lanes) | Self::Extend { lanes, .. } => (Kind::I32, lanes),
+            Self::Any(_) => (Kind::I32, 1),
             Self::Store { .. } => return None,
         };
         Some(Type { kind, lanes })
@@ -161,6 +165,7 @@ impl Helper {
             Self::Apply(op, ty) => operands(op, ty),
             Self::Splat(ty) => vec![Type { lanes: 1, ..ty }],
             Self::Instruction(instruction) => instruction.operands(),
+            Self::Any(lanes) => words(lanes, 1),
             Self::Load { .. } => Vec::new(),
             Self::Store { ty, parts, .. } => vec![ty; parts],
             Self::Gather { lanes, .. } | Self::Table(lanes) | Self::Extend { lanes, .. } => words(lanes, 1),

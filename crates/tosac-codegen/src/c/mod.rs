@@ -105,6 +105,12 @@ impl Printer<'_, '_> {
             Statement::Tasks { counter, body } => {
                 nested(format!("for (ptrdiff_t i{0} = begin; i{0} < end; i{0}++) {{", counter.id), body)
             }
+            Statement::IfAny { mask, body } => {
+                let any = self.library.need(Helper::Any(self.function.ty(*mask).lanes));
+                self.line(depth, &format!("if ({any}({mask})) {{"));
+                self.block(body, depth + 1);
+                "}".to_owned()
+            }
             Statement::If { index, bound, then, otherwise } => {
                 nested(format!("if ({index} < {bound}) {{"), then);
                 nested("} else {".to_owned(), otherwise)

@@ -26,6 +26,9 @@ fn header(target: &Target) -> String {
 }
 
 fn spell(library: &mut Library, helper: Helper) -> Option<String> {
+    if helper == Helper::Any(4) {
+        return Some("return vminvq_s32((int32x4_t)a);".to_owned());
+    }
     if let Helper::Store { storage, ty, parts, count, clamps } = helper {
         return store(storage, ty, parts, count, clamps);
     }

@@ -59,6 +59,8 @@ pub fn spell(library: &mut Library, helper: Helper) -> String {
         Helper::Gather { storage, lanes } => {
             each_lane(result, lanes, &format!("((const {} *)p)[a[i]]", aliasing(library, storage)))
         }
+        Helper::Any(1) => "return a;".to_owned(),
+        Helper::Any(lanes) => format!("i32 r = 0;\nfor (int i = 0; i < {lanes}; i++) r |= a[i];\nreturn r;"),
         Helper::Packed(op, dtype, _) => packed_operation(library, op, dtype, result),
         Helper::Instruction(instruction) => super::instruction::portable(library, instruction),
         Helper::Extend { storage, part, lanes } => each_lane(

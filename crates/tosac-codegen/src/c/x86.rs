@@ -48,6 +48,10 @@ fn spell(library: &mut Library, helper: Helper) -> Option<String> {
     let lanes = match helper {
         Helper::Apply(_, Type { kind: Kind::I64, .. })
         | Helper::Store { ty: Type { kind: Kind::I64, .. }, .. } => return None,
+        Helper::Any(8) => return Some("return _mm256_movemask_ps((__m256)a);".to_owned()),
+        Helper::Any(16) if !library.target.stand_in => {
+            return Some("return _mm512_test_epi32_mask((__m512i)a, (__m512i)a);".to_owned());
+        }
         Helper::Store { ty, .. } => ty.lanes,
         _ => result.filter(|ty| ty.kind != Kind::I64)?.lanes,
     };

@@ -184,6 +184,10 @@ fn remove_unused(statements: &mut Vec<Statement>, used: &mut [bool]) {
                 remove_unused(body, used);
                 Vec::new()
             }
+            Statement::IfAny { mask, body } => {
+                remove_unused(body, used);
+                vec![*mask]
+            }
             Statement::If { then, otherwise, .. } => {
                 remove_unused(otherwise, used);
                 remove_unused(then, used);

@@ -149,6 +149,11 @@ pub enum Statement {
         counter: Counter,
         body: Vec<Statement>,
     },
+    /// Runs `body` unless every lane of `mask` is zero.
+    IfAny {
+        mask: Var,
+        body: Vec<Statement>,
+    },
     /// Chooses by whether `index < bound`.
     If {
         index: Index,

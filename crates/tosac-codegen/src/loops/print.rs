@@ -95,6 +95,10 @@ impl Function {
                     writeln!(f, "for i{} in {} tasks", counter.id, counter.extent)?;
                     self.block(f, body, depth + 1)
                 }
+                Statement::IfAny { mask, body } => {
+                    writeln!(f, "if any {mask}")?;
+                    self.block(f, body, depth + 1)
+                }
                 Statement::If { index, bound, then, otherwise } => {
                     writeln!(f, "if {index} < {bound}")?;
                     self.block(f, then, depth + 1)?;

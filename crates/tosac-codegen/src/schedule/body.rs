@@ -8,6 +8,7 @@ use tosac_opt::index::Index;
 
 use super::Context;
 use super::memory::{LANE, Span};
+use super::rare::{self, Rare};
 use crate::loops::{Expr, Format, Place, Statement, Type, Var};
 
 /// Where a body is evaluated: one vector of a span.
@@ -22,9 +23,51 @@ pub struct Point<'a> {
 
 impl Context<'_> {
     pub(super) fn evaluate(&mut self, body: &Body, root: Id, point: Point) -> Var {
-        let Point { at, span, part, .. } = point;
+        let needed = body.needed(&[root]);
+        let rare = rare::find(body, &needed);
         let mut values: HashMap<Id, Var> = HashMap::new();
-        for id in body.needed(&[root]) {
+        let is_common = |id: &Id| rare.iter().all(|work| !work.terms.contains(id));
+        // What skippable work reads may come later in the body than its first select, so that goes first.
+        for work in &rare {
+            let before: Vec<Id> = work.needed(body).into_iter().filter(is_common).collect();
+            self.evaluate_terms(body, &before, point, &mut values);
+            self.evaluate_if_chosen(body, work, point, &mut values);
+        }
+        self.evaluate_terms(
+            body,
+            &needed.into_iter().filter(is_common).collect::<Vec<_>>(),
+            point,
+            &mut values,
+        );
+        values[&root]
+    }
+
+    /// Computes the work only if some lane of its mask is set. Otherwise its results are zero.
+    fn evaluate_if_chosen(&mut self, body: &Body, work: &Rare, point: Point, values: &mut HashMap<Id, Var>) {
+        let lanes = point.span.lanes;
+        let mut holder = |id: &Id| {
+            let zero = self.b.literal(Type { kind: body.kind(*id), lanes }, 0);
+            self.b.accumulator(zero)
+        };
+        let holders: Vec<Var> = work.results.iter().map(&mut holder).collect();
+        self.b.open();
+        self.evaluate_terms(body, &work.terms, point, values);
+        for (&id, holder) in work.results.iter().zip(holders) {
+            let value = self.b.splat(values[&id], lanes);
+            self.b.push(Statement::Set(holder, Expr::Copy(value)));
+            values.insert(id, holder);
+        }
+        let body = self.b.close();
+        self.b.push(Statement::IfAny { mask: values[&work.mask], body });
+    }
+
+    /// Adds to `values` those of `terms` that it lacks.
+    fn evaluate_terms(&mut self, body: &Body, terms: &[Id], point: Point, values: &mut HashMap<Id, Var>) {
+        let Point { at, span, part, .. } = point;
+        for &id in terms {
+            if values.contains_key(&id) {
+                continue;
+            }
             let (kind, term) = (body.kind(id), body.term(id));
             let operands: Vec<Var> = term.operands().iter().map(|operand| values[operand]).collect();
             let value = match term {
@@ -52,7 +95,6 @@ impl Context<'_> {
             };
             values.insert(id, value);
         }
-        values[&root]
     }
 
     pub(super) fn position(&mut self, index: Index, span: Span, part: usize) -> Var {

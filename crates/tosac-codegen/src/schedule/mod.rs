@@ -9,6 +9,7 @@ mod memory;
 mod nest;
 mod packed;
 mod padded;
+mod rare;
 mod reduction;
 mod run;
 mod tile;
