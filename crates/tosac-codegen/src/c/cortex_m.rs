@@ -7,7 +7,7 @@ use tosac_ir::DType;
 use tosac_opt::expr::{Kind, Op};
 use tosac_target::{Dot, Target};
 
-use super::helper::{Dialect, Helper, Library};
+use super::helper::{Dialect, Helper, Library, operands};
 use super::neon::packed;
 use super::portable;
 use crate::loops::{Format, Instruction, Type};
@@ -55,6 +55,12 @@ fn helium(library: &mut Library, helper: Helper) -> Option<String> {
             let body = "return (f32x4)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);";
             return Some(portable::unless(library, helper, HAS_HELIUM_FLOATS, body));
         }
+        Helper::Apply(Op::Select | Op::Bitcast(_), _) => return None,
+        Helper::Apply(op, ty @ Type { kind: Kind::F32, lanes: 4 }) => on_the_scalar_unit(library, op, ty),
+        // gcc 12 gets the predicate wrong when it compares two constant vectors.
+        Helper::Apply(Op::Equal | Op::Less | Op::LessEqual, Type { kind: Kind::I32, lanes: 4 }) => {
+            format!("__asm__(\"\" : \"+w\"(a));\n{}", portable::spell(library, helper))
+        }
         Helper::Apply(op, Type { kind: Kind::I32, lanes: 4 }) => format!("return (i32x4){};", operation(op)?),
         Helper::Packed(op @ (Op::Min | Op::Max), dtype, 4) => format!("return (i32x4){};", packed(op, dtype)),
         Helper::Load { storage, format, lanes: 4, count } => {
@@ -73,6 +79,21 @@ fn helium(library: &mut Library, helper: Helper) -> Option<String> {
         _ => return dsp(library, helper),
     };
     Some(portable::unless(library, helper, HAS_HELIUM, &body))
+}
+
+/// Helium's floats flush subnormals, so only fused multiply-adds use them. The empty `asm` keeps the C
+/// compiler from making a vector instruction of the four scalar ones.
+fn on_the_scalar_unit(library: &mut Library, op: Op, ty: Type) -> String {
+    let (kind, each) = (op.result(ty.kind), library.need(Helper::Apply(op, Type { lanes: 1, ..ty })));
+    let register = if kind == Kind::F32 { 't' } else { 'r' };
+    let lanes: Vec<String> = ('a'..).take(operands(op, ty).len()).map(|name| format!("{name}[i]")).collect();
+    let opaque =
+        if kind == Kind::I64 { String::new() } else { format!("  __asm__(\"\" : \"+{register}\"(lane));\n") };
+    format!(
+        "{} r = {{0}};\nfor (int i = 0; i < 4; i++) {{\n  {kind} lane = {each}({});\n{opaque}  r[i] = lane;\n}}\nreturn r;",
+        Type { kind, ..ty },
+        lanes.join(", ")
+    )
 }
 
 fn operation(op: Op) -> Option<String> {

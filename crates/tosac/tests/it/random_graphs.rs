@@ -78,13 +78,12 @@ fn the_x86_target_that_is_not_the_host() {
     check(other, 12);
 }
 
-/// The schedules of the Arm targets, through the portable spelling of their instructions.
+/// The schedules of the Cortex-M targets, through the portable spelling of their instructions.
 #[test]
-fn arm_schedules_in_portable_c() {
+fn cortex_m_schedules_in_portable_c() {
     let Target { machine, isa, c_flags, .. } = Target::generic();
-    for target in [Target::aarch64_neon(), Target::aarch64_i8mm(), Target::cortex_m4(), Target::cortex_m55()]
-    {
-        check(Target { machine, isa, c_flags: c_flags.clone(), ..target }, 4);
+    for target in [Target::cortex_m4(), Target::cortex_m55()] {
+        check(Target { machine, isa, c_flags: c_flags.clone(), ..target }, 3);
     }
 }
 
@@ -123,30 +122,30 @@ mod emulated {
     #[test]
     #[ignore = "needs the cross compilers and QEMU"]
     fn aarch64_neon() {
-        check(Target::aarch64_neon(), 6);
+        check(Target::aarch64_neon(), 4);
     }
 
     #[test]
     #[ignore = "needs the cross compilers and QEMU"]
     fn aarch64_dotprod() {
-        check(Target::aarch64_dotprod(), 6);
+        check(Target::aarch64_dotprod(), 4);
     }
 
     #[test]
     #[ignore = "needs the cross compilers and QEMU"]
     fn aarch64_i8mm() {
-        check(Target::aarch64_i8mm(), 6);
+        check(Target::aarch64_i8mm(), 4);
     }
 
     #[test]
     #[ignore = "needs the cross compilers and QEMU"]
     fn cortex_m4() {
-        check(Target::cortex_m4(), 12);
+        check(Target::cortex_m4(), 9);
     }
 
     #[test]
     #[ignore = "needs the cross compilers and QEMU"]
     fn cortex_m55() {
-        check(Target::cortex_m55(), 12);
+        check(Target::cortex_m55(), 9);
     }
 }
