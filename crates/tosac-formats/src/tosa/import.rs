@@ -193,6 +193,9 @@ impl Importer<'_> {
         for (result, mut value) in operation.results.iter().zip(results) {
             if writes_unsigned {
                 value = scope.builder.bitcast(value, result.ty.dtype)?;
+            } else if name == "argmax" && result.ty.dtype == DType::I64 {
+                // Arm's converter keeps the type of TFLite's indices.
+                value = scope.builder.cast(value, DType::I64)?;
             }
             self.agree(
                 &format!("the result {:?} of {name}", result.name),

@@ -59,7 +59,8 @@ impl Requirements {
     }
 }
 
-/// Checks that a module is TOSA 1.0 as it stands. Unsigned inputs and outputs of a rescale are allowed.
+/// Checks that a module is TOSA 1.0 as it stands, but for what the importer adds at a model's ends: the sign of an
+/// unsigned tensor, and the widening of indices to `i64`.
 pub fn requirements(module: &Module) -> Result<Requirements> {
     let mut needs = Requirements::new();
     whole(&module.graph, 0, &mut needs)?;
@@ -80,7 +81,7 @@ fn whole(graph: &Graph, depth: usize, needs: &mut Requirements) -> Result<()> {
     }
     for node in graph.nodes() {
         let only_marks_sign = matches!(node.op, Op::Bitcast { to } if to.to_signed() == graph.ty(node.inputs[0]).dtype.to_signed());
-        if !only_marks_sign {
+        if !only_marks_sign && node.op != (Op::Cast { to: DType::I64 }) {
             Check { graph, node, needs }.run()?;
         }
         for region in node.op.regions() {

@@ -172,6 +172,13 @@ fn unsigned_ends_keep_their_type() {
 }
 
 #[test]
+fn indices_may_be_i64_as_arms_converter_writes_them() {
+    let module = single("argmax", &["3xi8"], "axis(0)", "i64").unwrap();
+    assert_eq!(tosa::requirements(&module, Source::Tosa).unwrap().to_string(), "PRO-INT, level 8K");
+    check_runs(module, &[(&["i8[3](1, 7, 2)"], &["i64[](1)"])]);
+}
+
+#[test]
 fn rules_that_only_tosa_has_show_their_numbers() {
     refused(rescale("i32", "i8", [5, 0], ""), "input_zp is 5; for i32 it must be 0");
     refused(
