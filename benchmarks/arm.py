@@ -65,7 +65,7 @@ def main() -> None:
     for target in CMSIS_NN:
         microcontroller(arguments.tosac, models, target)
     heading("instructions", *(f"`{target}`" for target in AARCH64))
-    for model in [*models, arguments.models / "tf2_mobilenet_v2_1.0_224_ptq.tflite"]:
+    for model in models:
         row([model.stem, *(bench(arguments.tosac, model, target)["instructions"] for target in AARCH64)])
 
 

@@ -4,7 +4,7 @@
 //! `-mfloat-abi=soft` turns Helium off.
 
 use tosac_ir::DType;
-use tosac_opt::expr::{Kind, Op};
+use tosac_opt::expr::{Kind, Op, Range};
 use tosac_target::{Dot, Target};
 
 use super::helper::{Dialect, Helper, Library, operands};
@@ -31,9 +31,25 @@ fn helium_header(target: &Target) -> String {
     )
 }
 
-/// Assembly, because the compilers' intrinsics have neither `smmulr` nor the rotation of `sxtb16`.
+/// Assembly, because the compilers' intrinsics have neither `smmulr` nor the rotation of `sxtb16`, and gcc
+/// does not find `ssat` before a narrow store.
 fn dsp(library: &mut Library, helper: Helper) -> Option<String> {
     let (text, inputs) = match helper {
+        Helper::Store {
+            storage: storage @ (DType::I8 | DType::U8),
+            ty: Type { lanes: 1, .. },
+            clamps: true,
+            ..
+        } => {
+            let (Range(least, most), sign) =
+                (Range::stored(storage), if storage.is_signed() { 's' } else { 'u' });
+            let body = format!(
+                "if (low == {least} && high == {most}) {{\n  \
+                 __asm__(\"{sign}sat %0, #8, %1\" : \"=r\"(a) : \"r\"(a));\n  *p = (char)a;\n  return;\n}}\n{}",
+                portable::spell(library, helper)
+            );
+            return Some(portable::unless(library, helper, HAS_DSP, &body));
+        }
         Helper::Dot(Dot::I16, 1) => ("smlad %0, %2, %3, %1", 3),
         Helper::Instruction(Instruction::Unpack { odd: false }) => ("sxtb16 %0, %1", 1),
         Helper::Instruction(Instruction::Unpack { odd: true }) => ("sxtb16 %0, %1, ror #8", 1),

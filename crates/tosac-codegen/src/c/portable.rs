@@ -161,7 +161,7 @@ fn store(
                 format!("{}(a)", library.need(Helper::Apply(Op::ToF16, ty)))
             }
             _ if clamps => {
-                // In this form, compilers find a saturating instruction and no branch.
+                // In this form, gcc makes no branch of it.
                 let [max, min] = [Op::Max, Op::Min].map(|op| library.need(Helper::Apply(op, ty)));
                 format!("{min}({max}(a, low), high)")
             }
