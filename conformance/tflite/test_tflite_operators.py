@@ -1,7 +1,9 @@
 """Seeded random cases of every operator and type, against LiteRT."""
 
+import numpy as np
 import pytest
-from tflite_builder import Graph
+from tflite_builder import Graph, options
+from tflite_cases_indices import body
 from tflite_families import FAMILIES
 from tflite_oracle import Runner
 from tflite_random import Case
@@ -35,3 +37,15 @@ def test_one_case_of_each_compiled(runner: Runner) -> None:
             family.build(Case(graph, operator, kind, seed=index))
     for (tolerance, kernels), graph in graphs.items():
         runner.check(graph, tolerance=tolerance, kernels=kernels)
+
+
+def test_numbered_branches(runner: Runner) -> None:
+    """In a file of their own, since LiteRT wants all its other subgraphs to give one type."""
+    case = Case(Graph(), "STABLEHLO_CASE", "f32", 0)
+    table = options("StablehloCase", branchSubgraphIndices=[body(case, "") for _ in range(3)])
+    for add in (case.graph.input, case.graph.constant):
+        for index in range(-1, 4):
+            case.finish(
+                [add(np.asarray(index, np.int32)), case.input([]), case.operand(case.values([]))], table
+            )
+    runner.check(case.graph)

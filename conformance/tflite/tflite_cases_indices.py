@@ -26,8 +26,8 @@ def embedding(case: Case) -> None:
     shape = [*case.shape(1, 2), 2 * case.integer(1, 5)]
     ids = case.graph.input(case.values([case.integer(1, 9)], "i32", 0, shape[0] - 1))
     if case.kind == "i8" and not case.micro and case.flip():
-        quant = Quant([case.scale(0.1) for _ in range(case.pick(1, shape[0]))])
-        table = case.graph.constant(case.values(shape, low=-7, high=7), quant, case.pick("", "INT4"))
+        scales = Quant([case.scale(0.1) for _ in range(case.pick(1, shape[0]))])
+        table = case.graph.constant(case.values(shape, low=-7, high=7), scales, case.pick("", "INT4"))
         case.finish([ids, table], kind="f32")
     else:
         quant = Quant(0.5) if case.quantized else None
@@ -168,9 +168,9 @@ def suppression(case: Case) -> None:
         graph.input(case.values([count], low=0, high=1)),
         case.ints(case.pick(1, 5, 30)),
     ]
-    settings, dtypes = [case.pick(0.1, 0.5), case.pick(0.0, 0.3)], [np.int32, np.int32]
+    settings, dtypes = [case.pick(0.1, 0.5), case.pick(0.0, 0.3)], ["int32", "int32"]
     if case.operator.endswith("5"):
-        settings, dtypes = [*settings, case.pick(0.0, 0.5)], [np.int32, np.float32, np.int32]
+        settings, dtypes = [*settings, case.pick(0.0, 0.5)], ["int32", "float32", "int32"]
     outputs = [graph.tensor(dtype, name=case.name) for dtype in dtypes]
     graph.operator(
         case.operator, inputs + [case.operand(np.asarray(value, np.float32)) for value in settings], outputs

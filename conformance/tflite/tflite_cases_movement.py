@@ -75,7 +75,7 @@ def plain_slice(case: Case) -> None:
     if case.micro or case.flip():
         starts, size = case.ints(begin), [case.pick(extent, -1) for extent in size]
     else:
-        starts = case.graph.input(np.int32(begin))
+        starts = case.graph.input(np.array(begin, np.int32))
     case.finish([case.input(shape, quant), starts, case.ints(size)], quant=quant)
 
 
@@ -110,7 +110,7 @@ def padding(case: Case) -> None:
     late = case.operator != "MIRROR_PAD" and not case.micro and case.integer(0, 3) == 0
     inputs = [
         case.input(shape, quant),
-        case.graph.input(np.int32(amounts)) if late else case.ints(amounts, wide=True),
+        case.graph.input(np.array(amounts, np.int32)) if late else case.ints(amounts, wide=True),
     ]
     if case.operator == "PADV2":
         inputs.append(case.operand(case.values([]), quant))

@@ -28,7 +28,7 @@ class Layer:
         )
         narrow = takes_narrow and case.kind != "u8" and not case.micro and case.integer(0, 4) == 0
         count = channels if case.kind != "u8" and case.flip() else 1
-        scales = np.float32([case.scale(1 / (8 if narrow else 128)) for _ in range(count)])
+        scales = np.array([case.scale(1 / (8 if narrow else 128)) for _ in range(count)], np.float32)
         if narrow:
             self.weights = graph.constant(case.values(weights, "i8", -7, 7), Quant(scales, 0, axis), "INT4")
         elif case.kind == "u8":
@@ -40,7 +40,11 @@ class Layer:
             kind = "i64" if case.micro or case.operator == "DEPTHWISE_CONV_2D" else case.pick("i64", "i32")
             self.bias_type = type_code(kind.replace("i", "INT"))
         values = case.values([channels], kind, -9000, 9000)
-        self.bias = graph.constant(values, Quant(scales * np.float32(self.input.scale))) if bias else ABSENT
+        self.bias = (
+            graph.constant(values, Quant(scales * np.asarray(self.input.scale, np.float32)))
+            if bias
+            else ABSENT
+        )
 
     @staticmethod
     def operand(case: Case, values: Array, quant: Quant | None) -> int:

@@ -272,6 +272,7 @@ const ROWS: &[Row] = &[
     many("CALL_ONCE", &[], resource::call_once),
     many("IF", &[], control::branch),
     one("READ_VARIABLE", &[], resource::read),
+    many("STABLEHLO_CASE", &[], control::case),
     many("STABLEHLO_COMPOSITE", &[], control::composite),
     one("VAR_HANDLE", &[], resource::handle),
     many("WHILE", &[], control::while_loop),
@@ -309,7 +310,6 @@ fn reason_missing(name: &str, is_custom: bool) -> &'static str {
         _ if name.starts_with("HASHTABLE") => "it needs tables of strings",
         "LSH_PROJECTION" => "it needs a hash function on bytes",
         "REDUCE_WINDOW" => "withdrawn from the format; converters write STABLEHLO_REDUCE_WINDOW",
-        "STABLEHLO_CASE" => "not implemented",
         _ if name.starts_with("STABLEHLO") => "LiteRT has no kernel for it either",
         _ => "not implemented",
     }

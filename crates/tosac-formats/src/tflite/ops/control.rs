@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tosac_ir::{DType, Graph, Op, TensorType};
 
-use crate::tflite::context::Context;
+use crate::tflite::context::{Context, sizes};
 use crate::tflite::value::{Emitter, Value};
 use crate::tflite::{ElementType, Result, ensure, invalid, unsupported};
 
@@ -82,6 +82,39 @@ pub fn branch(cx: Context) -> Result<Vec<Value>> {
     }
     let operands = [vec![condition], arguments.passed(&arguments.values)].concat();
     cx.graph.push(Op::CondIf { then_graph, else_graph }, &operands)
+}
+
+/// An index that is out of range chooses the last branch. Each branch in turn replaces the results if it is the
+/// chosen one, so regions do not nest however many there are.
+pub fn case(cx: Context) -> Result<Vec<Value>> {
+    let (index, values) = (cx.scalar_input(0)?, cx.inputs()?.split_off(1));
+    let branches = sizes(&cx.option_list::<i32>(0)?, "a subgraph")?;
+    ensure!(index.dtype() == DType::I32 && !branches.is_empty(), "it needs an i32 index and a branch");
+    let chosen = index.bitcast(DType::U32)?.min(branches.len() as i64 - 1)?;
+    if let Some(chosen) = chosen.data() {
+        return cx.frame.session.call(cx.graph, branches[chosen.get(0).as_int() as usize], &values);
+    }
+    let arguments = Arguments { copied: values.iter().map(|value| value.data().is_some()).collect(), values };
+    let (passed, mut results) = (arguments.passed(&arguments.values), Vec::new());
+    for (number, &subgraph) in branches.iter().enumerate() {
+        let (taken, skipped) = (cx.graph.nested(), cx.graph.nested());
+        let made = cx.frame.session.call(&taken, subgraph, &arguments.inside(&taken)?)?;
+        if number == 0 {
+            let zeros = |value: &Value| cx.graph.scalar(value.dtype(), 0).broadcast_to(&value.shape());
+            results = made.iter().map(zeros).collect::<Result<_>>()?;
+        }
+        let [first, second] = [types(&results), types(&made)];
+        if first != second {
+            unsupported!("branches whose results differ: {} and {}", describe(&first), describe(&second));
+        }
+        taken.mirror(&results)?;
+        skipped.mirror(&passed)?;
+        let (then_graph, else_graph) =
+            (taken.finish(&made).into(), skipped.finish(&skipped.mirror(&results)?).into());
+        let operands = [&[chosen.equal(number as i64)?], &passed[..], &results].concat();
+        results = cx.graph.push(Op::CondIf { then_graph, else_graph }, &operands)?;
+    }
+    Ok(results)
 }
 
 /// A loop stays a loop if its shapes are the same in every round. Otherwise it is written out, which needs
