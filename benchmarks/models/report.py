@@ -54,7 +54,7 @@ class Report:
         return f"**{figure(fastest)}**" if figures["us"] == fastest else figure(figures["us"])
 
     def error(self, model: str, figures: Result) -> str:
-        return "equal" if figures["error"] == 0 else f"{figures['error']:.2g}"
+        return "equal" if figures["error"] == 0 else f"{figures['error']:.3g}"
 
     def lead(self, peer: str, quantized: bool) -> str:
         kind = [self.ran(name) for name, model in self.models.items() if model["quantized"] == quantized]
@@ -68,7 +68,8 @@ class Report:
             ran = {model: self.ran(model)[peer] for model in self.models if peer in self.ran(model)}
             exact = [figures["matches"] for model, figures in ran.items() if self.models[model]["quantized"]]
             version = next((figures["version"] for figures in ran.values()), "")
-            counts = [f"{len(ran)} of {len(self.models)}", f"{sum(exact)} of {len(exact)}"]
+            tried = sum(peer in model["peers"] for model in self.models.values())
+            counts = [f"{len(ran)} of {tried}", f"{sum(exact)} of {len(exact)}"]
             return [f"{TITLES[peer]} {version}", self.lead(peer, True), self.lead(peer, False), *counts]
 
         header = [
@@ -96,6 +97,7 @@ class Report:
             f"Measured on {self.results['processor']}, with {self.results['threads']} thread(s).",
             f"![Speed of each peer, relative to XNNPACK]({chart})",
             "A lead is the peer's time over tosac's: the geometric mean over the models that both run.",
+            "An empty cell has not been measured.",
             self.summary(),
             "### Time of one run, in microseconds",
             self.by_model(self.time),
