@@ -106,13 +106,16 @@ fn family(operator: &str) -> String {
     }
 }
 
+/// Tests with their normalised arguments.
+type Candidates<'a> = Vec<(&'a Test, Value)>;
+
 /// Tests, arranged for each way that a configuration finds them.
 #[derive(Default)]
 struct Index<'a> {
     /// By family and the hash of the configuration that they were made from, which is the only one they count for.
-    derived: HashMap<(String, &'a str), Vec<(&'a Test, Value)>>,
+    derived: HashMap<(String, &'a str), Candidates<'a>>,
     /// By family and element types.
-    free: HashMap<(String, Vec<&'a str>), Vec<(&'a Test, Value)>>,
+    free: HashMap<(String, Vec<&'a str>), Candidates<'a>>,
     /// By family and the digest of the arguments, whether any such test failed.
     exact: HashMap<(String, String), bool>,
 }
