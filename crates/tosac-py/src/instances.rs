@@ -23,7 +23,7 @@ pub struct Worker {
 
 #[derive(Default)]
 struct Shelf {
-    idle: Vec<Box<Worker>>,
+    idle: Vec<Worker>,
     /// For a model with state, the process in which its instance was last borrowed.
     borrower: Option<u32>,
 }
@@ -57,7 +57,7 @@ impl Instances {
         self.shelf.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn borrow(&self, py: Python) -> PyResult<Box<Worker>> {
+    fn borrow(&self, py: Python) -> PyResult<Worker> {
         let process = self.has_state.then(std::process::id);
         loop {
             let mut shelf = self.shelf();
@@ -73,8 +73,8 @@ impl Instances {
         }
     }
 
-    fn new_worker(&self) -> PyResult<Box<Worker>> {
+    fn new_worker(&self) -> PyResult<Worker> {
         let instance = self.model.instance().map_err(python_error)?;
-        Ok(Box::new(Worker { instance, padded_inputs: Vec::new(), padded_outputs: Vec::new() }))
+        Ok(Worker { instance, padded_inputs: Vec::new(), padded_outputs: Vec::new() })
     }
 }
