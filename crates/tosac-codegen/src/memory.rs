@@ -13,7 +13,8 @@ pub struct Request {
 
 /// The offset of each request, and the size of the whole. The best of a few greedy orders.
 pub fn plan(requests: &[Request], alignment: usize) -> (Vec<usize>, usize) {
-    let orders: [fn(&Request) -> (usize, usize); 3] = [
+    type Rank = fn(&Request) -> (usize, usize);
+    let orders: [Rank; 3] = [
         |request| (usize::MAX - request.bytes, *request.alive.start()),
         |request| (*request.alive.start(), 0),
         |request| {

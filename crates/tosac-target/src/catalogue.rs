@@ -88,6 +88,7 @@ impl Target {
             block: None,
             l1_bytes: 32 << 10,
             l2_bytes: 256 << 10,
+            streams_from_bytes: None,
             stand_in: false,
         }
     }
@@ -108,6 +109,7 @@ impl Target {
             pair_order: PairOrder::Runs(4),
             widen: true,
             l2_bytes: 512 << 10,
+            streams_from_bytes: Some(32 << 20),
             ..Self::generic()
         }
     }

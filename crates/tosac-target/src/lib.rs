@@ -50,6 +50,8 @@ pub struct Target {
     pub block: Option<[usize; 3]>,
     pub l1_bytes: usize,
     pub l2_bytes: usize,
+    /// The size from which element-wise results are stored past the caches, if the target can do that.
+    pub streams_from_bytes: Option<usize>,
     /// Replaces the instructions that this machine lacks with scalar C, to test the target without them.
     pub stand_in: bool,
 }

@@ -56,7 +56,8 @@ pub fn kernel_sources(
                 _ => writeln!(text, "  {constness}char *const p{argument} = (char *)arguments[{argument}];"),
             };
         }
-        format!("{text}  (void)scratch;\n{}}}\n", printer.text)
+        let fence = if function.streams { "  TOSAC_END_STREAM();\n" } else { "" };
+        format!("{text}  (void)scratch;\n{}{fence}}}\n", printer.text)
     };
     let kernels = functions.iter().zip(names).map(print).collect();
     KernelSources { prelude: library.prelude(), kernels }
@@ -134,12 +135,14 @@ impl Printer<'_, '_> {
                     clamps: clamp.is_some(),
                 };
                 let bounds = clamp.map(|it| format!(", {}, {}", it.0, it.1)).unwrap_or_default();
-                format!(
-                    "{}({}, {}{bounds});",
-                    self.library.need(helper),
-                    self.address(place),
-                    Var::list(values)
-                )
+                let (name, address, values) =
+                    (self.library.need(helper), self.address(place), Var::list(values));
+                match count * storage.size() {
+                    bytes if self.function.streams && bytes % 16 == 0 => format!(
+                        "{{ char line[{bytes}]; {name}(line, {values}{bounds}); TOSAC_STREAM({address}, line, {bytes}); }}"
+                    ),
+                    _ => format!("{name}({address}, {values}{bounds});"),
+                }
             }
         }
     }

@@ -13,11 +13,12 @@ pub const DIALECT: Dialect = Dialect { header, spell };
 
 fn header(target: &Target) -> String {
     let (avx2, unpinned) = (include_str!("avx2.h"), "#define TOSAC_PIN(accumulator)\n");
-    match target.isa {
+    let intrinsics = match target.isa {
         Isa::Avx512 if target.stand_in => [avx2, include_str!("avx512_stand_in.h"), unpinned].concat(),
         Isa::Avx512 => ["#include <immintrin.h>\n", unpinned].concat(),
         _ => [avx2, unpinned].concat(),
-    }
+    };
+    intrinsics + include_str!("x86_stream.h")
 }
 
 /// A register, by its size in bytes.

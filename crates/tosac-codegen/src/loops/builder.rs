@@ -42,7 +42,7 @@ impl Builder {
     pub fn finish(mut self, arguments: usize) -> Function {
         let mut body = self.close();
         remove_unused(&mut body, &mut vec![false; self.types.len()]);
-        Function { arguments, types: self.types, body, tasks: self.tasks, probed: Vec::new() }
+        Function { arguments, types: self.types, body, tasks: self.tasks, ..Function::default() }
     }
 
     pub fn ty(&self, var: Var) -> Type {

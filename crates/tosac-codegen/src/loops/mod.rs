@@ -171,6 +171,8 @@ pub struct Function {
     pub types: Vec<Type>,
     pub body: Vec<Statement>,
     pub tasks: usize,
+    /// Whether whole vectors are stored past the cache. Only for targets that can.
+    pub streams: bool,
     /// The counters of the loops that have probes around them.
     pub probed: Vec<Counter>,
 }

@@ -101,6 +101,9 @@ pub fn schedule(graph: &KernelGraph, kernel: &Kernel, target: &Target) -> Schedu
     }
     let (may_overwrite, cycles) = (cx.overwritable(), cx.cycles());
     let mut function = cx.b.finish(cx.reads.len() + 2 + usize::from(cx.workspace_bytes > 0));
+    // An ordinary store first reads its cache line, which is wasted on a result that no cache could keep.
+    let vast = target.streams_from_bytes.is_some_and(|least| graph.edge(kernel.destination).bytes() >= least);
+    function.streams = vast && matches!(kernel.anchor, Anchor::None) && kernel.shape.len() == 1;
     if target.packs_pixels() {
         function.merge_accesses();
     }

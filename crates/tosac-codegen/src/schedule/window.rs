@@ -224,7 +224,7 @@ impl Context<'_> {
                     self.b.load(place, Format::Word, span.lanes, span.lanes)
                 }
             });
-            for part in 0..2 {
+            for part in [0, 1] {
                 let pairs = self.b.value(ty, Expr::Interleave { part, a, b });
                 for &(pixel, group) in &users {
                     let weight = self.packed(&weights, 2 * group + part, span.lanes, it.dot);
