@@ -17,6 +17,8 @@ pub const HELIUM: Dialect = Dialect { header: helium_header, spell: helium };
 
 const HAS_DSP: &str = "defined(__ARM_FEATURE_SIMD32) && defined(__GNUC__)";
 const HAS_HELIUM: &str = "defined(__ARM_FEATURE_MVE)";
+/// With gcc 12, predicated loads and stores lose elements.
+const HAS_PREDICATES: &str = "defined(__ARM_FEATURE_MVE) && defined(__clang__)";
 const HAS_HELIUM_FLOATS: &str = "defined(__ARM_FEATURE_MVE) && __ARM_FEATURE_MVE & 2";
 
 fn dsp_header(target: &Target) -> String {
@@ -94,7 +96,12 @@ fn helium(library: &mut Library, helper: Helper) -> Option<String> {
         }
         _ => return dsp(library, helper),
     };
-    Some(portable::unless(library, helper, HAS_HELIUM, &body))
+    let partial = match helper {
+        Helper::Load { count, .. } => count < 4,
+        Helper::Store { count, parts, .. } => count < 4 * parts,
+        _ => false,
+    };
+    Some(portable::unless(library, helper, if partial { HAS_PREDICATES } else { HAS_HELIUM }, &body))
 }
 
 /// Helium's floats flush subnormals, so only fused multiply-adds use them. The empty `asm` keeps the C
