@@ -183,7 +183,7 @@ impl Context<'_> {
                                     Some(channel) => channel.map_or(0, |channel| {
                                         values[channel * each + start + element] + shift
                                     }),
-                                    None => shift.wrapping_neg(),
+                                    None => shift,
                                 };
                                 self.data.extend_from_slice(&value.to_le_bytes()[..storage.size()]);
                             }
@@ -246,7 +246,7 @@ impl Context<'_> {
         for (pixel, sums) in pixels.iter().zip(sums) {
             let mut results: Vec<Var> = sums[..vectors].to_vec();
             if corrected {
-                results.iter_mut().for_each(|sum| *sum = self.b.apply(Op::Add, &[*sum, sums[vectors]]));
+                results.iter_mut().for_each(|sum| *sum = self.b.apply(Op::Sub, &[*sum, sums[vectors]]));
             }
             let mut results = &results[..];
             for &(start, span) in &spans {
