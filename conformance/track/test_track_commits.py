@@ -20,7 +20,7 @@ def noisy_command(track, seed, deviation=0.03):
     factors, calls = track.folder / "factors", track.folder / "calls"
     factors.write_text("".join(f"{rng.gauss(1, deviation)}\n" for _ in range(1000)))
     calls.write_text("")
-    script = "NR == call { print \"took\", level * $1, \"ms\"; exit }"
+    script = 'NR == call { print "took", level * $1, "ms"; exit }'
     return f"echo >> '{calls}'; awk -v call=$(wc -l < '{calls}') -v level=$(cat level) '{script}' '{factors}'"
 
 
@@ -30,7 +30,9 @@ def test_suspects_are_ranked_by_their_files(track, repository):
     docs = repository.commit("Describe log_sigmoid", {"docs/log_sigmoid.md": 1})
     near = repository.commit("Fix a constant", {"kernels/sfpu/log.cpp": 1})
     bad = repository.commit("Rename a flag", {"runtime/flags.cpp": 1})
-    track.add([(0, good, "log_sigmoid", 100), (1, bad, "log_sigmoid", 150), (2, "--output=x", "log_sigmoid", 150)])
+    track.add(
+        [(0, good, "log_sigmoid", 100), (1, bad, "log_sigmoid", 150), (2, "--output=x", "log_sigmoid", 150)]
+    )
     [change] = track.json("changes", "--repo", ".")
     assert (change["last_good"], change["commit"]) == (good, bad)
     ranked = [suspect["commit"] for suspect in change["suspects"]]
@@ -42,7 +44,9 @@ def test_suspects_are_ranked_by_their_files(track, repository):
 def test_bisect_finds_a_planted_slowdown(track, repository):
     broken = {5, 16, 31, 32, 33, 39, 47, 48}
     commits = [
-        repository.commit(f"Change {n}", {"level": 110 if n >= 41 else 100, "builds": int(n not in broken), "n": n})
+        repository.commit(
+            f"Change {n}", {"level": 110 if n >= 41 else 100, "builds": int(n not in broken), "n": n}
+        )
         for n in range(64)
     ]
     (track.folder / "level").write_text("work in progress")
@@ -70,7 +74,9 @@ def test_bisect_takes_its_range_from_the_history_and_enters_a_merge(track, repos
 
 
 def test_bisect_times_a_silent_command_and_says_when_it_cannot_tell(track, repository):
-    commits = [repository.commit("Change", {"level": level, "n": n}) for n, level in enumerate([0, 0, "x", 0.1])]
+    commits = [
+        repository.commit("Change", {"level": level, "n": n}) for n, level in enumerate([0, 0, "x", 0.1])
+    ]
     found = track.json("bisect", "--good", commits[0], "--command", "sleep $(cat level)", status=1)
     assert found["verdict"] == "untestable"
     assert [candidate["commit"] for candidate in found["candidates"]] == commits[2:]
@@ -143,7 +149,9 @@ def test_check_of_stored_results_needs_a_baseline_from_the_same_machine(track, r
 @pytest.mark.parametrize("repeats", [10, pytest.param(100, marks=pytest.mark.long)])
 def test_check_by_measuring(track, repository, pull_request, repeats):
     commands = (track.command("check", "--command", noisy_command(track, seed)) for seed in range(repeats))
-    statuses = [subprocess.run(command, cwd=track.folder, capture_output=True).returncode for command in commands]
+    statuses = [
+        subprocess.run(command, cwd=track.folder, capture_output=True).returncode for command in commands
+    ]
     assert sum(statuses) <= repeats // 100
     repository.commit("Slow down", {"level": 110})
     [row] = track.json("check", "--command", noisy_command(track, 0), status=1)["benchmarks"]

@@ -14,6 +14,9 @@ from playwright.sync_api import expect, sync_playwright
 from track_scores import read_history
 from track_support import HOSTILE, TOKEN, Repository
 
+# Only a failing test waits this long; a busy machine must not cause one.
+expect.set_options(timeout=60_000)
+
 
 @pytest.fixture(scope="module")
 def browser():
@@ -100,7 +103,7 @@ def test_the_trend_by_keyboard_alone(page, site):
     page.goto(site)
     expect(names(page).first).to_be_visible()
     page.keyboard.press("/")
-    page.keyboard.type("logical_xor_")
+    page.keyboard.insert_text("logical_xor_")
     expect(names(page)).to_have_text(["logical_xor_"])
     for _ in range(60):
         if page.evaluate("document.activeElement.textContent") != "logical_xor_":
@@ -195,7 +198,7 @@ def test_hostile_text_stays_text_on_a_static_site(page, track):
     expect(page.get_by_role("button", name="Acknowledge")).to_have_count(0)
     assert page.locator("main img").count() == 0
     page.get_by_label("Machine").select_option(label=HOSTILE[0])
-    expect(page.locator("span.commit")).to_have_text("javascript:alert(1)")
+    expect(page.locator(".alerts span.commit")).to_have_text("javascript:alert(1)")
     assert page.title() == "Alerts · tosac tracker"
 
 
@@ -210,7 +213,9 @@ def test_coverage_and_results_that_arrive_while_serving(page, track, tosac, shar
         page.reload()
         expect(names(page)).to_have_text([re.compile("softmax")])
         page.get_by_role("link", name="Coverage").click()
-        expect(page.locator(".card .detail").first).to_have_text(f"1 of {coverage['configurations']} configurations")
+        expect(page.locator(".card .detail").first).to_have_text(
+            f"1 of {coverage['configurations']} configurations"
+        )
         page.get_by_label("Show").select_option("gaps")
         expect(page.locator("tbody tr")).to_have_count(coverage["configurations"] - 1)
 

@@ -45,7 +45,9 @@ def test_lasting_rises_under_twenty_percent_are_found(history, shared):
     for operator, points in scores.read_history(shared).items():
         index_of = {date: index for index, (date, _) in enumerate(points)}
         truth = scores.lasting_rises([value for _, value in points])
-        found += scores.hits(truth, [index_of[it["date"][:19]] for it in rises if it["benchmark"] == operator])
+        found += scores.hits(
+            truth, [index_of[it["date"][:19]] for it in rises if it["benchmark"] == operator]
+        )
         total += len(truth)
     assert total > 100
     assert found >= 0.8 * total

@@ -85,12 +85,22 @@ def test_criterion(track):
     (track.folder / "demo.rs").write_text("""
         fn sums(c: &mut criterion::Criterion) {
             c.bench_function("short", |b| b.iter(|| (0..9).sum::<u64>()));
-            c.benchmark_group("sums").bench_function("with a rather long name", |b| b.iter(|| (0..999).sum::<u64>()));
+            let mut group = c.benchmark_group("sums");
+            group.bench_function("with a rather long name", |b| b.iter(|| (0..999).sum::<u64>()));
         }
         criterion::criterion_group!(all, sums);
         criterion::criterion_main!(all);
     """)
-    quick = ["--warm-up-time", "0.05", "--measurement-time", "0.1", "--sample-size", "10", "--nresamples", "2000"]
+    quick = [
+        "--warm-up-time",
+        "0.05",
+        "--measurement-time",
+        "0.1",
+        "--sample-size",
+        "10",
+        "--nresamples",
+        "2000",
+    ]
     env = os.environ | {"CARGO_TARGET_DIR": str(track.folder / "target")}
     for _ in range(2):
         printed = shell(track, "cargo", "bench", "--", *quick, env=env).stdout
@@ -115,7 +125,9 @@ def test_the_eltwise_trackers_folder_and_csv(track, shared):
     (folder / "run.json").write_bytes(source.read_bytes())
     (folder / "index.json").write_text('{"files": []}')
     with (folder / "run.csv").open("w", newline="") as file:
-        table = csv.DictWriter(file, [key for key in real["results"][0] if key != "runs"], extrasaction="ignore")
+        table = csv.DictWriter(
+            file, [key for key in real["results"][0] if key != "runs"], extrasaction="ignore"
+        )
         table.writeheader()
         table.writerows(real["results"])
     track("import", "data")
@@ -142,10 +154,15 @@ def test_our_own_json_joins_the_series_that_db_records(track, tosac):
     swept = track.json("import", "sweep.json")["new_results"]
     assert swept == len(results(track)) > 0
     for command in ["bench", "profile"]:
-        printed = tosac(command, "op:abs", "--seconds", "0.01", "--json", "--db", track.folder / "lab.db").stdout
+        printed = tosac(
+            command, "op:abs", "--seconds", "0.01", "--json", "--db", track.folder / "lab.db"
+        ).stdout
         (track.folder / "own.json").write_text(printed)
         track("import", "own.json")
-        places = [(run["machine"], run["target"], [it["benchmark"] for it in run["results"]]) for run in track.runs()]
+        places = [
+            (run["machine"], run["target"], [it["benchmark"] for it in run["results"]])
+            for run in track.runs()
+        ]
         assert places[-1] == places[-2]
 
 
@@ -166,7 +183,9 @@ def test_an_undated_file_is_one_run_even_after_the_checkout_moves(track):
 def test_an_import_is_atomic_and_idempotent(track):
     track.add([(0, "a", "x", 1), (0, "a", "x", 1), (1, "b", "x", 2)])
     before = track.runs()
-    assert track.json("import", "rows.csv") == dict(new_runs=0, new_results=0, updated_results=0, known_results=2)
+    assert track.json("import", "rows.csv") == dict(
+        new_runs=0, new_results=0, updated_results=0, known_results=2
+    )
     (track.folder / "good.csv").write_text("date,benchmark,value\n2026-02-01,x,1\n")
     (track.folder / "bad.csv").write_text(f"date,benchmark,value\n2026-02-02,{'x' * 3000},1\n")
     assert "bad.csv" in track("import", "good.csv", "bad.csv", status=1).stderr

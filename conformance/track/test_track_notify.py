@@ -73,7 +73,9 @@ def test_night_after_night_each_event_is_told_once(track, hook):
         values = steady | {"b0": 130, "b1": 106} | ({"b2": "error"} if day >= 25 else {})
         night(track, day, **{name: value * 2 if day in (18, 19) else value for name, value in values.items()})
         track("notify", "--webhook", hook.url)
-    told = [[(alert["commit"], alert["summary"]) for alert in message["alerts"]] for message in hook.received["/"]]
+    told = [
+        [(alert["commit"], alert["summary"]) for alert in message["alerts"]] for message in hook.received["/"]
+    ]
     assert told == [
         [("c10", "1 regression (b0 +30.0 %)")],
         [("c18", "8 regressions (b0 +100.0 %)")],
@@ -135,14 +137,19 @@ def test_hostile_text_stays_text(track, hook, mailbox):
     commits = [repository.commit("Start", {"a": 0}), repository.commit("<b>bold</b> @team <!here>", {"a": 1})]
     levels = {name: 400 if "Bcc" in name else 200 for name in HOSTILE}
     track.add((day, commits[day], name, levels[name] if day else 100) for day in range(2) for name in HOSTILE)
-    track("notify", "--repo", ".", "--slack", hook.url, "--email", "dev@example.invalid", "--smtp", mailbox.url)
+    track(
+        "notify", "--repo", ".", "--slack", hook.url, "--email", "dev@example.invalid", "--smtp", mailbox.url
+    )
 
     [envelope] = mailbox.envelopes
     message = email.message_from_bytes(envelope.content, policy=email.policy.default)
     assert (envelope.rcpt_tos, message["Bcc"]) == (["dev@example.invalid"], None)
     assert "two Bcc: other" in message["Subject"]
     assert HOSTILE[0] in message.get_body(["plain"]).get_content()
-    for page in [message.get_body(["html"]).get_content(), track("report", "--repo", ".", "--format", "html").stdout]:
+    for page in [
+        message.get_body(["html"]).get_content(),
+        track("report", "--repo", ".", "--format", "html").stdout,
+    ]:
         assert "&lt;img src=x" in page and "&lt;b&gt;bold" in page
         assert "<img" not in page and "<b>" not in page
 

@@ -3,6 +3,8 @@
 //! It parses no command line.
 
 mod child;
+#[cfg(feature = "cluster")]
+pub mod cluster;
 pub mod dashboard;
 pub mod git;
 mod http;

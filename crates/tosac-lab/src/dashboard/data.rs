@@ -9,6 +9,7 @@ use crate::track::commits::Repository;
 use crate::track::config::Config;
 use crate::track::detect::Analysis;
 use crate::track::history::Selection;
+use crate::track::machines;
 
 /// The table's values come in pieces of this many runs.
 const CHUNK_RUNS: usize = 32;
@@ -67,12 +68,18 @@ impl Site {
     }
 
     /// One piece, as JSON. Each says which state of the history it is from, so that a page never
-    /// mixes two. Only asking for the index moves on to a newer state.
+    /// mixes two. Only the index, and the extender's `machines`, move on to a newer state.
     pub(super) fn data(&mut self, name: &str) -> Result<Option<String>> {
         let piece = match name.split('-').collect::<Vec<_>>()[..] {
             ["index"] => {
                 self.refresh()?;
                 Some(self.index())
+            }
+            ["machines"] => {
+                self.refresh()?;
+                Some(
+                    json!({"machines": machines::records(self.testbeds.iter().map(|it| &it.analysis.history))}),
+                )
             }
             ["coverage"] => {
                 Some(serde_json::to_value(self.store.read(crate::trace::coverage::Coverage::stored)?)?)

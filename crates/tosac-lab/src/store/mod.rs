@@ -95,6 +95,12 @@ impl Store {
         Ok(value)
     }
 
+    /// Runs `work` and undoes what it wrote.
+    pub fn rehearse<T>(&mut self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        let transaction = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        work(&transaction)
+    }
+
     /// [`record_runs`] in a transaction of its own.
     pub fn record(&mut self, runs: &[Run]) -> Result<Recorded> {
         self.write(|db| record_runs(db, runs))

@@ -43,14 +43,15 @@ impl Testbed {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct RunInfo {
     pub id: i64,
     pub date: Timestamp,
     pub commit: String,
     /// Whether it is one machine's share of a sweep. Its other benchmarks ran elsewhere.
-    #[serde(skip)]
     pub is_share: bool,
+    /// See [`Run::key`](crate::store::Run::key).
+    pub key: String,
 }
 
 /// A value in the run at this index of [`History::runs`].
@@ -120,7 +121,7 @@ pub fn load(db: &Connection, config: &Config, selection: &Selection) -> Result<V
     let mut testbeds: BTreeMap<Testbed, Vec<RunInfo>> = BTreeMap::new();
     let mut query = db.prepare(
         "SELECT runs.id, date_ms, git_commit, name, cpu, target, branch,
-                source = 'sweep' AND count(*) OVER (PARTITION BY key) > 1
+                source = 'sweep' AND count(*) OVER (PARTITION BY key) > 1, key
          FROM runs JOIN machines ON machines.id = machine_id ORDER BY date_ms, runs.id",
     )?;
     let mut rows = query.query([])?;
@@ -131,7 +132,13 @@ pub fn load(db: &Connection, config: &Config, selection: &Selection) -> Result<V
         let testbed = Testbed { machine_name: row.get(3)?, cpu: row.get(4)?, target: row.get(5)?, branch };
         if selection.holds(&testbed, &stored_branch) {
             let date = Timestamp::from_millisecond(row.get(1)?)?;
-            let run = RunInfo { id: row.get(0)?, date, commit: row.get(2)?, is_share: row.get(7)? };
+            let run = RunInfo {
+                id: row.get(0)?,
+                date,
+                commit: row.get(2)?,
+                is_share: row.get(7)?,
+                key: row.get(8)?,
+            };
             testbeds.entry(testbed).or_default().push(run);
         }
     }

@@ -14,6 +14,7 @@ pub mod document;
 pub mod export;
 pub mod history;
 pub mod import;
+pub mod machines;
 pub mod notify;
 pub mod probe;
 pub mod report;

@@ -1,5 +1,7 @@
 //! `tosac sweep`: testing and timing many operator configurations, and judging how many are tested.
 
+#[cfg(feature = "cluster")]
+mod cluster;
 mod coverage;
 mod run;
 
@@ -40,6 +42,9 @@ enum Command {
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
     },
+    #[cfg(feature = "cluster")]
+    #[command(flatten)]
+    Cluster(cluster::Command),
     /// Run one case for `sweep run`
     #[command(hide = true)]
     Case { job: PathBuf },
@@ -61,6 +66,8 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
             let count: usize = all.iter().map(|file| file.results.len()).sum();
             output::print(format!("{count} results; {new} are new"))?;
         }
+        #[cfg(feature = "cluster")]
+        Command::Cluster(command) => return command.run(db),
         Command::Case { job } => sweep::work(&job)?,
     }
     Ok(Outcome::Success)

@@ -18,7 +18,7 @@ use crate::output::{self, printable};
 use crate::table::Table;
 
 /// Without a terminal, progress is a line this often.
-const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
+pub const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
 /// A sweep of at most this many cases also lists those that pass.
 const MOST_LISTED: usize = 40;
 
@@ -65,10 +65,18 @@ pub struct Arguments {
     /// Print the results as JSON
     #[arg(long)]
     json: bool,
+    #[cfg(feature = "cluster")]
+    #[command(flatten)]
+    kubernetes: super::cluster::RunArguments,
 }
 
 pub fn run(arguments: &Arguments, db: &Path) -> Result<Outcome> {
     let (mut store, mut spec) = arguments.prepare(db)?;
+    #[cfg(feature = "cluster")]
+    if arguments.kubernetes.is_wanted()? {
+        let &Arguments { fresh, jobs, json, .. } = arguments;
+        return arguments.kubernetes.run(store, spec, super::cluster::Common { db, fresh, jobs, json });
+    }
     if let Some(shard) = arguments.shard {
         spec.keep_shard(shard);
     }

@@ -103,7 +103,7 @@ fn date(text: &str) -> Result<Timestamp, String> {
     parse_date(text, None).map_err(|_| "expected a date such as 2026-05-16 or 2026-05-16T02:00Z".to_owned())
 }
 
-fn percent(text: &str) -> Result<f64, &'static str> {
+pub fn percent(text: &str) -> Result<f64, &'static str> {
     let number = text.trim_end_matches('%').trim().parse().ok();
     number.filter(|&percent| percent >= 0.0).ok_or("expected a percentage, 0 or more")
 }

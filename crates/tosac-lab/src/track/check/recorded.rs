@@ -26,6 +26,10 @@ const LEVEL_POINTS: usize = 5;
 const MIN_POINTS: usize = 5;
 /// A change must be this much larger than the series' worst spike: real noise has long tails.
 const SPIKE_MARGIN: f64 = 1.5;
+/// One series' past is too short to show its tails, but a suite's series have them in common. So a
+/// change must also be this much larger than the worst recent spike of all but a twentieth of them.
+const SHARED_SPIKE_MARGIN: f64 = 1.75;
+const SHARED_SPIKE_POINTS: usize = 50;
 
 /// A merge base and the commits that lead to it.
 pub struct Ancestry {
@@ -130,6 +134,21 @@ impl<'a> Baseline<'a> {
         series.points.iter().any(|point| self.distances[point.run] == Some(self.nearest))
     }
 
+    /// By unit, since counts do not scatter as times do.
+    fn shared_spikes(&self) -> HashMap<&str, f64> {
+        let mut spikes: HashMap<&str, Vec<f64>> = HashMap::new();
+        for series in self.analysis.history.series.iter().filter(|series| !series.settings.mute) {
+            let values = self.values(series);
+            let recent = to_relative_scale(&values[values.len().saturating_sub(SHARED_SPIKE_POINTS)..]);
+            spikes.entry(&series.unit).or_default().push(worst_spike(&recent));
+        }
+        let upper = |mut all: Vec<f64>| {
+            all.sort_by(f64::total_cmp);
+            all[(all.len() - 1) * 19 / 20]
+        };
+        spikes.into_iter().map(|(unit, all)| (unit, upper(all))).collect()
+    }
+
     fn rows(&self, results: &[Measurement]) -> Vec<Row> {
         let known: HashMap<(&str, &str), &Series> = self
             .analysis
@@ -138,6 +157,7 @@ impl<'a> Baseline<'a> {
             .iter()
             .map(|series| ((&*series.benchmark, &*series.unit), series))
             .collect();
+        let shared_spikes = self.shared_spikes();
         let mut rows = Vec::new();
         for result in results {
             let new = Row {
@@ -147,7 +167,8 @@ impl<'a> Baseline<'a> {
             match (known.get(&(&*result.benchmark, &*result.unit)), new.after) {
                 (Some(series), _) if series.settings.mute => {}
                 (Some(series), Some(after)) => {
-                    rows.push(judge(new, series, &self.values(series), after, results.len()));
+                    let suite = Suite { benchmarks: results.len(), spike: shared_spikes[&*series.unit] };
+                    rows.push(judge(new, series, &self.values(series), after, suite));
                 }
                 (Some(series), None) if self.ran_at_base(series) => {
                     let before = self.values(series).last().copied();
@@ -178,7 +199,12 @@ fn worst_spike(scaled: &[f64]) -> f64 {
     scaled.windows(5).map(spike).fold(0.0, f64::max)
 }
 
-fn judge(row: Row, series: &Series, values: &[f64], after: f64, benchmarks: usize) -> Row {
+struct Suite {
+    benchmarks: usize,
+    spike: f64,
+}
+
+fn judge(row: Row, series: &Series, values: &[f64], after: f64, suite: Suite) -> Row {
     let (Some(&last), Some(level)) =
         (values.last(), median(&values[values.len().saturating_sub(LEVEL_POINTS)..]))
     else {
@@ -191,10 +217,11 @@ fn judge(row: Row, series: &Series, values: &[f64], after: f64, benchmarks: usiz
         let scaled = to_relative_scale(values);
         // The level is itself uncertain, and a robust estimate of noise is worth fewer points.
         let deviation = noise(&scaled) * (1.0 + 1.5 / LEVEL_POINTS as f64).sqrt();
-        let by_chance = critical_value(0.6 * (values.len() - 1) as f64, benchmarks) * deviation;
+        let by_chance = critical_value(0.6 * (values.len() - 1) as f64, suite.benchmarks) * deviation;
         // However little is known, a huge change must fail.
         let ceiling = settings.threshold.ln_1p().max(8.0 * deviation);
-        by_chance.max(SPIKE_MARGIN * worst_spike(&scaled)).min(ceiling).exp_m1()
+        let spike = (SPIKE_MARGIN * worst_spike(&scaled)).max(SHARED_SPIKE_MARGIN * suite.spike);
+        by_chance.max(spike).min(ceiling).exp_m1()
     };
     let limit = limit.max(settings.check_threshold);
     // If the trunk has only just moved, its median lags behind: the pull request is not to blame.

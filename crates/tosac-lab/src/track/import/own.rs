@@ -20,9 +20,11 @@ pub(super) fn read(root: &Node, input: &Input, _: &Options) -> Result<Option<Dra
     let text = |key| root.get(key).optional_text().unwrap_or_default();
     let target =
         profile::series_target(text("target"), threads, &text("device").parse().unwrap_or(Device::Local));
-    if root.has("median_us") {
+    // Boards count cycles, and emulators instructions or packets.
+    let figures = ["median_us", "median_cycles", "instructions", "packets"];
+    if let Some(key) = figures.into_iter().find(|key| root.value[key].is_number()) {
         let model = file_name(root.get("model").optional_text().unwrap_or(input.name));
-        let result = measurement(model, vec![root.get("median_us").number()?], "us");
+        let result = measurement(model, vec![root.get(key).number()?], key.trim_start_matches("median_"));
         return Ok(Some(Draft { target, ..Draft::of("tosac bench", vec![result]) }));
     }
     if root.has("ops") && root.has("lanes") {

@@ -65,7 +65,8 @@ pub(super) fn untold(
             }
         }
         // What was reported as a wave of changes is not reported again on turning out to be the machine.
-        !kinds.is_empty() && !(alert.machine_event.is_some() && runs_told.contains(&alert.position))
+        let was_told_as_changes = alert.machine_event.is_some() && runs_told.contains(&alert.position);
+        !(kinds.is_empty() || was_told_as_changes)
     };
     let due: Vec<bool> = alerts.iter().map(is_due).collect();
     Ok(alerts.into_iter().zip(due).filter_map(|(alert, due)| due.then_some(alert)).collect())
