@@ -43,6 +43,7 @@ DAMAGE = {
     ),
     "tensor 1: it refers to buffer 50, but there are 3": tensor(1, buffer=50),
     'tensor 1: "t1" i8[3, 5] needs 15 bytes, but its buffer has 12': tensor(1, shape=[3, 5]),
+    "has 12 bytes of data; expected 48": tensor(1, type=13),
     "tensor 0: axis 1 has the negative extent -4": tensor(0, shape=[1, -4]),
     "is too large; the limits are": tensor(0, shape=[2**30, 2**30, 2**30]),
     "rank 40; the limit is 16": tensor(0, shape=[1] * 40),

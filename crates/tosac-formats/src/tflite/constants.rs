@@ -51,7 +51,10 @@ impl Tensor<'_> {
             }),
             _ => {
                 graph.reserve(&ty)?;
-                let bytes = &self.data[..ty.bytes()];
+                // The reader cannot check the length for a type without a size in the file, such as a resource.
+                let (held, needed) = (self.data.len(), ty.bytes());
+                super::ensure!(held >= needed, "tensor {self} has {held} bytes of data; expected {needed}");
+                let bytes = &self.data[..needed];
                 Ok(graph.constant(tosac_ir::Tensor::from_bytes(ty, bytes)?))
             }
         }
