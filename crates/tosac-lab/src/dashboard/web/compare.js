@@ -1,6 +1,9 @@
 
 // Two runs side by side.
 
+/** The menus list the runs this close to either chosen one, and every hundredth of the rest. */
+const MENU_REACH = 750;
+
 function runsInAddress(context) {
   const find = (key) => context.runs.find((run) => String(run.id) === state()[key]);
   const after = find("b") ?? context.runs.at(-1);
@@ -19,7 +22,9 @@ views.compare = {
     const [before, after] = runsInAddress(context);
     // Naming both runs keeps a shared address true when newer ones arrive.
     history.replaceState(null, "", address({ ...state(), a: before.id, b: after.id }));
-    const runs = context.runs.toReversed().map((run) => [String(run.id), `${formatTime(run.time)}  ${shortCommit(run.commit)}`]);
+    const isNear = (run, chosen) => Math.abs(run.position - chosen.position) <= MENU_REACH;
+    const listed = context.runs.filter((run) => isNear(run, before) || isNear(run, after) || run.position % 100 === 0);
+    const runs = listed.toReversed().map((run) => [String(run.id), `${formatTime(run.time)}  ${shortCommit(run.commit)}`]);
     const filters = [
       choice("Before", "a", runs),
       choice("After", "b", runs),
