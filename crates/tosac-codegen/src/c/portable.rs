@@ -8,7 +8,7 @@ use super::helper::{Dialect, Helper, Library, operands};
 use crate::loops::{Format, Type};
 
 pub const DIALECT: Dialect =
-    Dialect { header: |_| "#define TOSAC_PIN(accumulator)\n".to_owned(), spell: |_, _| None };
+    Dialect { header: |_| include_str!("portable.h").to_owned(), spell: |_, _| None };
 
 /// The C type of an element in memory. 16-bit floats are their bits.
 pub fn element(storage: DType) -> &'static str {
