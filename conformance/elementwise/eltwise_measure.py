@@ -103,7 +103,7 @@ def judge(name: str, found: Array, inputs: Sequence[Array], **settings: Any) -> 
     expected_dtype = dtype if widen and expected.dtype.kind != "b" else expected.dtype
     assert (found.shape, found.dtype) == (expected.shape, expected_dtype), name
     if is_float(found.dtype):
-        cancellation = references.CANCELLATIONS.get(name)
+        cancellation = references.cancellation(name, **settings)
         # Unary functions of 16-bit floats get no allowance.
         allowed = cancellation and (dtype.itemsize == 4 or len(inputs) > 1 or found.shape != inputs[0].shape)
         errors = ulp_errors(found, expected, cancellation.size(*arguments) if cancellation and allowed else 0)

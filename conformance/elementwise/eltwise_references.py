@@ -319,3 +319,10 @@ def f32_bound(name: str) -> float:
     if name in CORRECTLY_ROUNDED:
         return 0.5
     return 4 if name in ELEMENTARY else 16
+
+
+def cancellation(name: str, **settings: Any) -> Cancellation | None:
+    """`polygamma` has zeros only at even orders: one between each two negative integers."""
+    if name == "polygamma" and (n := settings.get("n", 1)) % 2 == 0:
+        return Cancellation("its value at 1 - x", lambda x: np.where(x < 0, polygamma(1 + np.abs(x), n), 0))
+    return CANCELLATIONS.get(name)

@@ -1,5 +1,6 @@
 """`tosac ttperf` beside the real ttperf, both driving a stand-in for tt-metal's profiler."""
 
+import contextlib
 import csv
 import json
 import os
@@ -7,6 +8,7 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -133,7 +135,12 @@ def test_a_timeout_ends_the_test_in_its_own_session(tosac, checkout):
     done = tosac("ttperf", "test_ops.py::test_hangs", "--no-split", "--timeout", 4, status=1)
     assert scraped(done.stdout) == ["Status: TIMEOUT"]
     stat = Path("/proc", (checkout / "pid").read_text(), "stat")
-    assert not stat.exists() or ") Z " in stat.read_text()
+    # A killed process takes a moment to go.
+    deadline = time.monotonic() + 20
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        while ") Z " not in stat.read_text():
+            assert time.monotonic() < deadline, "the test's process is still there"
+            time.sleep(0.05)
 
 
 def test_no_report_is_no_result(tosac, checkout):
