@@ -103,10 +103,13 @@ fn optimized_for_size() {
 mod emulated {
     use super::*;
 
-    /// gcc and clang take turns, and a warning is a failure.
+    /// gcc and clang take turns where both exist, and a warning is a failure.
     fn check(target: Target, count: u64) {
-        let gcc =
-            if target.machine.is_microcontroller() { "arm-none-eabi-gcc" } else { "aarch64-linux-gnu-gcc" };
+        let gcc = match target.machine {
+            tosac_target::Machine::Hexagon => "clang-19",
+            machine if machine.is_microcontroller() => "arm-none-eabi-gcc",
+            _ => "aarch64-linux-gnu-gcc",
+        };
         check_with(target, count, |seed| {
             let compiler = if seed % 5 < 3 { gcc } else { "clang-19" };
             Options::new().cc(compiler).cflags("-std=c99 -Wall -Wextra -Werror")
