@@ -130,7 +130,6 @@ fn terms(f: &mut Formatter<'_>, body: &Body, ids: &[Id], indent: &str) -> fmt::R
             }
             Term::Literal(value) => writeln!(f, "{value}"),
             Term::Argument(at) => writeln!(f, "argument {at}"),
-            Term::Position(index) => writeln!(f, "{index}"),
             Term::Load(tensor, at) => writeln!(f, "{tensor}[{}]", list(at)),
             Term::Gather { tensor, base, offset } => writeln!(f, "{tensor} at {base} + {offset}"),
             Term::Parameter(_, index) => writeln!(f, "parameter{}", per(index)),

@@ -73,7 +73,6 @@ impl Context<'_> {
             let value = match term {
                 Term::Literal(bits) => self.b.literal(Type { kind, lanes: 1 }, *bits),
                 Term::Argument(number) => point.arguments[*number],
-                Term::Position(index) => self.position(index.at(at), span, part),
                 Term::Parameter(table, index) => self.parameter(table, kind, index.at(at), span, part),
                 Term::Load(tensor, coordinates) => {
                     let place = self.input(*tensor, self.graph.edge(*tensor).address(coordinates).at(at));

@@ -16,9 +16,7 @@ const SHORT_BODY: usize = 12;
 pub fn addresses(graph: &KernelGraph, body: &Body, terms: &[Id]) -> Vec<Index> {
     let address = |&id: &Id| match body.term(id) {
         Term::Load(tensor, at) => Some(graph.edge(*tensor).address(at)),
-        Term::Position(index) | Term::Parameter(_, index) | Term::Gather { base: index, .. } => {
-            Some(index.clone())
-        }
+        Term::Parameter(_, index) | Term::Gather { base: index, .. } => Some(index.clone()),
         _ => None,
     };
     terms.iter().filter_map(address).collect()

@@ -39,8 +39,6 @@ pub enum Term {
     Literal(i64),
     /// A value that the schedule supplies, such as the anchor's result.
     Argument(usize),
-    /// The value of an index.
-    Position(Index),
     /// The element of a tensor at these coordinates.
     Load(TensorId, Vec<Index>),
     /// The element of a dense tensor at the position `base + offset`.
@@ -83,9 +81,7 @@ impl Term {
     pub fn at(mut self, coordinates: &[Index]) -> Option<Self> {
         let indices = match &mut self {
             Self::Load(_, indices) => &mut indices[..],
-            Self::Position(index) | Self::Gather { base: index, .. } | Self::Parameter(_, index) => {
-                std::slice::from_mut(index)
-            }
+            Self::Gather { base: index, .. } | Self::Parameter(_, index) => std::slice::from_mut(index),
             Self::Rescale(rescale) => std::slice::from_mut(&mut rescale.channel),
             _ => return None,
         };
