@@ -85,6 +85,9 @@ pub struct CompileArguments {
     /// What to favour [default: size for microcontrollers, else speed]
     #[arg(long, value_enum)]
     pub optimize: Option<Goal>,
+    /// Measure a few schedules for each kernel, and keep the fastest in the cache for later runs
+    #[arg(long)]
+    pub tune: bool,
     /// The C compiler [default: $CC, or the first of cc, gcc and clang]
     #[arg(long, value_name = "COMMAND")]
     pub cc: Option<String>,
@@ -128,7 +131,7 @@ impl CompileArguments {
             Reference::Litert => Match::LiteRt,
             Reference::Micro => Match::Micro,
         };
-        let mut options = Options::new().threads(self.threads.into()).matching(matching);
+        let mut options = Options::new().threads(self.threads.into()).matching(matching).tune(self.tune);
         for (name, shape) in &self.shape {
             options = options.shape(name, shape.clone());
         }

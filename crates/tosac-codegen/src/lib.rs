@@ -8,6 +8,7 @@ mod loops;
 mod memory;
 pub mod plan;
 mod schedule;
+mod variant;
 
 use std::fmt::Write;
 
@@ -15,6 +16,7 @@ pub use c::{KernelSources, Standalone};
 use tosac_ir::{Module, Port, Result, TensorType};
 use tosac_opt::kernel::KernelGraph;
 use tosac_target::Target;
+pub use variant::Variant;
 
 /// Choices that do not come from the target.
 #[derive(Clone, Debug, Default)]
@@ -25,6 +27,8 @@ pub struct Options {
     pub instrument_loops: bool,
     /// The name of the reference that the module rounds like, for the header of standalone C.
     pub rounding: String,
+    /// By [`plan::Call::layer`]. Layers past its end get the cost model's schedule.
+    pub variants: Vec<Variant>,
 }
 
 /// A stage that [`Program::emit`] prints.
@@ -53,7 +57,7 @@ pub struct Program {
 pub fn compile(module: &Module, target: &Target, options: &Options) -> Result<Program> {
     module.verify()?;
     let kernels = tosac_opt::kernel_graph(module, target)?;
-    let link::Linked { plan, constants, mut functions } = link::link(&kernels, target)?;
+    let link::Linked { plan, constants, mut functions } = link::link(&kernels, target, &options.variants)?;
     let probe = |function: &mut loops::Function| {
         if options.instrument_loops { function.probe_loops() } else { Vec::new() }
     };

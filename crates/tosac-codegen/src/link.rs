@@ -7,6 +7,7 @@ use tosac_opt::expr::Kind;
 use tosac_opt::kernel::{self, Anchor, Home, Kernel, KernelGraph, TensorId};
 use tosac_target::Target;
 
+use crate::Variant;
 use crate::loops::Function;
 use crate::memory::{self, Request};
 use crate::plan::{Address, Call, Layer, Plan, Source, Step};
@@ -22,10 +23,11 @@ pub struct Linked {
     pub functions: Vec<Function>,
 }
 
-pub fn link(graph: &KernelGraph, target: &Target) -> Result<Linked> {
+pub fn link(graph: &KernelGraph, target: &Target, variants: &[Variant]) -> Result<Linked> {
     let mut linker = Linker {
         graph,
         target,
+        variants,
         plan: Plan { alignment: target.alignment(), ..Plan::default() },
         constants: Vec::new(),
         shared_constants: HashMap::new(),
@@ -56,6 +58,8 @@ pub fn link(graph: &KernelGraph, target: &Target) -> Result<Linked> {
 struct Linker<'a> {
     graph: &'a KernelGraph,
     target: &'a Target,
+    /// By layer.
+    variants: &'a [Variant],
     plan: Plan,
     constants: Vec<u8>,
     /// The offsets of the constants so far, by a hash of their bytes.
@@ -134,6 +138,7 @@ impl Linker<'_> {
     }
 
     fn call(&mut self, kernel: &Kernel) -> Call {
+        let variant = self.variants.get(self.plan.layers.len()).copied().unwrap_or_default();
         let Scheduled {
             function,
             data,
@@ -143,7 +148,7 @@ impl Linker<'_> {
             scratch_bytes,
             scalar,
             cycles,
-        } = schedule(self.graph, kernel, self.target);
+        } = schedule(self.graph, kernel, self.target, variant);
         self.plan.scratch_bytes = self.plan.scratch_bytes.max(scratch_bytes);
         let mut arguments = vec![self.constant(&data)];
         arguments.extend(reads.iter().chain([&kernel.destination]).map(|&tensor| self.address(tensor)));

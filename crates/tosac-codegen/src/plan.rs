@@ -26,6 +26,8 @@ pub struct Plan {
     /// Alignment of the arena, the scratch and the constants. Inputs and outputs are dense row-major
     /// arrays that need only their element's alignment, and are never read or written past their end.
     pub alignment: usize,
+    /// Whether measurement chose the schedules.
+    pub tuned: bool,
 }
 
 /// A node of the plan's tree. A condition is one byte, true when it is not zero.
@@ -110,6 +112,22 @@ impl fmt::Display for Address {
 }
 
 impl Plan {
+    /// The kernel that each layer calls.
+    pub fn kernels_of_layers(&self) -> Vec<usize> {
+        let (mut kernels, mut pending) = (vec![0; self.layers.len()], vec![&self.steps, &self.reset]);
+        while let Some(steps) = pending.pop() {
+            for step in steps {
+                match step {
+                    Step::Call(call) => kernels[call.layer] = call.kernel,
+                    Step::If { then: first, otherwise: second, .. }
+                    | Step::While { test: first, body: second, .. } => pending.extend([first, second]),
+                    Step::Assert { .. } => {}
+                }
+            }
+        }
+        kernels
+    }
+
     fn print(&self, f: &mut fmt::Formatter<'_>, heading: &str, steps: &[Step], indent: &str) -> fmt::Result {
         writeln!(f, "{indent}{heading}")?;
         let indent = format!("{indent}  ");

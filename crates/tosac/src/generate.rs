@@ -1,11 +1,12 @@
 //! From a graph to C text and a plan.
 
-use tosac_codegen::Program;
+use tosac_codegen::{Program, Variant};
 use tosac_ir::Module;
+use tosac_runtime::Toolchain;
 use tosac_target::Target;
 
 use crate::model::INTERPRETER;
-use crate::{ErrorKind, Match, Optimize, Options, Result};
+use crate::{ErrorKind, Match, Optimize, Options, Result, tune};
 
 /// With this variable set, `x86-avx512` runs through scalar C, to test it on a machine that has only AVX2.
 const STAND_IN: &str = "TOSAC_AVX512_STAND_IN";
@@ -34,8 +35,24 @@ pub enum Probes {
     Loops,
 }
 
-/// Compiles a graph as far as C text.
+/// Compiles a graph as far as C text. Unless the options ask for tuning, the text does not depend on the cache.
 pub fn generate(module: &Module, target: &Target, options: &Options, probes: Probes) -> Result<Program> {
+    if !options.tune {
+        return with_variants(module, target, options, probes, &[]);
+    }
+    tune::check(target, options)?;
+    let untuned = with_variants(module, target, options, Probes::None, &[])?;
+    let winners = tune::winners(module, &untuned, &Toolchain::new(target.clone(), options)?, options)?;
+    with_variants(module, target, options, probes, &winners.unwrap_or_default())
+}
+
+pub(crate) fn with_variants(
+    module: &Module,
+    target: &Target,
+    options: &Options,
+    probes: Probes,
+    variants: &[Variant],
+) -> Result<Program> {
     let rounding = match options.reading.matching {
         Match::LiteRt => "litert",
         Match::Micro => "micro",
@@ -44,6 +61,7 @@ pub fn generate(module: &Module, target: &Target, options: &Options, probes: Pro
         instrument: probes != Probes::None,
         instrument_loops: probes == Probes::Loops,
         rounding: rounding.to_owned(),
+        variants: variants.to_vec(),
     };
     let small = options.optimize.map_or(target.small, |goal| goal == Optimize::Size);
     tosac_codegen::compile(module, &target.clone().optimized(small), &choices)

@@ -31,6 +31,7 @@ mod model;
 mod native;
 mod options;
 mod source;
+mod tune;
 #[doc(hidden)]
 pub mod unstable;
 

@@ -12,7 +12,7 @@ use tosac_target::Target;
 
 use crate::generate::Probes;
 use crate::launch::{self, Launched};
-use crate::{ErrorKind, Instance, Options, Result, generate, native, source};
+use crate::{ErrorKind, Instance, Options, Result, generate, native, source, tune};
 
 /// The name of the target that needs no C compiler.
 pub const INTERPRETER: &str = "interp";
@@ -141,6 +141,7 @@ impl Route {
         }
         if options.target.as_deref() == Some(INTERPRETER) {
             return match &options.launch.device {
+                _ if options.tune => refuse("the interpreter has no schedules for tuning".to_owned()),
                 None | Some(Device::Local) => Ok(Self::Interpreted),
                 Some(device) => refuse(format!("the interpreter runs in this process, not on {device}")),
             };
@@ -149,6 +150,7 @@ impl Route {
     }
 
     pub fn to(target: Target, options: &Options) -> Result<Self> {
+        tune::check(&target, options)?;
         let (threads, named) = (options.threads, options.launch.device.clone());
         match named.unwrap_or_else(|| launch::usual_device(&target)) {
             Device::Local if !target.runs_here() => {

@@ -2,7 +2,7 @@
 //!
 //! The cache has two levels. A model file leads straight to its plan, its constants and the key of its
 //! library, which skips the whole compiler. A library is keyed by its C text, so models that differ only
-//! in their weights share it.
+//! in their weights share it. A tuned model has an entry of its own for each number of threads.
 
 use std::sync::Arc;
 
@@ -13,9 +13,9 @@ use tosac_ir::Module;
 use tosac_runtime::{Build, Executable, Key, Library, Toolchain};
 use tosac_target::Target;
 
-use crate::generate::{Probes, generate};
+use crate::generate::{Probes, with_variants};
 use crate::model::{Code, Interface};
-use crate::{Model, Options, Result, source};
+use crate::{Model, Options, Result, source, tune};
 
 /// The first line of a model's entry in the cache. The constants follow it.
 #[derive(Serialize, Deserialize)]
@@ -49,10 +49,15 @@ pub(crate) fn compile_file(bytes: &[u8], toolchain: &Toolchain, options: &Option
     let target = &toolchain.target;
     let setting = (env!("TOSAC_BUILD"), &options.reading, options.optimize, target, toolchain.identity());
     let key = Key::of([format!("model {setting:?}").as_bytes(), bytes]);
-    match from_cache(key, target, options) {
+    let untuned = || from_cache(key, target, options).filter(|_| !options.tune);
+    match from_cache(tuned_key(key, options), target, options).or_else(untuned) {
         Some(model) => Ok(model),
         None => compile(&source::parse(bytes, &options.reading)?, toolchain, options, Some(key)),
     }
+}
+
+fn tuned_key(key: Key, options: &Options) -> Key {
+    Key::of([format!("tuned {}", options.threads).as_bytes(), &key.to_bytes()])
 }
 
 fn from_cache(key: Key, target: &Target, options: &Options) -> Option<Model> {
@@ -72,16 +77,35 @@ pub(crate) fn compile(
     options: &Options,
     key: Option<Key>,
 ) -> Result<Model> {
-    let Toolchain { target, compiler, flags, .. } = toolchain;
-    let program = generate(module, target, options, Probes::None)?;
-    let sources = program.kernel_sources();
-    let build = Build { compiler, flags, prelude: &sources.prelude, kernels: &sources.kernels };
+    let target = &toolchain.target;
+    let (mut program, mut key) = (with_variants(module, target, options, Probes::None, &[])?, key);
+    if let Some(winners) = tune::winners(module, &program, toolchain, options)? {
+        program = with_variants(module, target, options, Probes::None, &winners)?;
+        program.plan.tuned = true;
+        key = key.map(|key| tuned_key(key, options));
+    }
+    let (library, library_key) = library(&program, toolchain, options)?;
     let Program { plan, constants, .. } = program;
-    let cache = options.cache();
-    let library = build.load(cache.as_ref(), &*options.progress.0)?;
-    let entry = Entry { interface: Interface::of(module), plan, library: build.key().to_bytes() };
-    if let (Some(cache), Some(key), Ok(line)) = (cache, key, serde_json::to_vec(&entry)) {
+    let entry = Entry { interface: Interface::of(module), plan, library: library_key.to_bytes() };
+    if let (Some(cache), Some(key), Ok(line)) = (options.cache(), key, serde_json::to_vec(&entry)) {
         cache.put(key, &[&line, b"\n", &constants]);
     }
     entry.into_model(library, &constants, target, options.threads)
+}
+
+fn with_build<T>(program: &Program, toolchain: &Toolchain, action: impl FnOnce(Build) -> T) -> T {
+    let (Toolchain { compiler, flags, .. }, sources) = (toolchain, program.kernel_sources());
+    action(Build { compiler, flags, prelude: &sources.prelude, kernels: &sources.kernels })
+}
+
+/// The name of a program's kernels in the cache.
+pub(crate) fn library_key(program: &Program, toolchain: &Toolchain) -> Key {
+    with_build(program, toolchain, |build| build.key())
+}
+
+/// A program's kernels, built or from the cache, and their name there.
+pub(crate) fn library(program: &Program, toolchain: &Toolchain, options: &Options) -> Result<(Library, Key)> {
+    with_build(program, toolchain, |build| {
+        Ok((build.load(options.cache().as_ref(), &*options.progress.0)?, build.key()))
+    })
 }

@@ -53,6 +53,7 @@ pub struct Options {
     pub(crate) target: Option<String>,
     pub(crate) threads: usize,
     pub(crate) optimize: Option<Optimize>,
+    pub(crate) tune: bool,
     pub(crate) toolchain: Choices,
     pub(crate) launch: Launch,
     pub(crate) cache_dir: Option<PathBuf>,
@@ -66,6 +67,7 @@ impl Default for Options {
             target: None,
             threads: 1,
             optimize: None,
+            tune: false,
             toolchain: Choices::default(),
             launch: Launch::default(),
             cache_dir: None,
@@ -112,6 +114,12 @@ impl Options {
     /// The default is size for microcontrollers, and speed for the rest.
     pub fn optimize(self, goal: Optimize) -> Self {
         Self { optimize: Some(goal), ..self }
+    }
+
+    /// Measures a few schedules for each kernel, and keeps the fastest in the cache. Later compilations for as
+    /// many threads use them, with or without this option. Results do not depend on it.
+    pub fn tune(self, tune: bool) -> Self {
+        Self { tune, ..self }
     }
 
     /// The C compiler: a path, or a command with a shell's quoting. The default is `$CC`, or a search.

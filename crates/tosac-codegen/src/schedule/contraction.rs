@@ -76,7 +76,8 @@ impl Context<'_> {
         let (channels, pixels, block) = (shape[3], nest.tile.pixels, nest.block());
         // The inner of the two loops streams its operand again for every round of the outer one.
         let activations = self.graph.edge(convolution.input.tensor).bytes();
-        if self.data.len() > activations.max(self.target.l1_bytes) || all <= pixels {
+        let heavy = self.data.len() > activations.max(self.target.l1_bytes);
+        if heavy != self.variant.other_order || all <= pixels {
             self.tasks(&[channels.div_ceil(block)], |cx, at| {
                 cx.tile(at[0].clone(), channels, block, &mut |cx, channel, width| {
                     cx.repeat(rows, |cx, row| {
@@ -147,8 +148,17 @@ impl Context<'_> {
             .map_or(0, Centred::shift_into_bytes);
 
         let (pixels, extra) = (if flat { all } else { shape[2] }, usize::from(shift != 0));
-        let problem =
-            Problem { target: self.target, convolution, pixels, channels, steps, extra, pairs, interleaved };
+        let problem = Problem {
+            target: self.target,
+            convolution,
+            pixels,
+            channels,
+            steps,
+            extra,
+            pairs,
+            interleaved,
+            rank: self.variant.tile,
+        };
         let tile = problem.best_tile();
         let blocks = self.blocks(channels, tile.vectors * tile.lanes, |count| {
             spans(count, tile.lanes, pairs, interleaved)

@@ -25,6 +25,7 @@ use tosac_opt::index::Index;
 use tosac_opt::kernel::{Anchor, Kernel, KernelGraph, Source, TensorId};
 use tosac_target::Target;
 
+use crate::Variant;
 use crate::loops::{Builder, Function, Place, SCRATCH};
 
 /// A kernel, ready to print.
@@ -46,7 +47,7 @@ pub struct Scheduled {
     pub cycles: u64,
 }
 
-pub fn schedule(graph: &KernelGraph, kernel: &Kernel, target: &Target) -> Scheduled {
+pub fn schedule(graph: &KernelGraph, kernel: &Kernel, target: &Target, variant: Variant) -> Scheduled {
     let mut kernel = kernel.clone();
     kernel.rebuild(shorten_sums);
     let channels = match &kernel.anchor {
@@ -81,6 +82,7 @@ pub fn schedule(graph: &KernelGraph, kernel: &Kernel, target: &Target) -> Schedu
         graph,
         target,
         kernel,
+        variant,
         reads,
         data: Vec::new(),
         tables: HashMap::new(),
@@ -158,6 +160,7 @@ struct Context<'a> {
     graph: &'a KernelGraph,
     target: &'a Target,
     kernel: &'a Kernel,
+    variant: Variant,
     reads: Vec<TensorId>,
     data: Vec<u8>,
     /// Where each table of parameters is in `data`, by its address and a number that tells its forms apart.

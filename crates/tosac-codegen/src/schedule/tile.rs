@@ -28,6 +28,8 @@ pub struct Problem<'a> {
     pub pairs: bool,
     /// Whether vectors exist only in pairs.
     pub interleaved: bool,
+    /// How many better tiles to pass over.
+    pub rank: usize,
 }
 
 /// Cycles from one fused multiply-add to the next on the same accumulator.
@@ -108,6 +110,7 @@ impl Problem<'_> {
             }
         }
         let smallest = MicroTile { pixels: 1, vectors: 2, lanes: self.target.widest() };
-        tiles.into_iter().min_by(|&a, &b| cycles(a).total_cmp(&cycles(b))).unwrap_or(smallest)
+        tiles.sort_by(|&a, &b| cycles(a).total_cmp(&cycles(b)));
+        tiles.get(self.rank).or(tiles.first()).copied().unwrap_or(smallest)
     }
 }

@@ -67,13 +67,14 @@ impl Context<'_> {
             && !it.ranges.is_empty()
             && it.ranges.iter().all(|range| range.within(quarter));
         let weight_bytes = POSITIONS * channels[0] * channels[1] * edge.layout.storage.size();
+        let pays = channels.iter().all(|&channels| channels >= LEAST_CHANNELS)
+            && patches >= LEAST_PATCHES * if weight_bytes > 4 * target.l2_bytes { 2 } else { 1 };
         (exact || it.kind == Kind::F32 && !it.local_bound)
             && (it.kernel, it.stride, it.dilation) == ([3, 3], [1, 1], [1, 1])
             && matches!(it.weights, Weights::Constant(_))
             && (target.products == Products::Repeated && target.widest() > 1 && edge.layout.block.is_none())
-            && channels.iter().all(|&channels| channels >= LEAST_CHANNELS)
             && self.kernel.shape[1..3].iter().all(|&extent| extent >= 4)
-            && patches >= LEAST_PATCHES * if weight_bytes > 4 * target.l2_bytes { 2 } else { 1 }
+            && pays != (exact && self.variant.other_algorithm)
             && self.is_padded(it.input.tensor)
     }
 
@@ -122,6 +123,7 @@ impl Context<'_> {
             extra: 0,
             pairs,
             interleaved: false,
+            rank: self.variant.tile,
         };
         let tile = problem.best_whole_tile();
         let blocks =

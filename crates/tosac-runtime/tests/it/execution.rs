@@ -36,8 +36,15 @@ fn executable(steps: Vec<Step>, reset: Vec<Step>, bytes: usize) -> Arc<Executabl
     let build = Build { compiler: &compiler, flags: &[], prelude: PRELUDE, kernels: &KERNELS.map(source) };
     let library = build.load(None, &|_, _| {}).unwrap();
     let kernels = KERNELS.iter().map(|(name, _)| name.to_string()).collect();
-    let plan =
-        Plan { steps, reset, kernels, layers: vec![], arena_bytes: 1 << 19, scratch_bytes: 1, alignment: 64 };
+    let plan = Plan {
+        steps,
+        reset,
+        kernels,
+        arena_bytes: 1 << 19,
+        scratch_bytes: 1,
+        alignment: 64,
+        ..Plan::default()
+    };
     let constants: Vec<u8> = (0..=255).collect();
     Arc::new(Executable::new(library, plan, &constants, vec![bytes], vec![bytes]).unwrap())
 }

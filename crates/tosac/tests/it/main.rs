@@ -1,2 +1,3 @@
 mod api;
 mod random_graphs;
+mod tune;

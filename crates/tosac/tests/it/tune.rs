@@ -1,0 +1,40 @@
+//! Tuning, as a user sees it. Which schedules win depends on the moment, so nothing here depends on it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use tosac::unstable::{plan, random_inputs, was_cached};
+use tosac::{ErrorKind, Model, Options};
+
+const DIGITS: &[u8] = include_bytes!("../../../../examples/digits/digits.tflite");
+
+#[test]
+fn a_model_is_tuned_once_and_keeps_its_results() {
+    let (cache, reports) = (tempfile::tempdir().unwrap(), Arc::new(AtomicUsize::new(0)));
+    let counter = Arc::clone(&reports);
+    let plain = Options::new()
+        .cache_dir(cache.path().join("cache"))
+        .target("host")
+        .on_progress(move |_, _| _ = counter.fetch_add(1, Ordering::Relaxed));
+    // Whether it is tuned, whether it was built now, and its results.
+    let load = |options: Options| {
+        let model = Model::from_bytes(DIGITS, &options).unwrap();
+        let results = model.instance().unwrap().run(&random_inputs(model.inputs(), 1)).unwrap();
+        assert_eq!(was_cached(&model), reports.swap(0, Ordering::Relaxed) == 0);
+        (plan(&model).unwrap().tuned, !was_cached(&model), results)
+    };
+    let (tuned, _, results) = load(plain.clone());
+    assert!(!tuned);
+    assert_eq!(load(plain.clone().tune(true)), (true, true, results.clone()));
+    assert_eq!(load(plain.clone().tune(true)), (true, false, results.clone()));
+    assert_eq!(load(plain.clone()), (true, false, results.clone()));
+    assert_eq!(load(plain.threads(2)), (false, false, results));
+}
+
+#[test]
+fn only_code_that_runs_in_this_process_is_tuned() {
+    for target in ["interp", "cortex-m4"] {
+        let error = Model::from_bytes(DIGITS, &Options::new().target(target).tune(true)).unwrap_err();
+        assert!(error.kind() == ErrorKind::Options && error.to_string().contains("tuning"), "{error}");
+    }
+}
