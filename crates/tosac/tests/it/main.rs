@@ -1,3 +1,5 @@
 mod api;
+mod joined;
 mod random_graphs;
+mod seeds;
 mod tune;

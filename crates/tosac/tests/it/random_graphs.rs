@@ -1,154 +1,210 @@
-//! Generated code against the interpreter, on seeded random graphs.
-//!
-//! `TOSAC_SEEDS=FIRST..END` runs other seeds, and `TOSAC_KEEP=DIR` writes the graphs that fail there.
+//! Generated code against the interpreter, on seeded random graphs. docs/testing.md has the long run.
+
+use std::error::Error;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use tosac::Options;
 use tosac::unstable::{Target, compile_for};
-use tosac_interp::random::{self, Case, Style};
+use tosac_interp::random::{self, Case, Run, Style};
 
-fn seeds(default: u64) -> std::ops::Range<u64> {
-    let Ok(range) = std::env::var("TOSAC_SEEDS") else { return 0..default };
-    let (first, end) = range.split_once("..").expect("TOSAC_SEEDS is FIRST..END");
-    first.parse().unwrap()..end.parse().unwrap()
+use crate::joined::joined;
+use crate::seeds::{Journal, seeds};
+
+/// The seeds of `TOSAC_SEEDS=long`.
+const LONG_ON_HOST: u64 = 10_000;
+const LONG_ELSEWHERE: u64 = 500;
+
+fn case(seed: u64) -> Case {
+    let style = [Style::Network, Style::Operators, Style::Mixed][seed as usize % 3];
+    let max_channels = [40, 9, 150, 20][seed as usize % 4];
+    Case::generate(seed, &random::Options { style, max_channels, ..Default::default() })
 }
 
-fn check_case(case: &Case, target: &Target, options: &Options) -> Result<(), Box<dyn std::error::Error>> {
-    let mut instance = compile_for(&case.module, target.clone(), options)?.instance()?;
-    for run in &case.runs {
-        run.check(&instance.run(&run.inputs)?)?;
+/// Compiles the cases as one model. One without state repeats its run for as long as the others go on.
+fn check_together(cases: &[Case], target: &Target, options: &Options) -> Result<(), Box<dyn Error>> {
+    let module = joined(cases.iter().map(|case| &case.module))?;
+    let mut instance = compile_for(&module, target.clone(), options)?.instance()?;
+    for step in 0..cases.iter().map(|case| case.runs.len()).max().unwrap() {
+        let runs: Vec<&Run> = cases.iter().map(|case| &case.runs[step % case.runs.len()]).collect();
+        let inputs: Vec<_> = runs.iter().flat_map(|run| run.inputs.clone()).collect();
+        let mut outputs = &instance.run(&inputs)?[..];
+        for run in runs {
+            run.check(outputs.split_off(..run.expected.len()).unwrap())?;
+        }
     }
     Ok(())
 }
 
+/// One and two threads take turns.
 fn check(target: Target, count: u64) {
-    check_with(target, count, |seed| Options::new().threads(1 + seed as usize % 2));
+    check_with(target, count, |batch| Options::new().threads(1 + batch as usize % 2));
 }
 
+/// `options` is given the number of a batch: the seeds that are compiled together.
 fn check_with(target: Target, count: u64, options: impl Fn(u64) -> Options) {
-    let mut failures = Vec::new();
-    for seed in seeds(count) {
-        let style = [Style::Network, Style::Operators, Style::Mixed][seed as usize % 3];
-        let max_channels = [40, 9, 150, 20][seed as usize % 4];
-        let case = Case::generate(seed, &random::Options { style, max_channels, ..Default::default() });
-        let cache = tempfile::tempdir().unwrap();
-        let options = options(seed).cache_dir(cache.path().join("cache"));
-        if let Err(error) = check_case(&case, &target, &options) {
-            failures.push(format!("seed {seed}: {error}"));
-            if let Ok(folder) = std::env::var("TOSAC_KEEP") {
-                std::fs::write(format!("{folder}/{seed}.txt"), format!("{:#}", case.module)).unwrap();
+    let seeds = seeds(count, if target == Target::host() { LONG_ON_HOST } else { LONG_ELSEWHERE });
+    // A short run has two batches at least, and a board's memory holds only a few cases.
+    let most = if target.machine.is_microcontroller() { 5 } else { 10 };
+    let size = seeds.clone().count().div_ceil(2).clamp(1, most) as u64;
+    let (mut journal, cache) = (Journal::open(), tempfile::tempdir().unwrap());
+    for batch in journal.remaining(seeds).chunk_by(|a, b| a / size == b / size) {
+        let options = options(batch[0] / size).cache_dir(cache.path().join("cache"));
+        let fault = |cases: &[Case]| {
+            let outcome = catch_unwind(AssertUnwindSafe(|| check_together(cases, &target, &options)));
+            outcome.unwrap_or_else(|_| Err("a panic".into())).err()
+        };
+        let cases: Vec<Case> = batch.iter().map(|&seed| case(seed)).collect();
+        let Some(of_all) = fault(&cases) else {
+            batch.iter().for_each(|&seed| journal.pass(seed));
+            continue;
+        };
+        let alone: Vec<_> = cases.chunks(1).map(fault).collect();
+        if alone.iter().all(Option::is_none) {
+            let module = joined(cases.iter().map(|case| &case.module)).unwrap();
+            journal.fail(batch[0], &format!("only together with {:?}: {of_all}", &batch[1..]), &module);
+            continue;
+        }
+        for ((&seed, case), fault) in batch.iter().zip(&cases).zip(alone) {
+            match fault {
+                None => journal.pass(seed),
+                Some(error) => journal.fail(seed, &error.to_string(), &case.module),
             }
         }
     }
-    assert!(failures.is_empty(), "{}", failures.join("\n"));
+    journal.finish();
 }
 
-#[test]
-fn host() {
-    check(Target::host(), 60);
-}
-
-#[test]
-fn generic_with_plain_layouts() {
-    check(Target::generic(), 36);
-}
-
-#[test]
-fn generic_with_widened_layouts() {
-    check(Target { widen: true, ..Target::generic() }, 18);
-}
-
-#[test]
-fn generic_with_blocked_layouts() {
-    check(Target { block: Some([8, 8, 32]), ..Target::generic() }, 18);
-}
-
-/// The portable spelling of every vector operation, which any target falls back on.
-#[test]
-fn generic_with_vectors_and_dot_products() {
-    use tosac_target::{Dot, PairOrder};
-    let (dots, pair_order) = (vec![Dot::I8, Dot::I16], PairOrder::Runs(1));
-    check(Target { lanes: vec![4], dots, pair_order, widen: true, ..Target::generic() }, 9);
-}
-
-#[cfg(target_arch = "x86_64")]
-#[test]
-fn the_x86_target_that_is_not_the_host() {
-    let other =
-        if Target::x86_avx512().runs_here() { Target::x86_avx2() } else { Target::x86_avx512_stand_in() };
-    check(other, 12);
-}
-
-/// The schedules of the Cortex-M targets, through the portable spelling of their instructions.
-#[test]
-fn cortex_m_schedules_in_portable_c() {
-    let Target { machine, isa, c_flags, .. } = Target::generic();
-    for target in [Target::cortex_m4(), Target::cortex_m55()] {
-        check(Target { machine, isa, c_flags: c_flags.clone(), ..target }, 3);
-    }
-}
-
-#[test]
-fn hexagon_schedules_in_portable_c() {
-    let Target { machine, isa, c_flags, .. } = Target::generic();
-    check(Target { machine, isa, c_flags, ..Target::hexagon() }, 3);
-}
-
-#[test]
-fn optimized_for_size() {
-    check(Target::generic().optimized(true), 12);
-    check(Target::host().optimized(true), 9);
-}
-
-/// Run these with `cargo test -p tosac -- --ignored emulated`.
-mod emulated {
+/// The targets that tosac ships.
+mod targets {
     use super::*;
 
-    /// gcc and clang take turns where both exist, and a warning is a failure.
-    fn check(target: Target, count: u64) {
-        let gcc = match target.machine {
-            tosac_target::Machine::Hexagon => "clang-19",
-            machine if machine.is_microcontroller() => "arm-none-eabi-gcc",
-            _ => "aarch64-linux-gnu-gcc",
-        };
-        check_with(target, count, |seed| {
-            let compiler = if seed % 5 < 3 { gcc } else { "clang-19" };
-            Options::new().cc(compiler).cflags("-std=c99 -Wall -Wextra -Werror")
-        });
+    #[test]
+    fn host() {
+        check(Target::host(), 60);
     }
 
     #[test]
-    #[ignore = "needs the cross compilers and QEMU"]
-    fn hexagon() {
-        check(Target::hexagon(), 6);
+    fn generic() {
+        check(Target::generic(), 36);
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[test]
+    fn the_other_x86() {
+        let has_avx512 = Target::x86_avx512().runs_here();
+        check(if has_avx512 { Target::x86_avx2() } else { Target::x86_avx512_stand_in() }, 12);
+    }
+
+    /// Run these with `cargo test -p tosac -- --ignored emulated`.
+    mod emulated {
+        use super::*;
+
+        /// gcc and clang take turns where both exist, and a warning is a failure.
+        fn check(target: Target, count: u64) {
+            let gcc = match target.machine {
+                tosac_target::Machine::Hexagon => "clang-19",
+                machine if machine.is_microcontroller() => "arm-none-eabi-gcc",
+                _ => "aarch64-linux-gnu-gcc",
+            };
+            check_with(target, count, |batch| {
+                let compiler = if batch % 2 == 0 { gcc } else { "clang-19" };
+                Options::new().cc(compiler).cflags("-std=c99 -Wall -Wextra -Werror")
+            });
+        }
+
+        #[test]
+        #[ignore = "needs the cross compilers and QEMU"]
+        fn hexagon() {
+            check(Target::hexagon(), 6);
+        }
+
+        #[test]
+        #[ignore = "needs the cross compilers and QEMU"]
+        fn hexagon_scalar() {
+            check(Target::hexagon_scalar(), 2);
+        }
+
+        #[test]
+        #[ignore = "needs the cross compilers and QEMU"]
+        fn aarch64_neon() {
+            check(Target::aarch64_neon(), 4);
+        }
+
+        #[test]
+        #[ignore = "needs the cross compilers and QEMU"]
+        fn aarch64_dotprod() {
+            check(Target::aarch64_dotprod(), 4);
+        }
+
+        #[test]
+        #[ignore = "needs the cross compilers and QEMU"]
+        fn aarch64_i8mm() {
+            check(Target::aarch64_i8mm(), 4);
+        }
+
+        #[test]
+        #[ignore = "needs the cross compilers and QEMU"]
+        fn cortex_m4() {
+            check(Target::cortex_m4(), 9);
+        }
+
+        #[test]
+        #[ignore = "needs the cross compilers and QEMU"]
+        fn cortex_m55() {
+            check(Target::cortex_m55(), 9);
+        }
+    }
+}
+
+/// Layouts and schedules that this machine's targets do not choose, in C that it runs.
+mod variants {
+    use super::*;
+
+    #[test]
+    fn widened_layouts() {
+        check(Target { widen: true, ..Target::generic() }, 18);
     }
 
     #[test]
-    #[ignore = "needs the cross compilers and QEMU"]
-    fn aarch64_neon() {
-        check(Target::aarch64_neon(), 4);
+    fn blocked_layouts() {
+        check(Target { block: Some([8, 8, 32]), ..Target::generic() }, 18);
+    }
+
+    /// The portable spelling of every vector operation, which any target falls back on.
+    #[test]
+    fn portable_vectors_and_dot_products() {
+        use tosac_target::{Dot, PairOrder};
+        let (dots, pair_order) = (vec![Dot::I8, Dot::I16], PairOrder::Runs(1));
+        check(Target { lanes: vec![4], dots, pair_order, widen: true, ..Target::generic() }, 9);
+    }
+
+    fn in_portable_c(target: Target) -> Target {
+        let Target { machine, isa, c_flags, .. } = Target::generic();
+        Target { machine, isa, c_flags, ..target }
     }
 
     #[test]
-    #[ignore = "needs the cross compilers and QEMU"]
-    fn aarch64_dotprod() {
-        check(Target::aarch64_dotprod(), 4);
+    fn cortex_m4_schedules() {
+        check(in_portable_c(Target::cortex_m4()), 3);
     }
 
     #[test]
-    #[ignore = "needs the cross compilers and QEMU"]
-    fn aarch64_i8mm() {
-        check(Target::aarch64_i8mm(), 4);
+    fn cortex_m55_schedules() {
+        check(in_portable_c(Target::cortex_m55()), 3);
     }
 
     #[test]
-    #[ignore = "needs the cross compilers and QEMU"]
-    fn cortex_m4() {
-        check(Target::cortex_m4(), 9);
+    fn hexagon_schedules() {
+        check(in_portable_c(Target::hexagon()), 3);
     }
 
     #[test]
-    #[ignore = "needs the cross compilers and QEMU"]
-    fn cortex_m55() {
-        check(Target::cortex_m55(), 9);
+    fn generic_optimized_for_size() {
+        check(Target::generic().optimized(true), 12);
+    }
+
+    #[test]
+    fn host_optimized_for_size() {
+        check(Target::host().optimized(true), 9);
     }
 }
