@@ -337,7 +337,7 @@ pub fn operators_markdown() -> String {
         "# TFLite operators\n\n\
          <!-- Generated from the operator table: UPDATE_EXPECT=1 cargo test -p tosac-formats operators_page -->\n\n\
          The type is that of the operator's data input; `i8`, `u8` and `i16` are quantized where the tensor has a\n\
-         scale. [tflite.md](tflite.md) has the rounding rules and the limits.\n\n\
+         scale. [tflite.md](tflite.md) has the rounding rules, and [limits.md](limits.md) the limits.\n\n\
          | operator | f32 | i8 | u8 | i16 | i32 | i64 | bool | other |\n|---|---|---|---|---|---|---|---|---|\n",
     );
     let mut rows: Vec<&Row> = ROWS.iter().collect();
