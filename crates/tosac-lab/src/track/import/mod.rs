@@ -10,7 +10,7 @@ mod own;
 mod table;
 mod units;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::Read;
 use std::path::Path;
 
@@ -289,8 +289,13 @@ impl Batch {
 
 /// Gathers the results of one benchmark into one, keeping their order.
 pub(super) fn merge_samples(results: Vec<Measurement>) -> Vec<Measurement> {
+    // Most runs repeat no benchmark, and copying a wide one costs more than reading it did.
+    let mut names = HashSet::with_capacity(results.len());
+    if results.iter().all(|result| names.insert(&result.benchmark)) {
+        return results;
+    }
     let mut merged: Vec<Measurement> = Vec::with_capacity(results.len());
-    let mut index_of = std::collections::HashMap::new();
+    let mut index_of = HashMap::new();
     for result in results {
         let index = *index_of.entry((result.benchmark.clone(), result.unit.clone())).or_insert(merged.len());
         match merged.get_mut(index) {

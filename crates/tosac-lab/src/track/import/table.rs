@@ -178,6 +178,7 @@ impl Gatherer<'_> {
             }
             Shape::Wide { benchmarks } => {
                 let results = self.groups.results(label, row.line());
+                results.reserve(benchmarks.len());
                 for &column in benchmarks {
                     let heading = &headings[column];
                     // `wait_ms` keeps its name; `wait (ms)` loses the brackets.
