@@ -18,7 +18,7 @@ pub struct DeviceArguments {
     #[arg(long)]
     pub device: Option<Device>,
     /// The longest that a run on a device may take, in seconds [default: 300]
-    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    #[arg(long, value_name = "SECONDS", value_parser = crate::numbers::seconds)]
     pub timeout: Option<Duration>,
     /// How much of the device's log to show
     #[arg(long, value_enum, value_name = "LEVEL", default_value = "warning")]
@@ -56,11 +56,6 @@ enum LogLevel {
     Warning,
     Info,
     Debug,
-}
-
-pub fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    duration.ok_or("expected a number of seconds, 0 or more")
 }
 
 impl DeviceArguments {

@@ -96,7 +96,7 @@ impl Write for Stdout {
 
 /// The heading of a column of durations. Counts are never called time.
 pub fn duration_heading(unit: Unit) -> String {
-    format!(">{}", if unit == Unit::Ns { "time" } else { unit.name() })
+    format!(">{}", if unit == Unit::Nanoseconds { "time" } else { unit.name() })
 }
 
 /// At most `width` characters. The middle goes, since names differ at both ends.

@@ -11,6 +11,7 @@ mod function;
 #[cfg(feature = "lab")]
 mod lab;
 mod model;
+mod numbers;
 pub mod output;
 pub mod table;
 

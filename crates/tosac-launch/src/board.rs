@@ -2,7 +2,7 @@
 
 use tosac_target::{Machine, Target};
 
-use crate::{Device, Error, Result};
+use crate::{Device, Error, Result, Unit};
 
 const POSIX: &str = include_str!("c/posix.c");
 const SEMIHOSTING: &str = include_str!("c/semihosting.c");
@@ -14,33 +14,6 @@ const HEXAGON_ARITHMETIC: &str = include_str!("c/hexagon_arithmetic.c");
 
 /// Makes QEMU's whole-system emulator a quiet pipe to the program.
 const QEMU_SYSTEM: &str = "-nodefaults -display none -nic none -semihosting-config enable=on,target=native";
-
-/// What a device's counter counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unit {
-    Nanoseconds,
-    /// Of the processor's clock, if the device is real hardware.
-    Cycles,
-    Instructions,
-    /// Hexagon's bundles of up to four instructions.
-    Packets,
-}
-
-impl Unit {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Nanoseconds => "ns",
-            Self::Cycles => "cycles",
-            Self::Instructions => "instructions",
-            Self::Packets => "packets",
-        }
-    }
-
-    /// Whether every run of the same inputs gives the same count, as under an emulator.
-    pub fn is_exact(self) -> bool {
-        matches!(self, Self::Instructions | Self::Packets)
-    }
-}
 
 pub(crate) struct Board {
     /// C text ahead of the runner's, in order.

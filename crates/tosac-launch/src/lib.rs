@@ -9,14 +9,15 @@ mod device;
 mod protocol;
 mod runner;
 mod session;
+mod unit;
 
 use std::sync::Arc;
 
-pub use board::Unit;
 pub use device::Device;
 pub use protocol::{Probe, Reply};
 pub use runner::{Runner, Standalone};
 pub use session::Session;
+pub use unit::{Unit, show_count};
 
 /// How much a line of the log matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -8,10 +8,10 @@ use tosac::unstable::{self, Device, Measurement, Probes};
 use tosac::{ErrorKind, Model, Tensor};
 
 use crate::data::samples::{InputArguments, Samples};
-pub use crate::device::seconds;
 use crate::device::{Instrument, probes};
 use crate::exit::Outcome;
 use crate::model::ModelArguments;
+use crate::numbers::seconds;
 use crate::output;
 use crate::table::{Table, thousands};
 

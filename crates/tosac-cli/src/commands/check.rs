@@ -7,10 +7,10 @@ use serde_json::json;
 use tosac::unstable::{self, Difference, INTERPRETER, Interface, Layers};
 use tosac_ir::Module;
 
-use crate::data::image::positive;
 use crate::data::samples::{InputArguments, Samples};
 use crate::exit::Outcome;
 use crate::model::ModelArguments;
+use crate::numbers::positive;
 use crate::output;
 
 #[derive(clap::Args)]

@@ -59,7 +59,7 @@ pub struct Arguments {
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
     repeat: u16,
     /// Stop a profiled process after this many seconds
-    #[arg(long, value_name = "SECONDS", value_parser = super::bench::seconds)]
+    #[arg(long, value_name = "SECONDS", value_parser = crate::numbers::seconds)]
     timeout: Option<Duration>,
     /// Print the results as JSON
     #[arg(long)]

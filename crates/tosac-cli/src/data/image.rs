@@ -14,19 +14,11 @@ const DEFAULT_MEAN_AND_STD: f64 = 127.5;
 #[derive(clap::Args, Clone, Default)]
 pub struct Normalisation {
     /// For pictures: the real input is (pixel - MEAN) / STD. One number, or one per channel
-    #[arg(long, value_delimiter = ',', allow_hyphen_values = true, value_parser = finite)]
+    #[arg(long, value_delimiter = ',', allow_hyphen_values = true, value_parser = crate::numbers::finite)]
     mean: Vec<f64>,
     /// See --mean. With neither, pixels span a quantized input's whole range, or -1 to 1 for floats
-    #[arg(long, value_delimiter = ',', value_parser = positive)]
+    #[arg(long, value_delimiter = ',', value_parser = crate::numbers::positive)]
     std: Vec<f64>,
-}
-
-fn finite(text: &str) -> Result<f64, String> {
-    text.trim().parse().ok().filter(|value: &f64| value.is_finite()).ok_or("expected a number".into())
-}
-
-pub fn positive(text: &str) -> Result<f64, String> {
-    finite(text).ok().filter(|&value| value > 0.0).ok_or("expected a number above 0".into())
 }
 
 pub fn is_picture(file: &[u8]) -> bool {

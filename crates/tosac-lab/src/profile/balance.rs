@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::model::{Slice, Unit, fraction};
+use super::Unit;
+use super::model::{Slice, fraction};
 
 /// Below this imbalance a load counts as even, and gets no cause.
 const UNEVEN: f64 = 0.05;
@@ -81,7 +82,7 @@ impl Balance {
         self.cause = Some(match split {
             Some(tiles) => describe_split(tiles, self.count),
             None if sharing.start_spread_ns >= (self.max_ns - self.min_ns) / 2.0 => {
-                format!("the last core started {} late", Unit::Ns.show(sharing.start_spread_ns))
+                format!("the last core started {} late", Unit::Nanoseconds.show(sharing.start_spread_ns))
             }
             None => "unequal work, or contention".to_owned(),
         });

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::model::{Op, Profile, Unit};
+use super::Unit;
+use super::model::{Op, Profile};
 
 /// A profile against a baseline.
 #[derive(Clone, Debug, Serialize)]

@@ -8,18 +8,22 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::Unit;
 use super::compare::Comparison;
-use super::model::{Op, Profile, Unit};
+use super::model::{Op, Profile};
 use crate::store::Measurement;
 use crate::table::{CsvWriter, decode_text};
 
 /// Writes a profile or a comparison. Counts never pass for time: their keys end in the unit's name,
 /// as in `total_packets`.
 pub fn write_json(value: &impl Serialize, unit: Unit, mut out: impl Write) -> Result<()> {
-    if unit == Unit::Ns {
+    if unit == Unit::Nanoseconds {
         serde_json::to_writer_pretty(&mut out, value)?;
     } else {
-        serde_json::to_writer_pretty(&mut out, &with_unit(serde_json::to_value(value)?, Unit::Ns, unit))?;
+        serde_json::to_writer_pretty(
+            &mut out,
+            &with_unit(serde_json::to_value(value)?, Unit::Nanoseconds, unit),
+        )?;
     }
     writeln!(out)?;
     Ok(out.flush()?)
@@ -37,7 +41,7 @@ pub(crate) fn from_json(value: Value) -> Result<Profile> {
         "it is not the output of `tosac profile --json`"
     );
     let unit = Unit::deserialize(&value["unit"]).context("its unit is missing or unknown")?;
-    let mut profile: Profile = serde_json::from_value(with_unit(value, unit, Unit::Ns))?;
+    let mut profile: Profile = serde_json::from_value(with_unit(value, unit, Unit::Nanoseconds))?;
     let mut slices = profile.ops.iter().flat_map(|op| &op.slices);
     ensure!(slices.all(|slice| slice.lane < profile.lanes.len()), "a slice lies on no lane");
     profile.summarise();

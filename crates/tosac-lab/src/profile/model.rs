@@ -3,60 +3,10 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use tosac_launch::Unit;
 
 use super::balance::Balance;
 use super::roofs::{Roofline, Roofs};
-
-/// What a profile's durations count. An emulator gives counts, which are never shown as time.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Unit {
-    #[default]
-    Ns,
-    Cycles,
-    Instructions,
-    Packets,
-}
-
-impl Unit {
-    /// The unit as it ends a JSON key or a CSV heading.
-    pub fn name(self) -> &'static str {
-        match self {
-            Unit::Ns => "ns",
-            Unit::Cycles => "cycles",
-            Unit::Instructions => "instructions",
-            Unit::Packets => "packets",
-        }
-    }
-
-    /// A duration for people: `1.25 ms`, or a count such as `3.40 M`.
-    pub fn show(self, value: f64) -> String {
-        match self {
-            Unit::Ns => scaled(value, &[" ns", " µs", " ms", " s"]),
-            _ => show_count(value),
-        }
-    }
-}
-
-/// A count to three figures: `512`, `3.40 k`, `301 M`.
-pub fn show_count(value: f64) -> String {
-    scaled(value, &["", " k", " M", " G", " T"])
-}
-
-fn scaled(mut value: f64, suffixes: &[&str]) -> String {
-    let mut step = 0;
-    while value.abs() >= 999.5 && step + 1 < suffixes.len() {
-        value /= 1000.0;
-        step += 1;
-    }
-    let decimals = match value.abs() {
-        _ if step == 0 => 0,
-        size if size < 9.995 => 2,
-        size if size < 99.95 => 1,
-        _ => 0,
-    };
-    format!("{value:.decimals$}{}", suffixes[step])
-}
 
 /// Where the time of one run went. Fields named `_ns` hold [`Profile::unit`].
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -246,7 +196,7 @@ mod tests {
 
     #[test]
     fn durations_show_three_figures_and_counts_are_not_time() {
-        let shown = [12.0, 999.6, 1250.0, 45_670.0, 999_206_798.0].map(|value| Unit::Ns.show(value));
+        let shown = [12.0, 999.6, 1250.0, 45_670.0, 999_206_798.0].map(|value| Unit::Nanoseconds.show(value));
         assert_eq!(shown, ["12 ns", "1.00 µs", "1.25 µs", "45.7 µs", "999 ms"]);
         assert_eq!(Unit::Packets.show(3_400_000.0), "3.40 M");
     }

@@ -10,9 +10,10 @@ use tosac::{Model, Tensor};
 use tosac_interp::Interpreter;
 use tosac_ir::Module;
 
+use super::Unit;
 use super::balance::Balance;
 use super::measure::{FLOAT, INTEGER};
-use super::model::{Op, Part, Profile, Slice, Unit};
+use super::model::{Op, Part, Profile, Slice};
 use super::roofs::{Roofline, Roofs};
 use crate::machine::Machine;
 use crate::store::median;
@@ -76,7 +77,7 @@ pub fn profile_model(model: &Model, roofs: Roofs, sampling: &Sampling) -> Result
             target.clone()
         },
         target,
-        unit: unit.into(),
+        unit,
         unprofiled_ns: median(&plain),
         lanes: (0..sampling.threads).map(|thread| format!("core {thread}")).collect(),
         roofs,
@@ -87,17 +88,6 @@ pub fn profile_model(model: &Model, roofs: Roofs, sampling: &Sampling) -> Result
         profile.notes.push("whole runs took much longer than their kernels; is the machine busy?".to_owned());
     }
     Ok(profile)
-}
-
-impl From<unstable::Unit> for Unit {
-    fn from(unit: unstable::Unit) -> Unit {
-        match unit {
-            unstable::Unit::Nanoseconds => Unit::Ns,
-            unstable::Unit::Cycles => Unit::Cycles,
-            unstable::Unit::Instructions => Unit::Instructions,
-            unstable::Unit::Packets => Unit::Packets,
-        }
-    }
 }
 
 /// A model with state or control flow may take another path each time. The commonest one is shown.
@@ -152,7 +142,7 @@ fn timed(profile: &Profile, layer: &Layer, call: &CallProfile) -> Op {
             compute,
             profile.roofs.gbs(layer.bytes),
         )
-        .filter(|_| profile.unit == Unit::Ns),
+        .filter(|_| profile.unit == Unit::Nanoseconds),
         core_count: (0..lanes.len()).filter(|&lane| slices.iter().any(|slice| slice.lane == lane)).count(),
         cores: Balance::of_threads(&slices, lanes, duration_ns).filter(|_| lanes.len() > 1).map(Box::new),
         slices,

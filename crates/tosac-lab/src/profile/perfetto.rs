@@ -5,7 +5,8 @@ use std::io::Write;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::model::{Profile, Unit};
+use super::Unit;
+use super::model::Profile;
 
 /// The track that holds whole kernels. Lane `n` is track `n + 1`.
 const KERNELS: usize = 0;
@@ -13,7 +14,7 @@ const KERNELS: usize = 0;
 /// Writes one track of kernels and one for each lane. A count is drawn as one nanosecond each.
 pub fn write_trace(profile: &Profile, mut out: impl Write) -> Result<()> {
     let title = match profile.unit {
-        Unit::Ns => format!("{} on {}", profile.name, profile.machine),
+        Unit::Nanoseconds => format!("{} on {}", profile.name, profile.machine),
         unit => format!("{} on {} ({}, not time)", profile.name, profile.machine, unit.name()),
     };
     let process = json!({"ph": "M", "name": "process_name", "pid": 1, "args": {"name": title}});

@@ -92,17 +92,17 @@ pub(super) fn resolve_target(settings: &Settings) -> Result<(String, Unit)> {
     let options = options(settings, Probes::None)?;
     if settings.target == INTERPRETER {
         ensure!(settings.device.is_none(), "the interpreter runs on no device");
-        return Ok((INTERPRETER.to_owned(), Unit::Ns));
+        return Ok((INTERPRETER.to_owned(), Unit::Nanoseconds));
     }
     let target = unstable::target(&options)?;
     if settings.device_for(&target.name) == Device::Local {
         ensure!(target.runs_here(), "this machine cannot run the target {}", target.name);
-        return Ok((Toolchain::new(target, &options)?.target.name, Unit::Ns));
+        return Ok((Toolchain::new(target, &options)?.target.name, Unit::Nanoseconds));
     }
     // Only a run shows that the compiler, the linker and the device all answer.
     let model = unstable::compile(&tosac_ops::module("add", Some(DType::I32), |_| vec![1])?, &options)?;
     model.instance()?.run(&unstable::random_inputs(model.inputs(), 0))?;
-    Ok((target.name, unstable::device(&model).1.into()))
+    Ok((target.name, unstable::device(&model).1))
 }
 
 fn attempt(job: &Job) -> Result<Answer> {

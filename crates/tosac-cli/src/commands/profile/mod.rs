@@ -41,7 +41,7 @@ pub struct Arguments {
     #[arg(long, value_name = "N", default_value_t = 100)]
     top: usize,
     /// How long to run a model for
-    #[arg(long, default_value = "1", value_parser = super::bench::seconds)]
+    #[arg(long, default_value = "1", value_parser = crate::numbers::seconds)]
     seconds: Duration,
     /// How far down to measure
     #[arg(long, value_name = "WHAT", value_enum, default_value = "ops")]

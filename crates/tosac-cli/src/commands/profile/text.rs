@@ -83,7 +83,11 @@ fn kernels(profile: &Profile, shown: &[&Op]) -> String {
             percent(op.share),
             count(op.macs),
             count(op.bytes),
-            if unit == Unit::Ns { rate(op.roofline.map(|roofline| roofline.gmacs)) } else { per_count(op) },
+            if unit == Unit::Nanoseconds {
+                rate(op.roofline.map(|roofline| roofline.gmacs))
+            } else {
+                per_count(op)
+            },
             rate(op.roofline.map(|roofline| roofline.gbs)),
             bound
                 .map(|(bound, share)| format!("{:3.0} % {}", 100.0 * share, bound.name()))
@@ -107,7 +111,7 @@ fn kernels(profile: &Profile, shown: &[&Op]) -> String {
         ">share",
         ">MACs",
         ">bytes",
-        if unit == Unit::Ns { ">GMAC/s" } else { ">MACs each" },
+        if unit == Unit::Nanoseconds { ">GMAC/s" } else { ">MACs each" },
         ">GB/s",
         "of roof",
         ">cores",

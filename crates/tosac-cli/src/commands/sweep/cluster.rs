@@ -13,9 +13,9 @@ use tosac_lab::store::Store;
 use tosac_lab::sweep::{self, Spec};
 
 use super::run::{PROGRESS_INTERVAL, report};
-use crate::commands::bench::seconds;
 use crate::exit::{Outcome, usage};
 use crate::lab;
+use crate::numbers::seconds;
 use crate::output::{self, printable};
 
 const HEADING: &str = "Kubernetes";
@@ -295,7 +295,7 @@ pub struct ExtenderArguments {
     #[arg(long, value_name = "URL")]
     tracker: Option<String>,
     /// Turn down nodes whose timings vary from run to run by more than this
-    #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = crate::commands::track::percent)]
+    #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = crate::numbers::percent)]
     max_noise: f64,
     /// Watch the cluster's nodes, so that a request with only names is judged in full
     #[arg(long)]

@@ -33,7 +33,7 @@ pub struct Arguments {
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     ignore: Vec<String>,
     /// Exit with 1 if less than this percentage is covered exactly
-    #[arg(long, value_name = "PERCENT", value_parser = percentage)]
+    #[arg(long, value_name = "PERCENT", value_parser = crate::numbers::share)]
     fail_under: Option<f64>,
     /// List only the N most used configurations that lack an exact test; 0 lists all
     #[arg(long, value_name = "N", default_value_t = 20)]
@@ -41,11 +41,6 @@ pub struct Arguments {
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
-}
-
-fn percentage(text: &str) -> Result<f64, &'static str> {
-    let number = text.trim_end_matches(['%', ' ']).parse().ok();
-    number.filter(|number| (0.0..=100.0).contains(number)).ok_or("expected a percentage from 0 to 100")
 }
 
 pub fn run(arguments: &Arguments, db: &Path) -> Result<Outcome> {

@@ -10,10 +10,10 @@ use serde_json::json;
 use tosac_lab::store::{Store, median};
 use tosac_lab::sweep::{self, Case, CaseResult, Grid, Recipe, Results, Settings, Shard, Spec, Verdict};
 
-use crate::commands::bench::seconds;
 use crate::commands::trace::Selection;
 use crate::exit::Outcome;
 use crate::lab;
+use crate::numbers::seconds;
 use crate::output::{self, printable};
 use crate::table::Table;
 

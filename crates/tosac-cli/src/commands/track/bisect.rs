@@ -12,8 +12,8 @@ use tosac_lab::track::probe::Recipe;
 use tosac_lab::track::words;
 
 use super::{Files, Testbeds};
-use crate::commands::bench::seconds;
 use crate::exit::{Outcome, usage};
+use crate::numbers::seconds;
 use crate::output::{self, printable};
 
 /// How to measure a commit, apart from the command itself.

@@ -12,10 +12,11 @@ use tosac_lab::track::detect::Analysis;
 use tosac_lab::track::history::Selection;
 use tosac_lab::track::{import, words};
 
+use super::Files;
 use super::bisect::{Measuring, show_progress};
 use super::data::Reading;
-use super::{Files, percent};
 use crate::exit::Outcome;
+use crate::numbers::percent;
 use crate::output::{self, printable};
 
 #[derive(clap::Args)]

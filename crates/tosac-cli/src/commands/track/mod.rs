@@ -103,11 +103,6 @@ fn date(text: &str) -> Result<Timestamp, String> {
     parse_date(text, None).map_err(|_| "expected a date such as 2026-05-16 or 2026-05-16T02:00Z".to_owned())
 }
 
-pub fn percent(text: &str) -> Result<f64, &'static str> {
-    let number = text.trim_end_matches('%').trim().parse().ok();
-    number.filter(|&percent| percent >= 0.0).ok_or("expected a percentage, 0 or more")
-}
-
 /// Writes to `path`, or to stdout without one.
 fn deliver(path: Option<&Path>, text: &str) -> Result<()> {
     match path {
@@ -143,10 +138,10 @@ impl Testbeds {
 #[derive(clap::Args)]
 struct Detection {
     /// A newest result this far from its level is a change at once [default: 20]
-    #[arg(long, value_name = "PERCENT", value_parser = percent)]
+    #[arg(long, value_name = "PERCENT", value_parser = crate::numbers::percent)]
     threshold: Option<f64>,
     /// The smallest lasting step to report [default: 2]
-    #[arg(long, value_name = "PERCENT", value_parser = percent)]
+    #[arg(long, value_name = "PERCENT", value_parser = crate::numbers::percent)]
     min_change: Option<f64>,
     /// A checkout of the measured project, for listing and linking commits
     #[arg(long, value_name = "DIR")]

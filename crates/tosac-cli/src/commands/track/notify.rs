@@ -4,8 +4,9 @@ use anyhow::Result;
 use tosac_lab::track::config::Subscriber;
 use tosac_lab::track::{Timestamp, notify, words};
 
-use super::{Analysed, Files, Scope, date, percent};
+use super::{Analysed, Files, Scope, date};
 use crate::exit::{Outcome, usage};
+use crate::numbers::percent;
 use crate::output::{self, printable};
 
 #[derive(clap::Args)]

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, VecDeque};
 use super::device_log::DeviceLog;
 use super::rows::{Kind, Row};
 use super::{Arch, Options};
+use crate::profile::Unit;
 use crate::profile::balance::Balance;
-use crate::profile::model::{Op, Profile, Signpost, Slice, Unit};
+use crate::profile::model::{Op, Profile, Signpost, Slice};
 
 pub(super) const MOST_DEVICES: usize = 4096;
 
@@ -124,7 +125,7 @@ fn spread_over_devices(op: &mut Op, times: &[(usize, f64)]) {
     if COLLECTIVES.iter().any(|collective| operator.contains(collective)) {
         op.duration_ns = load.mean_ns;
     } else if let Some(slowest) = load.slowest.as_ref().filter(|_| load.is_uneven()) {
-        let [most, least] = [load.max_ns, load.min_ns].map(|time| Unit::Ns.show(time));
+        let [most, least] = [load.max_ns, load.min_ns].map(|time| Unit::Nanoseconds.show(time));
         load.cause = Some(format!("{slowest} took {most}, the quickest {least}"));
     }
     op.devices = Some(Box::new(load));
