@@ -3,6 +3,7 @@
 //! It knows no file format, thread or toolchain, and does no I/O.
 
 mod c;
+mod gpu;
 mod link;
 mod loops;
 mod memory;
@@ -13,7 +14,7 @@ mod variant;
 use std::fmt::Write;
 
 pub use c::{KernelSources, Standalone};
-use tosac_ir::{Module, Port, Result, TensorType};
+use tosac_ir::{Error, Module, Port, Result, TensorType};
 use tosac_opt::kernel::KernelGraph;
 use tosac_target::Target;
 pub use variant::Variant;
@@ -84,8 +85,26 @@ impl Program {
         c::kernel_sources(&self.functions, &self.plan.kernels, &self.target, "")
     }
 
+    /// The kernels of a GPU target, in its language. One that falls back to the CPU has no text here.
+    pub fn shaders(&self) -> Option<KernelSources> {
+        Some(gpu::shaders(&self.functions, &self.plan.kernels, self.target.gpu.as_ref()?))
+    }
+
+    /// One kernel as C. This is how a GPU target's layer falls back to the CPU.
+    pub fn kernel_source(&self, kernel: usize) -> KernelSources {
+        c::kernel_sources(
+            &self.functions[kernel..=kernel],
+            &self.plan.kernels[kernel..=kernel],
+            &self.target,
+            "",
+        )
+    }
+
     /// The whole model as C, with the functions `NAME_reset` and `NAME_run`.
     pub fn standalone(&self, name: &str) -> Result<Standalone> {
+        if self.target.gpu.is_some() {
+            return Err(Error::new(format!("the target {} runs shaders, not C", self.target.name)));
+        }
         c::standalone(self, name)
     }
 

@@ -8,9 +8,10 @@ use tosac_opt::kernel::{self, Anchor, Home, Kernel, KernelGraph, TensorId};
 use tosac_target::Target;
 
 use crate::Variant;
+use crate::gpu;
 use crate::loops::Function;
 use crate::memory::{self, Request};
-use crate::plan::{Address, Call, Layer, Plan, Source, Step};
+use crate::plan::{Address, Call, Dispatch, Layer, Plan, Source, Step, Window};
 use crate::schedule::{Scheduled, over_read_bytes, schedule};
 
 /// Cycles in a nanosecond, for estimates.
@@ -21,6 +22,20 @@ pub struct Linked {
     pub constants: Vec<u8>,
     /// In the order of [`Plan::kernels`].
     pub functions: Vec<Function>,
+}
+
+/// A scheduled kernel whose function has been cut into the calls that compute it.
+pub struct Placed {
+    pub scheduled: Scheduled,
+    pub pieces: Vec<(Function, Option<Dispatch>)>,
+    /// See [`Layer::fallback`].
+    pub fallback: Option<String>,
+}
+
+impl From<Scheduled> for Placed {
+    fn from(mut scheduled: Scheduled) -> Self {
+        Self { pieces: vec![(std::mem::take(&mut scheduled.function), None)], scheduled, fallback: None }
+    }
 }
 
 pub fn link(graph: &KernelGraph, target: &Target, variants: &[Variant]) -> Result<Linked> {
@@ -48,7 +63,13 @@ pub fn link(graph: &KernelGraph, target: &Target, variants: &[Variant]) -> Resul
     relocate(&mut steps, &offsets);
     relocate(&mut reset, &offsets);
     let Linker { plan, mut constants, functions, .. } = linker;
-    constants.resize(constants.len() + over_read_bytes(target), 0);
+    // A binding is never empty, and ends on a whole unit.
+    let whole = if target.gpu.is_some() {
+        (constants.len() + 1).next_multiple_of(Window::UNIT)
+    } else {
+        constants.len()
+    };
+    constants.resize(whole + over_read_bytes(target), 0);
     let mut functions: Vec<(Function, usize)> = functions.into_iter().collect();
     functions.sort_by_key(|(_, number)| *number);
     let functions = functions.into_iter().map(|(function, _)| function).collect();
@@ -103,13 +124,13 @@ impl Linker<'_> {
     }
 
     fn steps(&mut self, steps: &[kernel::Step]) -> Vec<Step> {
-        steps.iter().map(|step| self.step(step)).collect()
+        steps.iter().flat_map(|step| self.step(step)).collect()
     }
 
-    fn step(&mut self, step: &kernel::Step) -> Step {
+    fn step(&mut self, step: &kernel::Step) -> Vec<Step> {
         self.now += 1;
-        match step {
-            kernel::Step::Kernel(kernel) => Step::Call(self.call(kernel)),
+        vec![match step {
+            kernel::Step::Kernel(kernel) => return self.calls(kernel),
             kernel::Step::Assert { condition, message } => {
                 Step::Assert { condition: self.address(*condition), message: message.clone() }
             }
@@ -134,21 +155,20 @@ impl Linker<'_> {
                 }
                 step
             }
-        }
+        }]
     }
 
-    fn call(&mut self, kernel: &Kernel) -> Call {
-        let variant = self.variants.get(self.plan.layers.len()).copied().unwrap_or_default();
-        let Scheduled {
-            function,
-            data,
-            reads,
-            may_overwrite,
-            workspace_bytes,
-            scratch_bytes,
-            scalar,
-            cycles,
-        } = schedule(self.graph, kernel, self.target, variant);
+    /// One call, or on a GPU as many as its limits ask for.
+    fn calls(&mut self, kernel: &Kernel) -> Vec<Step> {
+        let (graph, target, layer) = (self.graph, self.target, self.plan.layers.len());
+        let Placed { scheduled, pieces, fallback } = match &target.gpu {
+            Some(adapter) => gpu::place(graph, kernel, target, adapter),
+            None => {
+                schedule(graph, kernel, target, self.variants.get(layer).copied().unwrap_or_default()).into()
+            }
+        };
+        let Scheduled { data, reads, may_overwrite, workspace_bytes, scratch_bytes, scalar, cycles, .. } =
+            scheduled;
         self.plan.scratch_bytes = self.plan.scratch_bytes.max(scratch_bytes);
         let mut arguments = vec![self.constant(&data)];
         arguments.extend(reads.iter().chain([&kernel.destination]).map(|&tensor| self.address(tensor)));
@@ -157,19 +177,24 @@ impl Linker<'_> {
             self.workspaces.push(Request { bytes: workspace_bytes, alive: self.now..=self.now });
         }
         self.overwrites.push((self.now, kernel.destination, may_overwrite));
-        let (tasks, next) = (function.tasks, self.functions.len());
-        let number = *self.functions.entry(function).or_insert(next);
-        if number == next {
-            self.plan.kernels.push(format!("{}_{next}", kernel.anchor.name()));
-        }
-        self.plan.layers.push(Layer { scalar, ..self.layer(kernel, &reads, data.len()) });
-        Call {
-            kernel: number,
-            arguments,
-            tasks,
-            estimated_ns: cycles / GIGAHERTZ,
-            layer: self.plan.layers.len() - 1,
-        }
+        self.plan.layers.push(Layer { scalar, fallback, ..self.layer(kernel, &reads, data.len()) });
+        let estimated_ns = cycles / GIGAHERTZ / pieces.len() as u64;
+        let call = |(function, dispatch): (Function, Option<Dispatch>)| {
+            let (tasks, next) = (function.tasks, self.functions.len());
+            let number = *self.functions.entry(function).or_insert(next);
+            if number == next {
+                self.plan.kernels.push(format!("{}_{next}", kernel.anchor.name()));
+            }
+            Step::Call(Call {
+                kernel: number,
+                arguments: arguments.clone(),
+                tasks,
+                estimated_ns,
+                layer,
+                dispatch,
+            })
+        };
+        pieces.into_iter().map(call).collect()
     }
 
     fn layer(&self, kernel: &Kernel, reads: &[TensorId], data_bytes: usize) -> Layer {
@@ -198,6 +223,7 @@ impl Linker<'_> {
             macs: kernel.macs(),
             float,
             scalar: false,
+            fallback: None,
             bytes: (bytes + data_bytes) as u64,
         }
     }

@@ -62,6 +62,39 @@ pub struct Call {
     /// A rough single-thread time for all tasks, to decide whether sharing them out pays.
     pub estimated_ns: u64,
     pub layer: usize,
+    /// For a GPU target.
+    pub dispatch: Option<Dispatch>,
+}
+
+/// How a call meets a GPU's buffers. Each of its tasks is a workgroup.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Dispatch {
+    pub threads: usize,
+    /// What the kernel binds or, if its layer falls back to the CPU, every argument in order.
+    pub windows: Vec<Window>,
+}
+
+/// The part of an argument that a call uses.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Window {
+    /// A position in [`Call::arguments`], and the number of the binding.
+    pub argument: usize,
+    /// From the argument's address.
+    pub start: usize,
+    /// A multiple of [`Self::UNIT`], as the size of every buffer must be.
+    pub bytes: usize,
+}
+
+impl Window {
+    /// The widest access of a shader.
+    pub const UNIT: usize = 16;
+}
+
+impl Address {
+    /// Whether kernels write to the memory that it is in.
+    pub fn is_writable(self) -> bool {
+        matches!(self, Self::Output(_) | Self::Arena(_))
+    }
 }
 
 /// Where an argument lives: a model input or output by position, or a byte offset.
@@ -88,6 +121,8 @@ pub struct Layer {
     pub float: bool,
     /// Whether it runs on the scalar core, because the target's vectors cannot hold its values.
     pub scalar: bool,
+    /// Why it runs on the CPU, although the target is a GPU.
+    pub fallback: Option<String>,
     /// Activations and constants read and written, as stored.
     pub bytes: u64,
 }
@@ -114,18 +149,25 @@ impl fmt::Display for Address {
 impl Plan {
     /// The kernel that each layer calls.
     pub fn kernels_of_layers(&self) -> Vec<usize> {
-        let (mut kernels, mut pending) = (vec![0; self.layers.len()], vec![&self.steps, &self.reset]);
+        let mut kernels = vec![0; self.layers.len()];
+        self.calls().into_iter().for_each(|call| kernels[call.layer] = call.kernel);
+        kernels
+    }
+
+    /// The calls of a run and of a reset, in no particular order.
+    pub fn calls(&self) -> Vec<&Call> {
+        let (mut calls, mut pending) = (Vec::new(), vec![&self.steps, &self.reset]);
         while let Some(steps) = pending.pop() {
             for step in steps {
                 match step {
-                    Step::Call(call) => kernels[call.layer] = call.kernel,
+                    Step::Call(call) => calls.push(call),
                     Step::If { then: first, otherwise: second, .. }
                     | Step::While { test: first, body: second, .. } => pending.extend([first, second]),
                     Step::Assert { .. } => {}
                 }
             }
         }
-        kernels
+        calls
     }
 
     fn print(&self, f: &mut fmt::Formatter<'_>, heading: &str, steps: &[Step], indent: &str) -> fmt::Result {
@@ -135,13 +177,13 @@ impl Plan {
             match step {
                 Step::Call(call) => {
                     let arguments: Vec<String> = call.arguments.iter().map(Address::to_string).collect();
-                    writeln!(
-                        f,
-                        "{indent}{}({}) in {} tasks",
-                        self.kernels[call.kernel],
-                        arguments.join(", "),
-                        call.tasks
-                    )?;
+                    let unit = match (&call.dispatch, &self.layers[call.layer].fallback) {
+                        (None, _) => "tasks".to_owned(),
+                        (Some(_), Some(_)) => "tasks on the CPU".to_owned(),
+                        (Some(dispatch), None) => format!("workgroups of {}", dispatch.threads),
+                    };
+                    let (name, arguments) = (&self.kernels[call.kernel], arguments.join(", "));
+                    writeln!(f, "{indent}{name}({arguments}) in {} {unit}", call.tasks)?;
                 }
                 Step::Assert { condition, message } => writeln!(f, "{indent}assert {condition} {message:?}")?,
                 Step::If { condition, then, otherwise } => {

@@ -4,11 +4,13 @@
 
 pub mod expr;
 mod fuse;
+mod guard;
 pub mod index;
 pub mod kernel;
 pub mod layout;
 mod place;
 mod print;
+mod recompute;
 mod rewrite;
 
 pub use rewrite::simplify;
@@ -19,6 +21,12 @@ use tosac_target::Target;
 pub fn kernel_graph(module: &Module, target: &Target) -> Result<kernel::KernelGraph> {
     let graph = simplify(&module.graph)?;
     let mut kernels = fuse::fuse(&graph, &module.variables)?;
-    place::choose_layouts(&mut kernels, target)?;
+    match target.gpu {
+        Some(_) => {
+            guard::guard_windows(&mut kernels.steps);
+            recompute::recompute_small_maps(&mut kernels);
+        }
+        None => place::choose_layouts(&mut kernels, target)?,
+    }
     Ok(kernels)
 }

@@ -132,6 +132,7 @@ fn terms(f: &mut Formatter<'_>, body: &Body, ids: &[Id], indent: &str) -> fmt::R
             Term::Argument(at) => writeln!(f, "argument {at}"),
             Term::Load(tensor, at) => writeln!(f, "{tensor}[{}]", list(at)),
             Term::Gather { tensor, base, offset } => writeln!(f, "{tensor} at {base} + {offset}"),
+            Term::Position(index) => writeln!(f, "{index}"),
             Term::Parameter(_, index) => writeln!(f, "parameter{}", per(index)),
             Term::Apply(op, operands) => writeln!(f, "{} {}", op.name(), list(operands)),
             Term::Clamp(value, bounds) => writeln!(f, "clamp {value} to {}..={}", bounds.0, bounds.1),

@@ -23,7 +23,7 @@ pub(crate) fn flags(extra: &[&str]) -> Vec<String> {
 }
 
 impl Target {
-    /// Every target, the most portable first.
+    /// Every target that runs C, the most portable first.
     pub fn all() -> Vec<Self> {
         vec![
             Self::generic(),
@@ -44,7 +44,7 @@ impl Target {
     pub fn by_name(name: &str) -> Option<Self> {
         match name {
             "host" => Some(Self::host()),
-            _ => Self::all().into_iter().find(|target| target.name == name),
+            _ => Self::all().into_iter().chain(Self::gpus()).find(|target| target.name == name),
         }
     }
 
@@ -90,6 +90,7 @@ impl Target {
             l2_bytes: 256 << 10,
             streams_from_bytes: None,
             stand_in: false,
+            gpu: None,
         }
     }
 

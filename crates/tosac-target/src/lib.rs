@@ -5,8 +5,10 @@
 
 mod arm;
 mod catalogue;
+mod gpu;
 mod hexagon;
 
+pub use gpu::{Gpu, Language};
 use serde::Serialize;
 
 /// Everything that the compiler knows about a machine.
@@ -54,6 +56,8 @@ pub struct Target {
     pub streams_from_bytes: Option<usize>,
     /// Replaces the instructions that this machine lacks with scalar C, to test the target without them.
     pub stand_in: bool,
+    /// The adapter, if kernels are shaders rather than C.
+    pub gpu: Option<Gpu>,
 }
 
 /// A kind of processor, with the system that it usually runs under.
@@ -195,6 +199,10 @@ impl Target {
 
     /// The alignment of buffers: a cache line where there are vectors and caches.
     pub fn alignment(&self) -> usize {
-        if self.widest() == 1 || self.machine.is_microcontroller() { 8 } else { (4 * self.widest()).max(64) }
+        match &self.gpu {
+            Some(gpu) => gpu.alignment,
+            None if self.widest() == 1 || self.machine.is_microcontroller() => 8,
+            None => (4 * self.widest()).max(64),
+        }
     }
 }

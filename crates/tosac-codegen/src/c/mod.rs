@@ -123,6 +123,7 @@ impl Printer<'_, '_> {
             Statement::Set(var, expr) => {
                 format!("{var} = {};", self.expression(expr, self.function.ty(*var)))
             }
+            Statement::Threads { .. } | Statement::Barrier => unreachable!("a task in C has one thread"),
             Statement::Pin(var) => format!("TOSAC_PIN({var});"),
             Statement::Store { place, values, count, clamp } => {
                 self.written.insert(place.argument);
@@ -208,6 +209,10 @@ impl Printer<'_, '_> {
                 (Helper::Instruction(*instruction), Var::list(operands))
             }
             Expr::Dot(dot, operands) => (Helper::Dot(*dot, ty.lanes), Var::list(operands)),
+            Expr::MulAdd([sum, a, b]) => {
+                let multiply = self.library.need(Helper::Apply(Op::Mul, ty));
+                (Helper::Apply(Op::Add, ty), format!("{sum}, {multiply}({a}, {b})"))
+            }
             Expr::Interleave { part, a, b } => {
                 (Helper::Interleave { part: *part, lanes: ty.lanes }, format!("{a}, {b}"))
             }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use tosac_opt::expr::Op;
 use tosac_opt::index::{Counter, Index};
 
-use super::{Expr, Format, Function, Place, Statement, Type, Var};
+use super::{Expr, Format, Function, Place, SCRATCH, Statement, Type, Var};
 
 #[derive(Default)]
 struct Scope {
@@ -169,6 +169,26 @@ impl Builder {
         let body = self.close();
         self.push(Statement::Tasks { counter, body });
     }
+
+    pub fn close_threads(&mut self, counter: Counter) {
+        self.depth -= 1;
+        let body = self.close();
+        self.push(Statement::Threads { counter, body });
+    }
+
+    /// What was loaded from the scratch before a barrier is stale after it.
+    pub fn barrier(&mut self) {
+        for scope in &mut self.scopes {
+            scope.values.retain(
+                |(expr, _), _| !matches!(expr, Expr::Load { place, .. } if place.argument == SCRATCH),
+            );
+        }
+        self.push(Statement::Barrier);
+    }
+
+    pub fn is_accumulator(&self, var: Var) -> bool {
+        self.changes[var.0 as usize]
+    }
 }
 
 /// Drops the values that nothing reads. `used` is indexed by [`Var`].
@@ -180,7 +200,8 @@ fn remove_unused(statements: &mut Vec<Statement>, used: &mut [bool]) {
             Statement::Set(var, expr) => [expr.operands(), vec![*var]].concat(),
             Statement::Pin(var) => vec![*var],
             Statement::Store { place, values, .. } => values.iter().copied().chain(place.offset).collect(),
-            Statement::For { body, .. } | Statement::Tasks { body, .. } => {
+            Statement::Barrier => Vec::new(),
+            Statement::For { body, .. } | Statement::Tasks { body, .. } | Statement::Threads { body, .. } => {
                 remove_unused(body, used);
                 Vec::new()
             }

@@ -115,6 +115,8 @@ pub enum Expr {
     Instruction(Instruction, Vec<Var>),
     /// Accumulator, activations and weights.
     Dot(Dot, [Var; 3]),
+    /// Accumulator, activation and weight. Floats may round once or twice.
+    MulAdd([Var; 3]),
     /// From two vectors of packed `i16`, the pairs `(a[i], b[i])` of one part, in the target's pair order.
     Interleave {
         part: usize,
@@ -149,6 +151,13 @@ pub enum Statement {
         counter: Counter,
         body: Vec<Statement>,
     },
+    /// Runs `body` on each of a workgroup's threads at once. It is all that its task does.
+    Threads {
+        counter: Counter,
+        body: Vec<Statement>,
+    },
+    /// Waits for the workgroup's other threads, and for their stores to the scratch.
+    Barrier,
     /// Runs `body` unless every lane of `mask` is zero.
     IfAny {
         mask: Var,
@@ -175,6 +184,16 @@ pub struct Function {
     pub streams: bool,
     /// The counters of the loops that have probes around them.
     pub probed: Vec<Counter>,
+    /// What a shader binds. A function that has none of these is printed as C.
+    pub bindings: Vec<Binding>,
+}
+
+/// An argument of a shader.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Binding {
+    pub argument: usize,
+    /// Whether any kernel writes to the buffer that it is in.
+    pub writable: bool,
 }
 
 impl Expr {
@@ -192,7 +211,40 @@ impl Expr {
             Self::Load { place, .. } => place.offset.into_iter().collect(),
             Self::Gather { place, offsets } => place.offset.into_iter().chain([*offsets]).collect(),
             Self::Packed(_, _, both) => both.to_vec(),
-            Self::Dot(_, all) => all.to_vec(),
+            Self::Dot(_, all) | Self::MulAdd(all) => all.to_vec(),
+        }
+    }
+}
+
+impl Statement {
+    /// The blocks directly inside it.
+    pub fn blocks(&self) -> Vec<&[Self]> {
+        match self {
+            Self::For { body, .. }
+            | Self::Tasks { body, .. }
+            | Self::Threads { body, .. }
+            | Self::IfAny { body, .. } => vec![body],
+            Self::If { then, otherwise, .. } => vec![then, otherwise],
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn blocks_mut(&mut self) -> Vec<&mut Vec<Self>> {
+        match self {
+            Self::For { body, .. }
+            | Self::Tasks { body, .. }
+            | Self::Threads { body, .. }
+            | Self::IfAny { body, .. } => vec![body],
+            Self::If { then, otherwise, .. } => vec![then, otherwise],
+            _ => Vec::new(),
+        }
+    }
+
+    /// Where it loads or stores, if it is a plain load or a store.
+    pub fn place(&self) -> Option<&Place> {
+        match self {
+            Self::Let(_, Expr::Load { place, .. }) | Self::Store { place, .. } => Some(place),
+            _ => None,
         }
     }
 }
@@ -207,5 +259,24 @@ impl Place {
 impl Function {
     pub fn ty(&self, var: Var) -> Type {
         self.types[var.0 as usize]
+    }
+
+    /// Every statement at any depth, in the order of the text.
+    pub fn statements(&self) -> Vec<&Statement> {
+        let (mut all, mut pending) = (Vec::new(), self.body.iter().rev().collect::<Vec<_>>());
+        while let Some(statement) = pending.pop() {
+            pending.extend(statement.blocks().into_iter().flatten().rev());
+            all.push(statement);
+        }
+        all
+    }
+
+    /// The threads in each task.
+    pub fn threads(&self) -> usize {
+        let extent = |statement: &Statement| match statement {
+            Statement::Threads { counter, .. } => Some(counter.extent),
+            _ => None,
+        };
+        self.statements().into_iter().find_map(extent).unwrap_or(1)
     }
 }

@@ -67,6 +67,7 @@ fn expression(expr: &Expr, ty: Type) -> String {
         Expr::Packed(op, dtype, operands) => format!("{} packed {dtype} {}", op.name(), Var::list(operands)),
         Expr::Instruction(instruction, operands) => format!("{} {}", instruction.name(), Var::list(operands)),
         Expr::Dot(dot, operands) => format!("dot {dot:?} {}", Var::list(operands)),
+        Expr::MulAdd(operands) => format!("multiply-add {}", Var::list(operands)),
         Expr::Interleave { part, a, b } => format!("interleave {a}, {b} part {part}"),
     }
 }
@@ -95,6 +96,11 @@ impl Function {
                     writeln!(f, "for i{} in {} tasks", counter.id, counter.extent)?;
                     self.block(f, body, depth + 1)
                 }
+                Statement::Threads { counter, body } => {
+                    writeln!(f, "for i{} in {} threads", counter.id, counter.extent)?;
+                    self.block(f, body, depth + 1)
+                }
+                Statement::Barrier => writeln!(f, "barrier"),
                 Statement::IfAny { mask, body } => {
                     writeln!(f, "if any {mask}")?;
                     self.block(f, body, depth + 1)

@@ -74,6 +74,7 @@ impl Context<'_> {
                 Term::Literal(bits) => self.b.literal(Type { kind, lanes: 1 }, *bits),
                 Term::Argument(number) => point.arguments[*number],
                 Term::Parameter(table, index) => self.parameter(table, kind, index.at(at), span, part),
+                Term::Position(index) => self.position(index.at(at), span, part),
                 Term::Load(tensor, coordinates) => {
                     let place = self.input(*tensor, self.graph.edge(*tensor).address(coordinates).at(at));
                     self.load(&place, span, part, self.is_padded(*tensor))

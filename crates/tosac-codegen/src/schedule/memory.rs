@@ -119,7 +119,9 @@ impl Context<'_> {
         let key = (values.as_ptr(), if ordered { span.lanes } else { length << 8 });
         if !self.tables.contains_key(&key) {
             let storage = match kind {
-                Kind::I32 if self.target.widest() == 1 => narrowest(Range::of(values.iter().copied())),
+                Kind::I32 if self.target.widest() == 1 && self.target.gpu.is_none() => {
+                    narrowest(Range::of(values.iter().copied()))
+                }
                 Kind::I32 => DType::I32,
                 Kind::I64 => DType::I64,
                 Kind::F32 => DType::F32,

@@ -4,6 +4,7 @@
 mod blocked;
 mod body;
 mod contraction;
+mod gpu;
 mod map;
 mod memory;
 mod nest;
@@ -19,6 +20,7 @@ mod winograd;
 
 use std::collections::HashMap;
 
+pub use gpu::schedule_threads;
 use tosac_ir::DType;
 use tosac_opt::expr::{Body, Id, Kind, Op, Term, legalize, select_rounding, shorten_sums, without_floats};
 use tosac_opt::index::Index;
@@ -27,6 +29,7 @@ use tosac_target::Target;
 
 use crate::Variant;
 use crate::loops::{Builder, Function, Place, SCRATCH};
+use crate::plan::Window;
 
 /// A kernel, ready to print.
 pub struct Scheduled {
@@ -48,19 +51,7 @@ pub struct Scheduled {
 }
 
 pub fn schedule(graph: &KernelGraph, kernel: &Kernel, target: &Target, variant: Variant) -> Scheduled {
-    let mut kernel = kernel.clone();
-    kernel.rebuild(shorten_sums);
-    let channels = match &kernel.anchor {
-        Anchor::Contraction(it) | Anchor::Window(it) => it.ranges.clone(),
-        _ => Vec::new(),
-    };
-    kernel.rebuild(legalize(target, &channels));
-    kernel.rebuild(select_rounding(target));
-    match &mut kernel.anchor {
-        Anchor::Reduction(reduction) => reduction.rebuild(legalize(target, &[])),
-        Anchor::None => map::merge_axes(graph, &mut kernel, target.widest()),
-        _ => {}
-    }
+    let mut kernel = legalized(graph, kernel, target);
     if target.integer_vectors && converts_floats(graph, &kernel) {
         let mut soft = kernel.clone();
         soft.rebuild(without_floats);
@@ -76,20 +67,7 @@ pub fn schedule(graph: &KernelGraph, kernel: &Kernel, target: &Target, variant: 
     {
         it.dot = None;
     }
-    let (kernel, reads) = (&kernel, kernel.reads());
-    let mut cx = Context {
-        b: Builder::default(),
-        graph,
-        target,
-        kernel,
-        variant,
-        reads,
-        data: Vec::new(),
-        tables: HashMap::new(),
-        workspace_bytes: 0,
-        scratch_bytes: 0,
-        overwrites_input: false,
-    };
+    let mut cx = Context::new(graph, &kernel, target, variant);
     match &kernel.anchor {
         Anchor::None => cx.map(),
         Anchor::Halo(sides) => cx.halo(*sides),
@@ -101,24 +79,33 @@ pub fn schedule(graph: &KernelGraph, kernel: &Kernel, target: &Target, variant: 
         Anchor::Window(it) if target.packs_pixels() && it.dot.is_some() => cx.blocked_window(it),
         Anchor::Window(convolution) => cx.window(convolution),
     }
-    let (may_overwrite, cycles) = (cx.overwritable(), cx.cycles());
-    let mut function = cx.b.finish(cx.reads.len() + 2 + usize::from(cx.workspace_bytes > 0));
+    let mut scheduled = Scheduled { scalar: scalar.is_some(), ..cx.scheduled() };
+    let function = &mut scheduled.function;
     // An ordinary store first reads its cache line, which is wasted on a result that no cache could keep.
     let vast = target.streams_from_bytes.is_some_and(|least| graph.edge(kernel.destination).bytes() >= least);
     function.streams = vast && matches!(kernel.anchor, Anchor::None) && kernel.shape.len() == 1;
     if target.packs_pixels() {
         function.merge_accesses();
     }
-    Scheduled {
-        function,
-        workspace_bytes: cx.workspace_bytes,
-        scratch_bytes: cx.scratch_bytes,
-        scalar: scalar.is_some(),
-        data: cx.data,
-        reads: cx.reads,
-        may_overwrite,
-        cycles,
+    scheduled
+}
+
+/// The kernel with only the terms that the loop IR has.
+fn legalized(graph: &KernelGraph, kernel: &Kernel, target: &Target) -> Kernel {
+    let mut kernel = kernel.clone();
+    kernel.rebuild(shorten_sums);
+    let channels = match &kernel.anchor {
+        Anchor::Contraction(it) | Anchor::Window(it) => it.ranges.clone(),
+        _ => Vec::new(),
+    };
+    kernel.rebuild(legalize(target, &channels));
+    kernel.rebuild(select_rounding(target));
+    match &mut kernel.anchor {
+        Anchor::Reduction(reduction) => reduction.rebuild(legalize(target, &[])),
+        Anchor::None => map::merge_axes(graph, &mut kernel, target.widest()),
+        _ => {}
     }
+    kernel
 }
 
 /// Whether the kernel is a short map between floats and narrow integers, as a quantize or a dequantize is.
@@ -171,11 +158,46 @@ struct Context<'a> {
     overwrites_input: bool,
 }
 
-impl Context<'_> {
+impl<'a> Context<'a> {
+    fn new(graph: &'a KernelGraph, kernel: &'a Kernel, target: &'a Target, variant: Variant) -> Self {
+        Self {
+            b: Builder::default(),
+            graph,
+            target,
+            kernel,
+            variant,
+            reads: kernel.reads(),
+            data: Vec::new(),
+            tables: HashMap::new(),
+            workspace_bytes: 0,
+            scratch_bytes: 0,
+            overwrites_input: false,
+        }
+    }
+
+    fn scheduled(self) -> Scheduled {
+        let (may_overwrite, cycles) = (self.overwritable(), self.cycles());
+        let Self { b, data, reads, workspace_bytes, scratch_bytes, .. } = self;
+        let function = b.finish(reads.len() + 2 + usize::from(workspace_bytes > 0));
+        Scheduled {
+            function,
+            data,
+            reads,
+            may_overwrite,
+            workspace_bytes,
+            scratch_bytes,
+            scalar: false,
+            cycles,
+        }
+    }
+
     /// Adds `values` to the kernel's data. Floats are given as their bits.
     fn constant(&mut self, storage: DType, values: impl IntoIterator<Item = i64>) -> Place {
-        let alignment =
-            if self.target.widest() == 1 { storage.size().max(4) } else { self.target.alignment() };
+        let alignment = match self.target.widest() {
+            _ if self.target.gpu.is_some() => Window::UNIT,
+            1 => storage.size().max(4),
+            _ => self.target.alignment(),
+        };
         self.data.resize(self.data.len().next_multiple_of(alignment), 0);
         let place = Place { argument: 0, storage, bytes: Index::from(self.data.len()), offset: None };
         for value in values {

@@ -9,6 +9,7 @@ mod rescale;
 mod rounding;
 mod simplify;
 mod soft;
+mod strict;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -18,6 +19,7 @@ pub use op::{Kind, Op, Range};
 pub use rescale::{Factor, Rescale};
 pub use rounding::select_rounding;
 pub use soft::without_floats;
+pub use strict::strict_floats;
 
 use crate::index::Index;
 use crate::kernel::TensorId;
@@ -49,6 +51,8 @@ pub enum Term {
     },
     /// An entry of a list that the compiler worked out, such as a multiplier per channel.
     Parameter(Arc<[i64]>, Index),
+    /// The value of an index.
+    Position(Index),
     Apply(Op, Vec<Id>),
     /// An integer, limited to a range.
     Clamp(Id, Range),
@@ -81,7 +85,9 @@ impl Term {
     pub fn at(mut self, coordinates: &[Index]) -> Option<Self> {
         let indices = match &mut self {
             Self::Load(_, indices) => &mut indices[..],
-            Self::Gather { base: index, .. } | Self::Parameter(_, index) => std::slice::from_mut(index),
+            Self::Gather { base: index, .. } | Self::Parameter(_, index) | Self::Position(index) => {
+                std::slice::from_mut(index)
+            }
             Self::Rescale(rescale) => std::slice::from_mut(&mut rescale.channel),
             _ => return None,
         };

@@ -5,16 +5,16 @@
 
 use super::{Body, Id, Kind, Op, Range, Term};
 
-const SIGN: i64 = i32::MIN as i64;
-const INFINITY: i64 = 0x7f80_0000;
-const NAN: i64 = 0x7fc0_0000;
+pub(super) const SIGN: i64 = i32::MIN as i64;
+pub(super) const INFINITY: i64 = 0x7f80_0000;
+pub(super) const NAN: i64 = 0x7fc0_0000;
 
 /// `±significand · 2^exponent`. The sign is the top bit alone, and the significand has at most 31 bits.
 #[derive(Clone, Copy)]
-struct Number {
-    sign: Id,
-    significand: Id,
-    exponent: Id,
+pub(super) struct Number {
+    pub sign: Id,
+    pub significand: Id,
+    pub exponent: Id,
 }
 
 /// A rule for [`Body::rebuild`] that leaves floats only as the bits of integers, where it knows how.
@@ -55,11 +55,11 @@ pub fn without_floats(old: &Body, body: &mut Body, id: Id, operands: &[Id]) -> O
 }
 
 impl Body {
-    fn of(&mut self, op: Op, a: Id, b: Id) -> Id {
+    pub(super) fn of(&mut self, op: Op, a: Id, b: Id) -> Id {
         self.apply(op, &[a, b])
     }
 
-    fn choose(&mut self, mask: Id, a: Id, b: Id) -> Id {
+    pub(super) fn choose(&mut self, mask: Id, a: Id, b: Id) -> Id {
         self.apply(Op::Select, &[mask, a, b])
     }
 
@@ -75,7 +75,7 @@ impl Body {
     }
 
     /// `value` with its lowest bit set unless `lost` is zero.
-    fn sticky_or(&mut self, value: Id, lost: Id) -> Id {
+    pub(super) fn sticky_or(&mut self, value: Id, lost: Id) -> Id {
         let exact = self.with(Op::Equal, lost, 0);
         let inexact = self.with(Op::Add, exact, 1);
         self.of(Op::Or, value, inexact)
@@ -90,7 +90,7 @@ impl Body {
         self.sticky_or(kept, lost)
     }
 
-    fn unpack(&mut self, bits: Id) -> Number {
+    pub(super) fn unpack(&mut self, bits: Id) -> Number {
         let (sign, size) = (self.with(Op::And, bits, SIGN), self.with(Op::And, bits, !SIGN));
         let field = self.with(Op::Shr, size, 23);
         let field = self.with(Op::Max, field, 1);
@@ -104,7 +104,7 @@ impl Body {
     }
 
     /// The same number with the highest set bit of its significand at `top`.
-    fn normalized(&mut self, number: Number, top: i64) -> Number {
+    pub(super) fn normalized(&mut self, number: Number, top: i64) -> Number {
         let zeros = self.apply(Op::Clz, &[number.significand]);
         let amount = self.with(Op::Sub, zeros, 31 - top);
         let amount = self.clamp(amount, Range(0, 31));
@@ -113,7 +113,7 @@ impl Body {
     }
 
     /// The nearest float, with ties to even.
-    fn pack(&mut self, number: Number) -> Id {
+    pub(super) fn pack(&mut self, number: Number) -> Id {
         let Number { sign, significand, exponent } = self.normalized(number, 30);
         let above_least = self.with(Op::Add, exponent, 156);
         let subnormal = self.subtracted_from(above_least, 0);
@@ -129,7 +129,7 @@ impl Body {
         self.choose(is_zero, sign, signed)
     }
 
-    fn shift_to_even(&mut self, value: Id, bits: i64) -> Id {
+    pub(super) fn shift_to_even(&mut self, value: Id, bits: i64) -> Id {
         let kept = self.with(Op::Shr, value, bits);
         let (odd, nearly_half) =
             (self.with(Op::And, kept, 1), self.with(Op::Add, value, (1 << (bits - 1)) - 1));
@@ -138,7 +138,7 @@ impl Body {
     }
 
     /// A mask of the values whose size is under `bound`, given as bits.
-    fn is_under(&mut self, bits: Id, bound: i64) -> Id {
+    pub(super) fn is_under(&mut self, bits: Id, bound: i64) -> Id {
         let size = self.with(Op::And, bits, !SIGN);
         self.with(Op::Less, size, bound)
     }

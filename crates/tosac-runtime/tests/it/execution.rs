@@ -21,7 +21,14 @@ const LESS: usize = 2;
 const SECOND: u64 = 1_000_000_000;
 
 fn call(kernel: usize, arguments: &[Address], tasks: usize, estimated_ns: u64) -> Step {
-    Step::Call(Call { kernel, arguments: arguments.to_vec(), tasks, estimated_ns, layer: kernel })
+    Step::Call(Call {
+        kernel,
+        arguments: arguments.to_vec(),
+        tasks,
+        estimated_ns,
+        layer: kernel,
+        dispatch: None,
+    })
 }
 
 fn scalar(kernel: usize, arguments: &[Address]) -> Step {
