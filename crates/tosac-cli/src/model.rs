@@ -88,6 +88,13 @@ pub struct CompileArguments {
     /// Measure a few schedules for each kernel, and keep the fastest in the cache for later runs
     #[arg(long)]
     pub tune: bool,
+    /// For --target gpu or opencl: the adapter's number in `tosac doctor`, or part of its name
+    /// [default: $TOSAC_ADAPTER, or 0]
+    #[arg(long, value_name = "WHICH")]
+    pub adapter: Option<String>,
+    /// Use less than the adapter offers, such as int64=0,threads=64 [default: $TOSAC_GPU_LIMITS]
+    #[arg(long, value_name = "NAME=N,...")]
+    pub gpu_limits: Option<String>,
     /// The C compiler [default: $CC, or the first of cc, gcc and clang]
     #[arg(long, value_name = "COMMAND")]
     pub cc: Option<String>,
@@ -137,6 +144,8 @@ impl CompileArguments {
         }
         options = self.target.iter().fold(options, Options::target);
         options = self.signature.iter().fold(options, Options::signature);
+        options = self.adapter.iter().fold(options, Options::adapter);
+        options = self.gpu_limits.iter().fold(options, Options::gpu_limits);
         options = self.cc.iter().fold(options, Options::cc);
         options = match self.optimize {
             Some(Goal::Speed) => options.optimize(Optimize::Speed),
@@ -159,7 +168,7 @@ impl CompileArguments {
 }
 
 pub fn target_names() -> clap::builder::PossibleValuesParser {
-    let compiled = Target::all().into_iter().map(|target| target.name);
+    let compiled = Target::all().into_iter().chain(Target::gpus()).map(|target| target.name);
     ["host".to_owned(), INTERPRETER.to_owned()].into_iter().chain(compiled).into()
 }
 

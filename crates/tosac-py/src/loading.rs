@@ -36,6 +36,11 @@ impl Options {
         let options = target.iter().fold(tosac::Options::new().threads(threads), tosac::Options::target);
         Ok(Self { options: cc.iter().fold(options, tosac::Options::cc), may_fall_back: target.is_none() })
     }
+
+    /// The same options, for this GPU if one is named.
+    fn on(&self, adapter: Option<String>) -> Self {
+        Self { options: adapter.iter().fold(self.options.clone(), tosac::Options::adapter), ..*self }
+    }
 }
 
 impl Options {

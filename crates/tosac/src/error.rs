@@ -58,6 +58,18 @@ impl Display for Error {
 impl std::error::Error for Error {}
 
 #[doc(hidden)]
+impl From<tosac_gpu::Error> for Error {
+    fn from(error: tosac_gpu::Error) -> Self {
+        match error {
+            tosac_gpu::Error::Host(error) => error.into(),
+            tosac_gpu::Error::NotBuilt | tosac_gpu::Error::NoAdapter(_) => ErrorKind::Options.error(error),
+            tosac_gpu::Error::Memory(_) => ErrorKind::Io.error(error),
+            _ => ErrorKind::Run.error(error),
+        }
+    }
+}
+
+#[doc(hidden)]
 impl From<tosac_launch::Error> for Error {
     fn from(error: tosac_launch::Error) -> Self {
         match error {

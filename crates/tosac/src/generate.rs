@@ -6,7 +6,7 @@ use tosac_runtime::Toolchain;
 use tosac_target::Target;
 
 use crate::model::INTERPRETER;
-use crate::{ErrorKind, Match, Optimize, Options, Result, tune};
+use crate::{ErrorKind, Match, Optimize, Options, Result, gpu, tune};
 
 /// With this variable set, `x86-avx512` runs through scalar C, to test it on a machine that has only AVX2.
 const STAND_IN: &str = "TOSAC_AVX512_STAND_IN";
@@ -18,7 +18,8 @@ pub fn target(options: &Options) -> Result<Target> {
         return Ok(Target::x86_avx512_stand_in());
     }
     Target::by_name(name).ok_or_else(|| {
-        let names: Vec<String> = Target::all().into_iter().map(|target| target.name).collect();
+        let names: Vec<String> =
+            Target::all().into_iter().chain(Target::gpus()).map(|target| target.name).collect();
         let problem = if name == INTERPRETER { "generates no code" } else { "does not exist" };
         let names = names.join(", ");
         ErrorKind::Options
@@ -37,6 +38,7 @@ pub enum Probes {
 
 /// Compiles a graph as far as C text. Unless the options ask for tuning, the text does not depend on the cache.
 pub fn generate(module: &Module, target: &Target, options: &Options, probes: Probes) -> Result<Program> {
+    gpu::check(target, options)?;
     if !options.tune {
         return with_variants(module, target, options, probes, &[]);
     }

@@ -14,6 +14,7 @@ enum Engine {
     Interpreted(Interpreter),
     Native(Executor),
     Launched(Box<Remote>),
+    Gpu(tosac_gpu::Executor),
 }
 
 /// A model with its own working memory, state and threads. Make one for each thread that calls it.
@@ -29,6 +30,7 @@ impl Instance {
                 Interpreter::new(Arc::clone(module)).map_err(|error| ErrorKind::Model.error(error))?,
             ),
             Code::Native(executable) => Engine::Native(Executor::new(Arc::clone(executable), model.threads)?),
+            Code::Gpu(executable) => Engine::Gpu(tosac_gpu::Executor::new(Arc::clone(executable))?),
             Code::Launched(launched) => Engine::Launched(Box::new(Remote::new(Arc::clone(launched)))),
         };
         Ok(Self { interface: Arc::clone(&model.interface), engine })
@@ -39,7 +41,7 @@ impl Instance {
         self.with_tensors(inputs, Self::run_into).map(|(outputs, ())| outputs)
     }
 
-    /// Runs the model on the caller's own buffers. Compiled code neither copies them nor allocates.
+    /// Runs the model on the caller's own buffers. Code for this processor neither copies them nor allocates.
     ///
     /// Each holds its tensor's elements in row-major order, and is aligned for one element.
     pub fn run_into(&mut self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
@@ -47,6 +49,7 @@ impl Instance {
         check_buffers("output", outputs, &self.interface.outputs)?;
         match &mut self.engine {
             Engine::Native(executor) => Ok(executor.run(inputs, outputs)?),
+            Engine::Gpu(executor) => Ok(executor.run(inputs, outputs)?),
             Engine::Launched(remote) => remote.run(inputs, outputs),
             Engine::Interpreted(interpreter) => {
                 let tensor =
@@ -66,6 +69,7 @@ impl Instance {
         match &mut self.engine {
             Engine::Interpreted(interpreter) => interpreter.reset(),
             Engine::Native(executor) => executor.reset()?,
+            Engine::Gpu(executor) => executor.reset()?,
             Engine::Launched(remote) => remote.reset(),
         }
         Ok(())
@@ -76,6 +80,7 @@ impl Instance {
         check_buffers("output", outputs, &self.interface.outputs)?;
         match &mut self.engine {
             Engine::Native(executor) => Ok(executor.profile(inputs, outputs)?),
+            Engine::Gpu(executor) => Ok(executor.profile(inputs, outputs)?),
             Engine::Launched(remote) => remote.profile(inputs),
             Engine::Interpreted(_) => {
                 Err(ErrorKind::Options.error("the interpreter has no kernels to profile"))

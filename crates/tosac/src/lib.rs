@@ -25,6 +25,7 @@
 
 mod error;
 mod generate;
+mod gpu;
 mod instance;
 mod launch;
 mod model;

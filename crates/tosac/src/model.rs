@@ -12,7 +12,7 @@ use tosac_target::Target;
 
 use crate::generate::Probes;
 use crate::launch::{self, Launched};
-use crate::{ErrorKind, Instance, Options, Result, generate, native, source, tune};
+use crate::{ErrorKind, Instance, Options, Result, generate, gpu, native, source, tune};
 
 /// The name of the target that needs no C compiler.
 pub const INTERPRETER: &str = "interp";
@@ -63,6 +63,7 @@ pub(crate) enum Code {
     Interpreted(Arc<Module>),
     Native(Arc<Executable>),
     Launched(Arc<Launched>),
+    Gpu(Arc<tosac_gpu::Executable>),
 }
 
 /// A model that is ready to run. Clones share its code and weights.
@@ -127,6 +128,7 @@ pub(crate) enum Route {
     Interpreted,
     Native(Toolchain),
     Launched(Toolchain, Device),
+    Gpu(tosac_gpu::Adapter),
 }
 
 fn refuse(message: String) -> Result<Route> {
@@ -150,6 +152,10 @@ impl Route {
     }
 
     pub fn to(target: Target, options: &Options) -> Result<Self> {
+        gpu::check(&target, options)?;
+        if let Some(limits) = &target.gpu {
+            return Ok(Self::Gpu(gpu::open(limits, options)?));
+        }
         tune::check(&target, options)?;
         let (threads, named) = (options.threads, options.launch.device.clone());
         match named.unwrap_or_else(|| launch::usual_device(&target)) {
@@ -179,6 +185,9 @@ impl Route {
         let (target, code) = match self {
             Self::Native(toolchain) => return native::compile(module, &toolchain, options, None),
             Self::Interpreted => (INTERPRETER.to_owned(), Code::Interpreted(Arc::new(module.clone()))),
+            Self::Gpu(adapter) => {
+                (Target::on(adapter.gpu.clone()).name, Code::Gpu(gpu::compile(module, &adapter, options)?))
+            }
             Self::Launched(toolchain, device) => {
                 let target = toolchain.target.name.clone();
                 (target, Code::Launched(Arc::new(Launched::build(module, toolchain, device, options)?)))

@@ -54,6 +54,8 @@ pub struct Options {
     pub(crate) threads: usize,
     pub(crate) optimize: Option<Optimize>,
     pub(crate) tune: bool,
+    pub(crate) adapter: Option<String>,
+    pub(crate) gpu_limits: Option<String>,
     pub(crate) toolchain: Choices,
     pub(crate) launch: Launch,
     pub(crate) cache_dir: Option<PathBuf>,
@@ -68,6 +70,8 @@ impl Default for Options {
             threads: 1,
             optimize: None,
             tune: false,
+            adapter: None,
+            gpu_limits: None,
             toolchain: Choices::default(),
             launch: Launch::default(),
             cache_dir: None,
@@ -87,6 +91,17 @@ impl Options {
     /// `host`, `interp`, `generic`, `x86-avx2` and so on. A target that is named never falls back.
     pub fn target(self, name: impl Into<String>) -> Self {
         Self { target: Some(name.into()), ..self }
+    }
+
+    /// For the targets `gpu` and `opencl`, which need this crate's feature `gpu`: the adapter's number, or part of
+    /// its name. The default is `$TOSAC_ADAPTER`, or a discrete GPU before any other.
+    pub fn adapter(self, choice: impl Into<String>) -> Self {
+        Self { adapter: Some(choice.into()), ..self }
+    }
+
+    /// Uses less than the adapter offers, such as `int64=0,threads=64`. The default is `$TOSAC_GPU_LIMITS`.
+    pub fn gpu_limits(self, limits: impl Into<String>) -> Self {
+        Self { gpu_limits: Some(limits.into()), ..self }
     }
 
     /// The most threads that each instance uses, the caller's included. Results do not depend on it.

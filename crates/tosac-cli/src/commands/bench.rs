@@ -64,6 +64,7 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
     {
         let target = tosac_lab::profile::series_target(
             model.target(),
+            unstable::adapter(&model),
             subject.compiling.threads.into(),
             &unstable::device(&model).0,
         );
@@ -91,6 +92,13 @@ impl Report {
             "model": subject.model.display().to_string(), "target": target, "device": device.to_string(),
             "threads": threads, "runs": runs, "compile_s": compile_s, "cached": cached, "arena_bytes": arena_bytes,
         });
+        let place = unstable::adapter(model).map_or_else(
+            || format!("{device}, {threads} thread(s)"),
+            |adapter| {
+                json["adapter"] = adapter.into();
+                adapter.to_owned()
+            },
+        );
         let mut lines = Vec::new();
         if unit.is_exact() {
             json[unit.name()] = measurement.percentile(0).into();
@@ -112,10 +120,7 @@ impl Report {
                 lines.push(format!("{label:8} {shown} {unit}"));
             }
         }
-        lines.push(format!(
-            "runs     {} of {target} on {device}, {threads} thread(s)",
-            thousands(runs as u64)
-        ));
+        lines.push(format!("runs     {} of {target} on {place}", thousands(runs as u64)));
         lines.push(format!("compile  {compile_s:.3} s{}", if cached { " (from the cache)" } else { "" }));
         lines.extend(arena_bytes.map(|bytes| format!("arena    {} bytes", thousands(bytes))));
         if let Some(bytes) = measurement.stack_bytes {

@@ -3,10 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use tosac::TensorInfo;
 use tosac::unstable::tosa::Export;
-use tosac::unstable::{self, Stage, Toolchain};
+use tosac::unstable::{self, Interface, Stage, Target, Toolchain};
+use tosac_gpu::Format;
 use tosac_ir::Module;
 
+use super::inspect::describe;
 use crate::data::samples::InputArguments;
 use crate::device::{Instrument, probes};
 use crate::embed::{Bundle, self_test};
@@ -22,7 +26,7 @@ pub struct Arguments {
     /// What to write
     #[arg(long, value_enum, value_name = "FORM")]
     emit: Form,
-    /// The file to write, or the folder for `c` and `lib` [default: stdout]
+    /// The file to write, or the folder for `c`, `lib` and shaders [default: stdout]
     #[arg(long, short, value_name = "PATH")]
     output: Option<PathBuf>,
     /// The name of the C files, and the prefix of their symbols
@@ -40,7 +44,7 @@ pub struct Arguments {
     model: ModelArguments,
 }
 
-#[derive(clap::ValueEnum, Clone, Copy, PartialEq, Eq)]
+#[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
 enum Form {
     /// A TOSA 1.0 flatbuffer
     Tosa,
@@ -58,6 +62,26 @@ enum Form {
     Asm,
     /// That C built: libNAME.a and NAME.h
     Lib,
+    /// A GPU's kernels in WGSL, with plan.json and constants.bin
+    Wgsl,
+    /// The same in SPIR-V, for Vulkan 1.3
+    Spirv,
+    /// The same in Metal's language
+    Msl,
+    /// The same in OpenCL C
+    Opencl,
+}
+
+impl Form {
+    fn shaders(self) -> Option<Format> {
+        match self {
+            Self::Wgsl => Some(Format::Wgsl),
+            Self::Spirv => Some(Format::SpirV),
+            Self::Msl => Some(Format::Msl),
+            Self::Opencl => Some(Format::OpenCl),
+            _ => None,
+        }
+    }
 }
 
 fn identifier(text: &str) -> Result<String, String> {
@@ -69,11 +93,12 @@ fn identifier(text: &str) -> Result<String, String> {
 }
 
 pub fn run(arguments: Arguments) -> Result<Outcome> {
-    let makes_folder = matches!(arguments.emit, Form::C | Form::Lib);
-    if makes_folder && arguments.output.is_none() {
-        return Err(usage("--emit c and --emit lib write several files: name their folder with -o"));
+    let is_c = matches!(arguments.emit, Form::C | Form::Lib);
+    if (is_c || arguments.emit.shaders().is_some()) && arguments.output.is_none() {
+        let form = format!("{:?}", arguments.emit).to_lowercase();
+        return Err(usage(format!("--emit {form} writes several files: name their folder with -o")));
     }
-    if arguments.self_test && !makes_folder {
+    if arguments.self_test && !is_c {
         return Err(usage("--self-test goes with --emit c or --emit lib"));
     }
     let (module, source) = arguments.model.module_with_source()?;
@@ -92,6 +117,9 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
         Form::Plan => stage(Stage::Plan)?,
         Form::Asm => arguments.bundle(&module)?.assembly(&arguments.toolchain()?)?,
         Form::C | Form::Lib => return arguments.write_folder(&module).map(|()| Outcome::Success),
+        Form::Wgsl | Form::Spirv | Form::Msl | Form::Opencl => {
+            return arguments.write_shaders(&module).map(|()| Outcome::Success);
+        }
     };
     match arguments.output.as_deref().filter(|&path| path != Path::new("-")) {
         Some(path) => data::write(path, &content)?,
@@ -103,7 +131,42 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
 impl Arguments {
     fn generate(&self, module: &Module) -> Result<unstable::Program> {
         let options = self.model.compiling.options();
-        Ok(unstable::generate(module, &unstable::target(&options)?, &options, probes(self.instrument))?)
+        let mut target = unstable::target(&options)?;
+        if let Some(format) = self.emit.shaders() {
+            let speaks =
+                |target: &Target| target.gpu.as_ref().is_some_and(|gpu| gpu.language == format.language());
+            target = Target::gpus().into_iter().find(speaks).expect("each language has a target");
+            if let Some(named) = self.model.compiling.target.as_ref().filter(|&named| *named != target.name) {
+                return Err(usage(format!("these shaders are for --target {}, not {named}", target.name)));
+            }
+        }
+        Ok(unstable::generate(
+            module,
+            &unstable::for_export(target, &options)?,
+            &options,
+            probes(self.instrument),
+        )?)
+    }
+
+    fn write_shaders(&self, module: &Module) -> Result<()> {
+        let (program, interface) = (self.generate(module)?, Interface::of(module));
+        let ends = |infos: &[TensorInfo]| infos.iter().map(describe).collect::<Value>();
+        let header = json!({ "inputs": ends(&interface.inputs), "outputs": ends(&interface.outputs) });
+        let format = self.emit.shaders().expect("the form is a shading language");
+        let folder = self.write_files(&tosac_gpu::export(&program, format, header)?)?;
+        let kernels = program.plan.kernels.len();
+        output::print(format!(
+            "wrote  {kernels} kernels, plan.json and constants.bin to {}",
+            folder.display()
+        ))
+    }
+
+    /// Gives the folder.
+    fn write_files(&self, files: &[(String, Vec<u8>)]) -> Result<PathBuf> {
+        let folder = self.output.clone().unwrap_or_default();
+        data::make_folder(&folder)?;
+        files.iter().try_for_each(|(file, content)| data::write(&folder.join(file), content))?;
+        Ok(folder)
     }
 
     fn toolchain(&self) -> Result<Toolchain> {
@@ -135,11 +198,7 @@ impl Arguments {
             let harness = self_test::harness(module, name, &self.inputs)?;
             files.push((format!("{name}_test.c"), harness.into_bytes()));
         }
-        let folder = self.output.clone().unwrap_or_default();
-        data::make_folder(&folder)?;
-        for (file, content) in &files {
-            data::write(&folder.join(file), content)?;
-        }
+        let folder = self.write_files(&files)?;
         let written: Vec<String> =
             files.iter().map(|(file, _)| folder.join(file).display().to_string()).collect();
         output::print(format!("wrote  {}\n{footprint}", written.join(", ")))

@@ -28,6 +28,28 @@ struct Finding {
     detail: String,
 }
 
+#[derive(serde::Serialize)]
+struct Listed {
+    target: String,
+    /// What `--adapter` takes.
+    number: usize,
+    #[serde(flatten)]
+    description: tosac_gpu::Description,
+}
+
+/// Why a target has none is in its finding.
+fn adapters() -> Vec<Listed> {
+    let of_target = |Target { name, gpu, .. }: Target| {
+        let found = gpu.and_then(|gpu| tosac_gpu::adapters(gpu.language).ok()).unwrap_or_default();
+        (0..).zip(found).map(move |(number, description)| Listed {
+            target: name.clone(),
+            number,
+            description,
+        })
+    };
+    Target::gpus().into_iter().flat_map(of_target).collect()
+}
+
 pub fn run(arguments: Arguments) -> Result<Outcome> {
     let host = Target::host().name;
     let examine = |target: Target| {
@@ -38,7 +60,8 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
     };
     let mut findings =
         vec![Finding { target: INTERPRETER.into(), works: true, detail: "needs nothing".into() }];
-    findings.extend(Target::all().into_iter().map(examine));
+    findings.extend(Target::all().into_iter().chain(Target::gpus()).map(examine));
+    let adapters = adapters();
     let cache = match Cache::for_user(None) {
         Ok(cache) => {
             let [used, limit] = [cache.used_bytes(), cache.limit_bytes()].map(|bytes| thousands(bytes >> 20));
@@ -48,7 +71,9 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
     };
 
     if arguments.json {
-        output::print_json(&json!({ "host": host, "targets": findings, "cache": cache }))?;
+        output::print_json(
+            &json!({ "host": host, "targets": findings, "adapters": adapters, "cache": cache }),
+        )?;
     } else {
         let mut table = Table::new(["target", "works", ""]);
         for Finding { target, works, detail } in &findings {
@@ -58,7 +83,12 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
                 &detail.lines().take(2).collect::<Vec<_>>().join(" "),
             ]);
         }
-        output::print(format!("{table}\nhost   {host}\ncache  {cache}"))?;
+        let mut listing = Table::new(["target", ">adapter", ""]);
+        for Listed { target, number, description } in &adapters {
+            listing.row([target.clone(), number.to_string(), description.to_string()]);
+        }
+        let listing = if adapters.is_empty() { String::new() } else { format!("{listing}\n") };
+        output::print(format!("{table}\n{listing}host   {host}\ncache  {cache}"))?;
     }
     let host_works = findings.iter().any(|finding| finding.target == host && finding.works);
     Ok(if host_works { Outcome::Success } else { Outcome::Finding })
@@ -74,6 +104,9 @@ fn try_target(target: &Target, options: &Options) -> Result<String> {
     let outputs = model.instance()?.run(&[Tensor::from_ints(ty, 0..64)])?;
     ensure!(outputs[0].ints().into_iter().eq((0..128).step_by(2)), "the test model gave wrong results");
 
+    if let Some(adapter) = unstable::adapter(&model) {
+        return Ok(adapter.to_owned());
+    }
     let toolchain = Toolchain::new(target.clone(), options)?;
     let emulated = if unstable::device(&model).0 == Device::Qemu { ", under qemu" } else { "" };
     Ok(format!("{}{emulated}", toolchain.compiler.version()))

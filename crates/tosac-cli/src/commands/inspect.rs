@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use anyhow::Result;
 use serde_json::{Value, json};
 use tosac::TensorInfo;
+use tosac::unstable::plan::Layer;
 use tosac::unstable::{self, INTERPRETER, Interface, Probes, tosa};
 use tosac_ir::{Graph, Module, Node, Op};
 
@@ -37,6 +38,8 @@ struct Compiled {
     constant_bytes: usize,
     /// The layers that cannot use the target's vector unit.
     scalar_layers: Vec<String>,
+    /// For a GPU: the layers that run on the CPU, each with the reason.
+    cpu_layers: Option<Vec<String>>,
 }
 
 impl Compiled {
@@ -46,12 +49,20 @@ impl Compiled {
         }
         let options = arguments.options();
         let target = unstable::target(&options)?;
+        let target = unstable::on_adapter(target.clone(), &options).or_else(|error| {
+            let portable = unstable::for_export(target, &options)?;
+            output::note(format!("showing the limits that every adapter has: {error}"));
+            anyhow::Ok(portable)
+        })?;
         let program = unstable::generate(module, &target, &options, Probes::None)?;
         let scalar = program.plan.layers.iter().filter(|layer| layer.scalar);
+        let on_cpu =
+            |layer: &Layer| Some(format!("{}: {}", unstable::layer_name(layer), layer.fallback.as_ref()?));
         Ok(Some(Self {
+            cpu_layers: target.gpu.map(|_| program.plan.layers.iter().filter_map(on_cpu).collect()),
             scalar_layers: scalar.map(unstable::layer_name).collect(),
             target: target.name,
-            calls: program.plan.layers.len(),
+            calls: program.plan.calls().len(),
             arena_bytes: program.plan.arena_bytes,
             constant_bytes: program.constants.len(),
         }))
@@ -68,6 +79,14 @@ impl Compiled {
                 "these layers compute in floats or 64-bit integers, so they run on the scalar core:".into(),
             );
             lines.extend(self.scalar_layers.iter().map(|name| format!("  {name}")));
+        }
+        match self.cpu_layers.as_deref() {
+            None => {}
+            Some([]) => lines.push("every layer runs on the GPU".into()),
+            Some(layers) => {
+                lines.push("these layers run on the CPU:".into());
+                lines.extend(layers.iter().map(|layer| format!("  {}", output::printable(layer))));
+            }
         }
         lines.join("\n")
     }
@@ -94,6 +113,7 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
             "arena_bytes": compiled.as_ref().map(|compiled| compiled.arena_bytes),
             "constant_bytes": compiled.as_ref().map(|compiled| compiled.constant_bytes),
             "scalar_layers": compiled.as_ref().map(|compiled| &compiled.scalar_layers),
+            "cpu_layers": compiled.as_ref().map(|compiled| &compiled.cpu_layers),
         }))?;
         return Ok(Outcome::Success);
     }

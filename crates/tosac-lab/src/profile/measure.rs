@@ -21,10 +21,10 @@ const MOST_LEVELS: usize = 5;
 const FIGURES: usize = 2 + 2 * MOST_LEVELS;
 
 /// The roofs of `threads` cores of the machine that `model` runs on, from the cache unless `again` is set.
-/// A device that counts anything but time has none.
+/// A GPU has none, nor has a device that counts anything but time.
 pub fn measure_roofs(model: &Model, options: &Options, threads: usize, again: bool) -> Result<Roofs> {
     let (device, unit) = unstable::device(model);
-    if unit != unstable::Unit::Nanoseconds {
+    if unit != unstable::Unit::Nanoseconds || unstable::adapter(model).is_some() {
         return Ok(Roofs::default());
     }
     let target = if device == Device::Local { Target::host() } else { unstable::target(options)? };

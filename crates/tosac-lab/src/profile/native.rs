@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use tosac::unstable::plan::Layer;
+use tosac::unstable::plan::{Layer, Plan};
 use tosac::unstable::{self, CallProfile, Device, INTERPRETER, LoopProfile, Span};
 use tosac::{Model, Tensor};
 use tosac_interp::Interpreter;
@@ -34,9 +34,10 @@ pub struct Sampling<'a> {
     pub with_loops: bool,
 }
 
-/// The tracker's name for a target, which keeps thread counts and devices in series of their own.
-pub fn series_target(target: &str, threads: usize, device: &Device) -> String {
+/// The tracker's name for a target, which keeps adapters, thread counts and devices in series of their own.
+pub fn series_target(target: &str, adapter: Option<&str>, threads: usize, device: &Device) -> String {
     match (device, threads) {
+        _ if let Some(adapter) = adapter => format!("{target} on {adapter}"),
         (Device::Local, 1) => target.to_owned(),
         (Device::Local, _) => format!("{target}, {threads} threads"),
         (device, _) => format!("{target} on {device}"),
@@ -46,7 +47,8 @@ pub fn series_target(target: &str, threads: usize, device: &Device) -> String {
 /// Runs a compiled model many times, in this process with and without probes in turn. Each kernel shows
 /// its median run.
 pub fn profile_model(model: &Model, roofs: Roofs, sampling: &Sampling) -> Result<Profile> {
-    let layers = &unstable::plan(model).context("the interpreter has no kernels to profile")?.layers;
+    let layers =
+        &work_of_each_call(unstable::plan(model).context("the interpreter has no kernels to profile")?);
     let (device, unit) = unstable::device(model);
     let mut instance = model.instance()?;
     // Besides warming up, a plain run is the one in which a device can name the layer that fails.
@@ -68,10 +70,11 @@ pub fn profile_model(model: &Model, roofs: Roofs, sampling: &Sampling) -> Result
         calls += run.calls.len() + 1;
         runs.push(run);
     }
-    let target = series_target(model.target(), sampling.threads, &device);
+    let adapter = unstable::adapter(model);
+    let target = series_target(model.target(), adapter, sampling.threads, &device);
     let mut profile = Profile {
         name: sampling.name.to_owned(),
-        machine: if device == Device::Local {
+        machine: if device == Device::Local && adapter.is_none() {
             format!("{target} on {}", Machine::current().cpu)
         } else {
             target.clone()
@@ -79,15 +82,38 @@ pub fn profile_model(model: &Model, roofs: Roofs, sampling: &Sampling) -> Result
         target,
         unit,
         unprofiled_ns: median(&plain),
-        lanes: (0..sampling.threads).map(|thread| format!("core {thread}")).collect(),
+        lanes: match adapter {
+            Some(_) => vec!["GPU".to_owned()],
+            None => (0..sampling.threads).map(|thread| format!("core {thread}")).collect(),
+        },
         roofs,
         ..Profile::default()
     };
     add_kernels(&mut profile, layers, runs);
-    if profile.unprofiled_ns.is_some_and(|whole| whole > DISTURBED * profile.total_ns) {
+    let on_cpu = |layer: &Layer| {
+        Some(format!("{} runs on the CPU: {}", unstable::layer_name(layer), layer.fallback.as_ref()?))
+    };
+    profile.notes.extend(layers.iter().filter_map(on_cpu));
+    if adapter.is_some() {
+        profile
+            .notes
+            .push("kernels have the device's own timestamps; a whole run adds copies and waiting".to_owned());
+    } else if profile.unprofiled_ns.is_some_and(|whole| whole > DISTURBED * profile.total_ns) {
         profile.notes.push("whole runs took much longer than their kernels; is the machine busy?".to_owned());
     }
     Ok(profile)
+}
+
+/// The layers, each with one call's share of its work. A GPU's limits may split a layer into several calls.
+fn work_of_each_call(plan: &Plan) -> Vec<Layer> {
+    let mut calls = vec![0; plan.layers.len()];
+    plan.calls().into_iter().for_each(|call| calls[call.layer] += 1);
+    let share = |(layer, calls): (&Layer, u64)| Layer {
+        macs: layer.macs / calls,
+        bytes: layer.bytes / calls,
+        ..layer.clone()
+    };
+    plan.layers.iter().zip(calls).map(share).collect()
 }
 
 /// A model with state or control flow may take another path each time. The commonest one is shown.
@@ -158,7 +184,7 @@ pub(crate) fn describe_layer(layer: &Layer) -> Op {
     };
     Op {
         fused: layer.sources.iter().skip(1).map(|source| source.operator.clone()).collect(),
-        schedule: layer.schedule.clone(),
+        schedule: layer.schedule.clone() + if layer.fallback.is_some() { " on the CPU" } else { "" },
         inputs: layer.inputs.clone(),
         outputs: layer.outputs.clone(),
         macs: layer.macs,

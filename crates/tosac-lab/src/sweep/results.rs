@@ -72,6 +72,9 @@ impl CaseResult {
         if let Some(device) = &settings.device {
             line += &format!(" --device {}", quoted(device));
         }
+        if let Some(adapter) = &settings.adapter {
+            line += &format!(" --adapter {}", quoted(adapter));
+        }
         if let Some(cc) = &settings.cc {
             line += &format!(" --cc {}", quoted(cc));
         }
@@ -97,6 +100,7 @@ impl CaseResult {
             machine: self.machine.clone(),
             target: crate::profile::series_target(
                 &self.target,
+                None,
                 sweep.settings.threads,
                 &sweep.settings.device_for(&self.target),
             ),

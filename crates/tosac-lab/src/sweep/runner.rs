@@ -11,7 +11,6 @@ use anyhow::{Context, Result};
 use super::results::{CaseResult, Verdict};
 use super::spec::{Case, Recipe, Settings};
 use super::worker::{Answer, Job, Task};
-use crate::machine::Machine;
 use crate::trace::coverage::Test;
 use crate::{child, record};
 
@@ -35,8 +34,7 @@ impl Runner {
         cases: &[Case],
         mut report: impl FnMut(CaseResult) -> Result<()>,
     ) -> Result<()> {
-        let machine = Machine::current();
-        let (target, unit) = super::worker::resolve_target(settings)?;
+        let (target, unit, machine) = super::worker::resolve_target(settings)?;
         let start = |case: &Case| CaseResult {
             case: case.clone(),
             verdict: Verdict::Pass,

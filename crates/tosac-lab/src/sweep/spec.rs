@@ -22,6 +22,9 @@ pub struct Settings {
     /// As `--device` spells it, if not the target's usual one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub device: Option<String>,
+    /// As `--adapter` spells it, if not the default one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adapter: Option<String>,
     /// The C compiler, if not the usual one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cc: Option<String>,
@@ -33,7 +36,15 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { target: "host".to_owned(), threads: 1, device: None, cc: None, seconds: 0.02, timeout: 120.0 }
+        Self {
+            target: "host".to_owned(),
+            threads: 1,
+            device: None,
+            adapter: None,
+            cc: None,
+            seconds: 0.02,
+            timeout: 120.0,
+        }
     }
 }
 

@@ -11,6 +11,7 @@ use tosac_ir::{DType, Module, ValueId};
 
 use super::results::Verdict;
 use super::spec::{Case, Settings};
+use crate::machine::Machine;
 use crate::profile::Unit;
 use crate::trace::coverage::Test;
 
@@ -83,26 +84,31 @@ fn options(settings: &Settings, probes: Probes) -> Result<Options> {
     let device = settings.device.as_deref().map(str::parse).transpose()?;
     let launch = Launch { device, probes, ..Launch::default() };
     let options = Options::new().target(&settings.target).threads(settings.threads).launch(launch);
-    Ok(settings.cc.iter().fold(options, Options::cc))
+    Ok(settings.cc.iter().fold(settings.adapter.iter().fold(options, Options::adapter), Options::cc))
 }
 
-/// The target's own name, and what its device counts. An error here would be every case's, so it stops
-/// the sweep instead.
-pub(super) fn resolve_target(settings: &Settings) -> Result<(String, Unit)> {
+/// The target's own name, what its device counts, and the machine, whose processor is the GPU if that runs the cases.
+/// An error here would be every case's, so it stops the sweep instead.
+pub(super) fn resolve_target(settings: &Settings) -> Result<(String, Unit, Machine)> {
     let options = options(settings, Probes::None)?;
+    let here = Machine::current();
     if settings.target == INTERPRETER {
         ensure!(settings.device.is_none(), "the interpreter runs on no device");
-        return Ok((INTERPRETER.to_owned(), Unit::Nanoseconds));
+        return Ok((INTERPRETER.to_owned(), Unit::Nanoseconds, here));
     }
     let target = unstable::target(&options)?;
-    if settings.device_for(&target.name) == Device::Local {
+    if settings.device_for(&target.name) == Device::Local
+        && target.gpu.is_none()
+        && settings.adapter.is_none()
+    {
         ensure!(target.runs_here(), "this machine cannot run the target {}", target.name);
-        return Ok((Toolchain::new(target, &options)?.target.name, Unit::Nanoseconds));
+        return Ok((Toolchain::new(target, &options)?.target.name, Unit::Nanoseconds, here));
     }
     // Only a run shows that the compiler, the linker and the device all answer.
     let model = unstable::compile(&tosac_ops::module("add", Some(DType::I32), |_| vec![1])?, &options)?;
     model.instance()?.run(&unstable::random_inputs(model.inputs(), 0))?;
-    Ok((target.name, unstable::device(&model).1))
+    let cpu = unstable::adapter(&model).map_or(here.cpu, str::to_owned);
+    Ok((target.name, unstable::device(&model).1, Machine { cpu, ..here }))
 }
 
 fn attempt(job: &Job) -> Result<Answer> {

@@ -12,9 +12,10 @@ pub use tosac_formats::tosa;
 use tosac_ir::Module;
 pub use tosac_launch::{Device, Level, Unit};
 pub use tosac_runtime::{Cache, CallProfile, LoopProfile, Profile, Span, Toolchain};
-pub use tosac_target::{Machine, Target};
+pub use tosac_target::{Language, Machine, Target};
 
 pub use crate::generate::{Probes, generate, target};
+pub use crate::gpu::{for_export, on_adapter};
 pub use crate::launch::{Launch, layer_name, usual_device};
 use crate::model::{Code, Route};
 pub use crate::model::{INTERPRETER, Interface};
@@ -52,6 +53,7 @@ pub fn plan(model: &Model) -> Option<&plan::Plan> {
         Code::Interpreted(_) => None,
         Code::Native(executable) => Some(executable.plan()),
         Code::Launched(launched) => Some(&launched.plan),
+        Code::Gpu(executable) => Some(executable.plan()),
     }
 }
 
@@ -59,9 +61,13 @@ pub fn plan(model: &Model) -> Option<&plan::Plan> {
 pub fn has_state(model: &Model) -> bool {
     match &model.code {
         Code::Interpreted(module) => !module.variables.is_empty(),
-        Code::Native(executable) => !executable.plan().reset.is_empty(),
-        Code::Launched(launched) => !launched.plan.reset.is_empty(),
+        _ => plan(model).is_some_and(|plan| !plan.reset.is_empty()),
     }
+}
+
+/// The name of the GPU that a model runs on.
+pub fn adapter(model: &Model) -> Option<&str> {
+    if let Code::Gpu(executable) = &model.code { Some(&executable.adapter().name) } else { None }
 }
 
 /// Where a model runs, and what the durations of its measurements and profiles count.

@@ -1,4 +1,5 @@
 mod api;
+mod gpu;
 mod joined;
 mod random_graphs;
 mod seeds;

@@ -47,6 +47,9 @@ pub struct Arguments {
     /// Where to run: qemu, ssh://USER@HOST, adb://SERIAL or exec:COMMAND [default: qemu for a foreign target]
     #[arg(long, conflicts_with = "command")]
     device: Option<tosac::unstable::Device>,
+    /// For --target gpu or opencl: the adapter's number in `tosac doctor`, or part of its name
+    #[arg(long, value_name = "WHICH")]
+    adapter: Option<String>,
     /// The most threads that a case runs on
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=tosac::Options::MAX_THREADS as i64))]
     threads: u16,
@@ -93,6 +96,7 @@ impl Arguments {
             target: self.target.clone(),
             threads: self.threads.into(),
             device: self.device.as_ref().map(ToString::to_string),
+            adapter: self.adapter.clone(),
             cc: self.cc.clone(),
             seconds: self.seconds.map_or(usual.seconds, |it| it.as_secs_f64()),
             timeout: self.timeout.map_or(timeout, |it| it.as_secs_f64()),

@@ -18,8 +18,8 @@ pub(super) fn read(root: &Node, input: &Input, _: &Options) -> Result<Option<Dra
     // Names and targets are those that `--db` would have recorded.
     let threads = root.value["threads"].as_u64().unwrap_or(1) as usize;
     let text = |key| root.get(key).optional_text().unwrap_or_default();
-    let target =
-        profile::series_target(text("target"), threads, &text("device").parse().unwrap_or(Device::Local));
+    let device = text("device").parse().unwrap_or(Device::Local);
+    let target = profile::series_target(text("target"), root.value["adapter"].as_str(), threads, &device);
     // Boards count cycles, and emulators instructions or packets.
     let figures = ["median_us", "median_cycles", "instructions", "packets"];
     if let Some(key) = figures.into_iter().find(|key| root.value[key].is_number()) {

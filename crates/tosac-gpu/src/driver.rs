@@ -1,0 +1,72 @@
+//! What wgpu and OpenCL are asked to do.
+#![cfg_attr(not(feature = "drivers"), allow(dead_code))]
+
+use std::ops::Range;
+
+use tosac_codegen::KernelSources;
+
+use crate::Result;
+
+/// Part of a buffer. An instance's own buffers are numbered first, and then those of the constants.
+#[derive(Clone, Copy, Debug)]
+pub struct Slice {
+    pub buffer: usize,
+    pub start: usize,
+    pub bytes: usize,
+}
+
+/// One kernel, applied to its buffers.
+pub struct Dispatch {
+    pub kernel: usize,
+    pub groups: usize,
+    pub threads: usize,
+    pub bindings: Vec<Binding>,
+}
+
+pub struct Binding {
+    pub number: usize,
+    pub writable: bool,
+    pub slice: Slice,
+}
+
+/// What a device builds once for all of a model's instances.
+pub struct Parts<'a> {
+    pub sources: &'a KernelSources,
+    pub names: &'a [String],
+    pub dispatches: &'a [Dispatch],
+    /// Each is a multiple of 16 bytes.
+    pub constants: Vec<&'a [u8]>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Command {
+    /// By position in [`Parts::dispatches`].
+    Dispatch(usize),
+    Read(Slice),
+}
+
+/// Gets the number of a [`Command::Read`] among the reads of its submission, and the bytes.
+pub type Deliver<'a> = &'a mut dyn FnMut(usize, &[u8]);
+
+pub trait Device: Send + Sync {
+    fn build(&self, parts: &Parts) -> Result<Box<dyn Module>>;
+
+    fn is_lost(&self) -> bool;
+
+    /// Makes the device fail as if it had been unplugged, where the driver can.
+    fn destroy(&self) {}
+}
+
+pub trait Module: Send + Sync {
+    /// An instance with zeroed buffers of these sizes, each a multiple of 16 bytes.
+    fn session(&self, buffers: &[usize], dispatches: &[Dispatch]) -> Result<Box<dyn Session>>;
+}
+
+pub trait Session: Send + Sync {
+    /// Takes effect before the next submission. It may spoil the rest of the last word.
+    fn write(&mut self, slice: Slice, bytes: &[u8]) -> Result<()>;
+
+    /// Runs the commands in order, and waits for them. If `timed`, gives each dispatch's span, in nanoseconds of the
+    /// device's clock.
+    fn submit(&mut self, commands: &[Command], timed: bool, deliver: Deliver) -> Result<Vec<Range<u64>>>;
+}
