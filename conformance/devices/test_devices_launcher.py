@@ -66,7 +66,9 @@ def stack(tmp_path):
 
 def test_doctor_finds_every_emulated_target(tosac):
     report = json.loads(tosac("doctor", "--json").stdout)
-    assert EMULATED.keys() <= {entry["target"] for entry in report["targets"] if entry["works"]}
+    gpus = {entry["target"] for entry in report["adapters"] if entry["class"] == "software"}
+    assert gpus == {"gpu", "opencl"}
+    assert EMULATED.keys() | gpus <= {entry["target"] for entry in report["targets"] if entry["works"]}
 
 
 @pytest.mark.parametrize("target", EMULATED)

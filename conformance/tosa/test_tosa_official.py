@@ -1,22 +1,13 @@
 """The official conformance tests, and the accuracy that their widest bounds do not show."""
 
 import shlex
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from tosa_oracle import Bench
+from tosa_oracle import EXTENSIONS, Bench, official
 
-EXTENSIONS = ["int16", "int4", "bf16", "doubleround", "fft", "controlflow", "variable"]
 TARGETS = ["interp", "host"]
-
-
-def official(shared: Path, *arguments: object) -> None:
-    command = [sys.executable, shared / "tools/tosa_cases.py", *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout + done.stderr
 
 
 @pytest.mark.parametrize("per_operator", [1, pytest.param(24, marks=pytest.mark.long)])

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -118,3 +119,13 @@ def load(paths: Sequence[Path], ends: Any) -> list[Array]:
     return [
         np.load(path).view(STORAGE[end["dtype"]]) for path, end in zip(paths, ends["outputs"], strict=True)
     ]
+
+
+EXTENSIONS = ["int16", "int4", "bf16", "doubleround", "fft", "controlflow", "variable"]
+
+
+def official(shared: Path, *arguments: object) -> None:
+    """Generates or judges a sample of the official conformance tests."""
+    command = [sys.executable, shared / "tools/tosa_cases.py", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr

@@ -30,7 +30,8 @@ def declaration(function: Function) -> str:
             parameters.append(f"{name}: {ANNOTATIONS[kind]}")
         else:
             parameters.append(f"{name}: {ANNOTATIONS[kind]}{' | None' * (kind == 'operand')} = ...")
-    lines = [f"def {function.__name__}({', '.join(parameters)}, *, out: _Out = None) -> Any: ..."]
+    parameters += ["*", "out: _Out = None", "target: str | None = None"]
+    lines = [f"def {function.__name__}({', '.join(parameters)}) -> Any: ..."]
     return "\n".join(lines + [f"{alias} = {function.__name__}" for alias in function.aliases])
 
 

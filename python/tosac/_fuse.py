@@ -24,7 +24,8 @@ class Fused:
     def __init__(self, function: Callable[..., Any], target: str | None = None, threads: int = 1) -> None:
         self._function = function
         self._options = _native.Options(target, threads)
-        self._threads = threads
+        # Blocks would leave other threads idle, and on a GPU each would be a submission.
+        self._in_blocks = threads == 1 and target not in ("gpu", "opencl")
         # `None` marks arguments for which there is no block kernel.
         self._kernels: dict[Hashable, _native.Kernel | None] = {}
         # Block kernels of calls with nothing but positional arrays, by the type of the last.
@@ -53,7 +54,7 @@ class Fused:
         # `repr` tells 0.0 from -0.0 and 1 from 1.0, and finds a NaN again.
         kinds = tuple((v.dtype, v.ndim > 0) if isinstance(v, np.ndarray) else repr(v) for v in values)
 
-        if self._threads == 1 and len({array.shape for array in arrays if array.ndim}) == 1:
+        if self._in_blocks and len({array.shape for array in arrays if array.ndim}) == 1:
             kernel = self._cached((kinds, names), lambda: self._compile_block(values, names))
             if kernel is not None:
                 self._note_shortcut(kernel, values, names)

@@ -15,8 +15,10 @@ from ._traced import Traced
 class Function(Fused):
     """One element-wise function. Arrays broadcast as in NumPy and must share a type."""
 
-    def __init__(self, entry: "_native._Function") -> None:
-        super().__init__(self._record)
+    def __init__(self, entry: "_native._Function", target: str | None = None) -> None:
+        super().__init__(self._record, target)
+        self._entry = entry
+        self._on_target: dict[str, Function] = {}
         self.__name__ = self.__qualname__ = entry["name"]
         self.__module__ = "tosac.ops"
         self.__doc__ = entry["doc"]
@@ -33,7 +35,10 @@ class Function(Fused):
             for name, _, given in entry["parameters"]
         ]
         self.__signature__ = inspect.Signature(
-            [*parameters, parameter("out", parameter.KEYWORD_ONLY, default=None)]
+            [
+                *parameters,
+                *(parameter(name, parameter.KEYWORD_ONLY, default=None) for name in ("out", "target")),
+            ]
         )
 
     def __repr__(self) -> str:
@@ -58,6 +63,10 @@ class Function(Fused):
 
     def _dispatch(self, arguments: Sequence[Any], keywords: dict[str, Any], out: Out) -> Any:
         """Passes number operands as inputs, so that each new value does not need a new kernel."""
+        if (target := keywords.pop("target", None)) is not None:
+            if target not in self._on_target:
+                self._on_target[target] = Function(self._entry, target)
+            return self._on_target[target](*arguments, out=out, **keywords)
         values = self._bind(arguments, keywords)
         operands = [index for index, kind in enumerate(self.kinds.values()) if kind == "operand"][
             : len(values)

@@ -84,6 +84,7 @@ def compile(
     model: str | os.PathLike[str] | bytes | bytearray | memoryview,
     *,
     target: str | None = None,
+    adapter: str | None = None,
     threads: int = 1,
     shapes: Mapping[str, Sequence[int]] | None = None,
     signature: str | None = None,
@@ -93,7 +94,9 @@ def compile(
     """Compiles a .tflite, .tosa or .mlir model, given by its path or its bytes.
 
     Without a `target` it is the best for this machine, or with a warning the interpreter if there is no C
-    compiler. `shapes` replaces the shapes of inputs, by name. `signature` picks an entry point of a .tflite
+    compiler. `adapter` picks the GPU for the targets "gpu" and "opencl".
+
+    `shapes` replaces the shapes of inputs, by name. `signature` picks an entry point of a .tflite
     file, and `match` whose rounding to reproduce. `cc` names the C compiler.
     """
     source = bytes(model) if isinstance(model, bytes | bytearray | memoryview) else os.fsdecode(model)
@@ -103,4 +106,6 @@ def compile(
     if any(extent < 0 for _, shape in named_shapes for extent in shape):
         raise ValueError(f"shapes is {shapes}; every extent must be known and not negative")
     options = _native.Options(target, threads, cc)
-    return Model(_native.compile_file(source, options, named_shapes, signature, micro=match == "micro"))
+    return Model(
+        _native.compile_file(source, options.on(adapter), named_shapes, signature, micro=match == "micro")
+    )

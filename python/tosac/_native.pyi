@@ -20,6 +20,7 @@ class _Function(TypedDict):
 
 @final
 class Options:
+    def on(self, adapter: str | None) -> Options: ...
     def __new__(cls, target: str | None, threads: int, cc: str | None = None) -> Options: ...
 
 @final
