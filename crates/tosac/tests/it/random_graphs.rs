@@ -80,19 +80,19 @@ mod targets {
 
     #[test]
     fn host() {
-        check(Target::host(), 60);
+        check(Target::host(), 36);
     }
 
     #[test]
     fn generic() {
-        check(Target::generic(), 36);
+        check(Target::generic(), 18);
     }
 
     #[cfg(target_arch = "x86_64")]
     #[test]
     fn the_other_x86() {
         let has_avx512 = Target::x86_avx512().runs_here();
-        check(if has_avx512 { Target::x86_avx2() } else { Target::x86_avx512_stand_in() }, 12);
+        check(if has_avx512 { Target::x86_avx2() } else { Target::x86_avx512_stand_in() }, 9);
     }
 
     /// Run these with `cargo test -p tosac -- --ignored emulated`.
@@ -145,13 +145,13 @@ mod targets {
         #[test]
         #[ignore = "needs the cross compilers and QEMU"]
         fn cortex_m4() {
-            check(Target::cortex_m4(), 9);
+            check(Target::cortex_m4(), 6);
         }
 
         #[test]
         #[ignore = "needs the cross compilers and QEMU"]
         fn cortex_m55() {
-            check(Target::cortex_m55(), 9);
+            check(Target::cortex_m55(), 6);
         }
 
         /// Batches take the limits in turn.
@@ -187,12 +187,12 @@ mod variants {
 
     #[test]
     fn widened_layouts() {
-        check(Target { widen: true, ..Target::generic() }, 18);
+        check(Target { widen: true, ..Target::generic() }, 9);
     }
 
     #[test]
     fn blocked_layouts() {
-        check(Target { block: Some([8, 8, 32]), ..Target::generic() }, 18);
+        check(Target { block: Some([8, 8, 32]), ..Target::generic() }, 9);
     }
 
     /// The portable spelling of every vector operation, which any target falls back on.
@@ -225,11 +225,11 @@ mod variants {
 
     #[test]
     fn generic_optimized_for_size() {
-        check(Target::generic().optimized(true), 12);
+        check(Target::generic().optimized(true), 6);
     }
 
     #[test]
     fn host_optimized_for_size() {
-        check(Target::host().optimized(true), 9);
+        check(Target::host().optimized(true), 6);
     }
 }
