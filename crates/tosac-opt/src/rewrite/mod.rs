@@ -9,6 +9,7 @@ mod fourier;
 mod loops;
 mod reduce;
 mod resize;
+mod tables;
 mod views;
 
 use std::collections::HashMap;
@@ -23,7 +24,7 @@ const MAX_MERGED_ELEMENTS: usize = 16;
 type Replacement = Result<Option<Vec<ValueId>>>;
 type Rule = fn(&mut Site) -> Replacement;
 
-const RULES: [Rule; 18] = [
+const RULES: [Rule; 19] = [
     fold::empty_results,
     fold::constants,
     fold::known_branch,
@@ -38,6 +39,7 @@ const RULES: [Rule; 18] = [
     reduce::merge,
     reduce::argmax,
     reduce::assert_all,
+    tables::compose,
     loops::carry_unreshaped,
     resize::separate,
     fourier::butterflies,

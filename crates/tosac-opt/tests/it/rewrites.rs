@@ -132,3 +132,28 @@ fn random_integer_graphs_keep_their_results() {
         }
     }
 }
+
+#[test]
+fn a_byte_times_its_own_table_is_one_table() {
+    let entries: Vec<String> = (0..256).map(|at| (at * 37 % 201 - 100).to_string()).collect();
+    let text = format!(
+        "graph(%x: i8[200]) {{
+           %gate = table %x, i8[256]({})
+           %product = mul %x, %gate, i8[1](0)
+           %y = rescale %product, i32[1](1300000000), i8[1](37), i32[1](0), i8[1](-7)
+               {{to = i8, scale32 = true, rounding = double}}
+           return %y
+         }}",
+        entries.join(", ")
+    );
+    check(
+        &text,
+        expect![[r#"
+        graph(%arg0: i8[200]) {
+          %0 = const {value = i8[256](114, 69, 24, -20, -63, -106, 84, 41, ...)}
+          %1 = table %arg0, %0 : i8[200]
+          return %1
+        }
+    "#]],
+    );
+}
