@@ -78,21 +78,33 @@ fn loser(op: Op, dtype: DType, nan_mode: NanMode) -> Scalar {
     }
 }
 
-/// Bounds on `bias + Σ input · weight` for each channel. `channel` says whose a weight is.
-fn sum_ranges(
-    input: Range,
-    weights: &Tensor,
-    zero_point: i64,
-    bias: &[i64],
-    channel: impl Fn(usize) -> usize,
-) -> Vec<Range> {
+/// Bounds on `bias + Σ input · weight` for each channel. The channels take turns, `run` weights at a time.
+fn sum_ranges(input: Range, weights: &Tensor, zero_point: i64, bias: &[i64], run: usize) -> Vec<Range> {
     let mut sums: Vec<Range> = bias.iter().map(|&bias| Range(bias, bias)).collect();
-    for (at, weight) in weights.ints().into_iter().enumerate() {
-        let (a, b, sum) =
-            (input.0 * (weight - zero_point), input.1 * (weight - zero_point), &mut sums[channel(at)]);
-        *sum = Range(sum.0.saturating_add(a.min(b)), sum.1.saturating_add(a.max(b)));
+    let channels = (0..bias.len()).cycle();
+    let totals = match weights.dtype() {
+        DType::I8 => signed_totals(weights.as_slice::<i8>(), zero_point, run),
+        DType::U8 => signed_totals(weights.as_slice::<u8>(), zero_point, run),
+        _ => signed_totals(&weights.ints(), zero_point, run),
+    };
+    for (channel, (negative, positive)) in channels.zip(totals) {
+        let reach = |sum: i64, by_negative: i64, by_positive: i64| {
+            sum.saturating_add(by_negative.saturating_mul(negative))
+                .saturating_add(by_positive.saturating_mul(positive))
+        };
+        let Range(low, high) = sums[channel];
+        sums[channel] = Range(reach(low, input.1, input.0), reach(high, input.0, input.1));
     }
     sums
+}
+
+/// For each `run` of weights less their zero point: the sum of the negative ones, and that of the positive ones.
+fn signed_totals<T: Copy + Into<i64>>(weights: &[T], zero_point: i64, run: usize) -> Vec<(i64, i64)> {
+    let totals = |run: &[T]| {
+        let centred = run.iter().map(|&weight| weight.into() - zero_point);
+        centred.fold((0, 0), |(negative, positive), it| (negative + it.min(0), positive + it.max(0)))
+    };
+    weights.chunks(run.max(1)).map(totals).collect()
 }
 
 impl Fuser<'_> {
@@ -247,15 +259,14 @@ impl Fuser<'_> {
         let small = geometry.kernel[0] * geometry.kernel[1] <= MAX_WINDOW_TAPS;
         let fits_schedule = !depthwise || small && geometry.pad.iter().all(|&pad| pad <= MAX_WINDOW_PADDING);
         if let Some(weights) = graph.constant(node.inputs[1]).filter(|_| fits_schedule) {
-            let each = weights.elements() / channels;
-            let channel = |at: usize| if depthwise { at % channels } else { at / each };
+            let run = if depthwise { 1 } else { weights.elements() / channels };
             // A sum too wide for 32 bits in the type's terms may still be narrow, bias aside, with these weights.
             let wide = kind(ty.dtype) == Kind::I64;
             let inside = if wide { vec![0; channels] } else { bias.clone() };
             let values = self.window_range(&input).shifted(-input_zp).union(Range(0, 0));
             let (kind, mut ranges) = match ty.dtype.is_float() {
                 true => (Kind::F32, Vec::new()),
-                false => (Kind::I32, sum_ranges(values, weights, weight_zero_point, &inside, channel)),
+                false => (Kind::I32, sum_ranges(values, weights, weight_zero_point, &inside, run)),
             };
             let range = ranges.iter().copied().reduce(Range::union).unwrap_or(kind.range());
             let wraps = !range.within(kind.range());
