@@ -12,6 +12,7 @@ use crate::library::Kernel;
 use crate::memory::Memory;
 use crate::pool::Pool;
 use crate::schedule::{Instruction, ReadyCall, Schedule};
+use crate::sharing::Sharing;
 use crate::{CallProfile, Error, Library, Profile, Result, Span};
 
 /// Keeps two threads' scratch off each other's cache lines, prefetched neighbours included.
@@ -99,6 +100,7 @@ impl Bindings {
 pub struct Executor {
     /// Absent when no call is worth sharing.
     pool: Option<Pool>,
+    sharing: Box<Sharing>,
     instructions: Vec<Instruction>,
     run_entry: usize,
     reset_entry: usize,
@@ -141,6 +143,7 @@ impl Executor {
         }
         let mut executor = Self {
             pool: (threads > 1).then(|| Pool::new(threads)),
+            sharing: Box::default(),
             instructions: schedule.instructions,
             run_entry,
             reset_entry,
@@ -156,7 +159,7 @@ impl Executor {
 
     /// Puts the state back at its initial value.
     pub fn reset(&mut self) -> Result<()> {
-        self.execute(self.reset_entry)
+        self.execute(self.reset_entry, true)
     }
 
     /// Runs the model once. Each buffer must be aligned for its elements.
@@ -165,10 +168,16 @@ impl Executor {
     /// If the buffers' number or sizes are not those that the executable was made with.
     pub fn run(&mut self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
         self.bind(inputs, outputs);
-        self.execute(self.run_entry)
+        if self.pool.is_none() {
+            return self.execute(self.run_entry, false);
+        }
+        let start = Instant::now();
+        self.execute(self.run_entry, self.sharing.is_on())?;
+        self.sharing.record(start.elapsed());
+        Ok(())
     }
 
-    /// Like [`run`](Self::run), and records when each thread worked on each call.
+    /// Like [`run`](Self::run), and records when each thread worked on each call. It always uses the workers.
     pub fn profile(&mut self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<Profile> {
         self.bind(inputs, outputs);
         let Self { pool, bindings, instructions, .. } = self;
@@ -185,7 +194,7 @@ impl Executor {
             };
             let start_ns = now();
             match pool {
-                Some(pool) if call.lanes > 1 => pool.run(call.lanes, call.pieces_per_lane, &timed),
+                Some(pool) if call.lanes > 1 => pool.run(call.lanes, call.pieces_per_lane, timed),
                 _ => timed(0, 0),
             }
             let end_ns = now();
@@ -208,13 +217,14 @@ impl Executor {
         }
     }
 
-    fn execute(&mut self, entry: usize) -> Result<()> {
+    fn execute(&mut self, entry: usize, shared: bool) -> Result<()> {
         let Self { pool, bindings, instructions, .. } = self;
-        pool.iter_mut().for_each(Pool::revive);
-        bindings.walk(instructions, entry, |call| match pool {
+        let (mut pool, bindings) = (pool.as_mut().filter(|_| shared), &*bindings);
+        pool.iter_mut().for_each(|pool| pool.revive());
+        bindings.walk(instructions, entry, |call| match &mut pool {
             Some(pool) if call.lanes > 1 => {
-                let work = |thread, piece| bindings.compute(call, thread, call.tasks_of(piece));
-                pool.run(call.lanes, call.pieces_per_lane, &work);
+                let work = move |thread, piece| bindings.compute(call, thread, call.tasks_of(piece));
+                pool.run(call.lanes, call.pieces_per_lane, work);
             }
             _ => bindings.compute(call, 0, 0..call.tasks),
         })

@@ -11,6 +11,7 @@ mod memory;
 mod pool;
 mod profile;
 mod schedule;
+mod sharing;
 mod toolchain;
 
 pub use build::{Build, Progress};

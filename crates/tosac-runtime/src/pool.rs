@@ -6,9 +6,10 @@
 #![allow(unsafe_code)]
 
 use std::cell::UnsafeCell;
+use std::mem::MaybeUninit;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -17,59 +18,95 @@ const SPIN: Duration = Duration::from_micros(50);
 /// How long an idle worker stays awake. It covers the calls between two shared ones.
 const AWAKE: Duration = Duration::from_millis(1);
 
-/// Called with the number of the thread and of the piece. It must not unwind.
-pub(crate) type Work<'a> = dyn Fn(usize, usize) + Sync + 'a;
-
+/// A copy of the caller's closure, so that a worker finds all that it needs in one cache line.
 #[derive(Clone, Copy)]
 struct Job {
-    work: *const Work<'static>,
+    closure: MaybeUninit<[usize; 4]>,
+    call: unsafe fn(&Job, usize, usize),
     pieces_per_lane: usize,
 }
 
-/// A counter with cache lines of its own.
-#[derive(Default)]
+impl Job {
+    fn new<Work: Fn(usize, usize) + Copy + Sync>(work: Work, pieces_per_lane: usize) -> Self {
+        const {
+            assert!(size_of::<Work>() <= size_of::<[usize; 4]>() && align_of::<Work>() <= align_of::<usize>())
+        };
+        unsafe fn call<Work: Fn(usize, usize)>(job: &Job, thread: usize, piece: usize) {
+            // SAFETY: the job was made from a `Work`, and the caller vouches for what that borrows.
+            unsafe { (*job.closure.as_ptr().cast::<Work>())(thread, piece) }
+        }
+        let mut closure = MaybeUninit::<[usize; 4]>::uninit();
+        // SAFETY: the assertion shows that it fits.
+        unsafe { closure.as_mut_ptr().cast::<Work>().write(work) };
+        Self { closure, call: call::<Work>, pieces_per_lane }
+    }
+}
+
+/// One thread's part of a job. Moving a cache line between cores takes up to 300 ns, so this is the only one
+/// that moves.
 #[repr(align(128))]
-struct Counter(AtomicUsize);
+struct Lane {
+    /// Written while no piece of the lane is unfinished, and read only by a thread that holds one.
+    job: UnsafeCell<Job>,
+    /// The range of pieces that nobody has taken: its start in the upper half, and its length in the lower.
+    open: AtomicU32,
+    unfinished: AtomicU32,
+}
+
+const LENGTH_BITS: u32 = 16;
+
+// SAFETY: the counters order every access to `job`, as its comment says, and the work itself is `Sync`.
+unsafe impl Sync for Lane {}
+
+impl Lane {
+    fn new() -> Self {
+        Self { job: UnsafeCell::new(Job::new(|_, _| {}, 0)), open: 0.into(), unfinished: 0.into() }
+    }
+
+    fn has_pieces(&self) -> bool {
+        self.open.load(Relaxed) as u16 > 0
+    }
+
+    /// The owner takes pieces from the start and others from the end, so most stay with the owner every time.
+    fn take(&self, own: bool) -> Option<usize> {
+        let step = u32::from(own) << LENGTH_BITS;
+        let taken = |open: u32| (open as u16 > 0).then(|| open + step - 1);
+        let open = self.open.fetch_update(Acquire, Relaxed, taken).ok()? as usize;
+        let (start, length) = (open >> LENGTH_BITS, open as u16 as usize);
+        Some(if own { start } else { start + length - 1 })
+    }
+}
 
 struct Shared {
-    /// Written while no piece is unfinished, and read only by a thread that holds a piece.
-    job: UnsafeCell<Option<Job>>,
-    /// The pieces of each lane that nobody has taken.
-    lanes: Box<[Counter]>,
-    unfinished: Counter,
+    lanes: Box<[Lane]>,
     closing: AtomicBool,
 }
 
-// SAFETY: the counters order every access to `job`, as its comment says, and the work itself is `Sync`.
-unsafe impl Sync for Shared {}
-// SAFETY: the pointer in `job` is not owned, and is followed only while `Pool::run` is waiting.
-unsafe impl Send for Shared {}
-
 impl Shared {
-    /// Runs pieces until none is left to take.
-    fn work(&self, thread: usize) {
-        for lane in (thread..self.lanes.len()).chain(0..thread) {
-            while let Ok(left) = self.lanes[lane].0.fetch_update(Acquire, Relaxed, |left| left.checked_sub(1))
-            {
-                // SAFETY: this thread holds an unfinished piece, so `Pool::run` has written the job and
-                // is still borrowing its work.
-                let (work, pieces_per_lane) = unsafe {
-                    let job = (*self.job.get()).expect("a piece belongs to a job");
-                    (&*job.work, job.pieces_per_lane)
-                };
-                work(thread, (lane + 1) * pieces_per_lane - left);
-                self.unfinished.0.fetch_sub(1, Release);
+    /// Runs the pieces of a lane until none is left to take. Says whether the job has several to a lane.
+    fn empty(&self, number: usize, thread: usize) -> bool {
+        let (lane, mut several) = (&self.lanes[number], false);
+        while let Some(piece) = lane.take(number == thread) {
+            // SAFETY: this thread holds an unfinished piece, so `Pool::run` has written the job and is still
+            // borrowing what it needs.
+            unsafe {
+                let job = &*lane.job.get();
+                several = job.pieces_per_lane > 1;
+                (job.call)(job, thread, number * job.pieces_per_lane + piece);
             }
+            lane.unfinished.fetch_sub(1, Release);
         }
+        several
     }
 
     fn serve(&self, thread: usize) {
-        let called = || self.lanes[thread].0.load(Relaxed) > 0 || self.closing.load(Relaxed);
+        let called = || self.lanes[thread].has_pieces() || self.closing.load(Relaxed);
         while !self.closing.load(Relaxed) {
-            if wait_until(called, AWAKE) {
-                self.work(thread);
-            } else {
+            if !wait_until(called, AWAKE) {
                 thread::park();
+            } else if self.empty(thread, thread) {
+                // After a lone piece there is seldom anything to find, and looking slows the other threads.
+                (thread + 1..self.lanes.len()).chain(0..thread).for_each(|lane| _ = self.empty(lane, thread));
             }
         }
     }
@@ -104,9 +141,7 @@ pub(crate) struct Pool {
 impl Pool {
     pub fn new(threads: usize) -> Self {
         let shared = Arc::new(Shared {
-            job: UnsafeCell::new(None),
-            lanes: (0..threads).map(|_| Counter::default()).collect(),
-            unfinished: Counter::default(),
+            lanes: (0..threads).map(|_| Lane::new()).collect(),
             closing: AtomicBool::new(false),
         });
         let spawn = |thread| {
@@ -125,25 +160,24 @@ impl Pool {
         }
     }
 
-    /// Calls `work` once for each of `lanes * pieces_per_lane` pieces, and returns when all are done.
-    pub fn run(&mut self, lanes: usize, pieces_per_lane: usize, work: &Work<'_>) {
-        let shared = &*self.shared;
-        let lanes = &shared.lanes[..lanes];
-        // SAFETY: only the lifetime changes, and this function outlasts every use. No piece is
-        // unfinished, so no other thread reads the job.
-        unsafe {
-            let work = std::mem::transmute::<*const Work<'_>, *const Work<'static>>(work);
-            *shared.job.get() = Some(Job { work, pieces_per_lane });
+    /// Calls `work` with the number of a thread and of each of `lanes * pieces_per_lane` pieces, and returns when
+    /// all are done. It must not unwind.
+    pub fn run(&mut self, lanes: usize, pieces_per_lane: usize, work: impl Fn(usize, usize) + Copy + Sync) {
+        let (shared, job) = (&*self.shared, Job::new(work, pieces_per_lane));
+        let pieces = u16::try_from(pieces_per_lane).expect("a lane has few pieces").into();
+        for lane in &shared.lanes[..lanes] {
+            // SAFETY: no piece is unfinished, so no other thread reads the job.
+            unsafe { lane.job.get().write(job) };
+            lane.unfinished.store(pieces, Relaxed);
+            lane.open.store(pieces, Release);
         }
-        shared.unfinished.0.store(lanes.len() * pieces_per_lane, Relaxed);
-        for lane in lanes {
-            lane.0.store(pieces_per_lane, Release);
-        }
-        for worker in self.workers.iter().take(lanes.len() - 1) {
+        for worker in self.workers.iter().take(lanes - 1) {
             worker.thread().unpark();
         }
-        shared.work(0);
-        wait_until(|| shared.unfinished.0.load(Acquire) == 0, Duration::MAX);
+        (0..lanes).for_each(|lane| _ = shared.empty(lane, 0));
+        for lane in &shared.lanes[..lanes] {
+            wait_until(|| lane.unfinished.load(Acquire) == 0, Duration::MAX);
+        }
     }
 }
 

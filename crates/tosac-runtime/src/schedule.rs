@@ -6,11 +6,12 @@ use tosac_codegen::plan::{Address, Call, Step};
 
 use crate::library::Kernel;
 
-/// A thread's share of a call must take about this long to repay the hand-over and the cache misses.
-const LEAST_LANE_NS: u64 = 4_000;
-/// Long shares are cut into pieces, which a thread that finishes early can take over. Shorter pieces
-/// would lose more in kernels that recompute a halo at the start of each range.
-const LEAST_PIECE_NS: u64 = 250_000;
+/// A thread's share of a call must take about this long to repay the hand-over. Keeping a call on one thread has
+/// its price too: the other threads' data moves there and back.
+const LEAST_LANE_NS: u64 = 1_000;
+/// Long shares are cut into pieces, which a thread that finishes early can take over. Cores that
+/// are shared with other work seldom run at the same speed.
+const LEAST_PIECE_NS: u64 = 40_000;
 const MOST_PIECES_PER_LANE: u64 = 8;
 
 /// A slot is a position in the table of addresses.

@@ -111,7 +111,9 @@ fn branches_loops_and_assertions_follow_their_conditions() {
 
 #[test]
 fn a_profile_shows_that_only_long_calls_are_shared() {
-    for (estimated_ns, expected) in [(100, vec![(0, 7)]), (100_000, vec![(0, 4), (4, 7)])] {
+    for (estimated_ns, expected) in
+        [(100, vec![(0, 7)]), (10_000, vec![(0, 4), (4, 7)]), (200_000, vec![(0, 2), (2, 4), (4, 6), (6, 7)])]
+    {
         let mut executor = Executor::new(triple(7, estimated_ns), 2).unwrap();
         let profile = executor.profile(&[&[1; 7]], &mut [&mut [0; 7]]).unwrap();
         assert_eq!(profile.calls.len(), 2);
