@@ -30,6 +30,8 @@ pub struct Options {
     pub rounding: String,
     /// By [`plan::Call::layer`]. Layers past its end get the cost model's schedule.
     pub variants: Vec<Variant>,
+    /// How many threads the tasks and the arena should suit. Any number gives the same bits.
+    pub threads: usize,
 }
 
 /// A stage that [`Program::emit`] prints.
@@ -58,7 +60,7 @@ pub struct Program {
 pub fn compile(module: &Module, target: &Target, options: &Options) -> Result<Program> {
     module.verify()?;
     let kernels = tosac_opt::kernel_graph(module, target)?;
-    let link::Linked { plan, constants, mut functions } = link::link(&kernels, target, &options.variants)?;
+    let link::Linked { plan, constants, mut functions } = link::link(&kernels, target, options)?;
     let probe = |function: &mut loops::Function| {
         if options.instrument_loops { function.probe_loops() } else { Vec::new() }
     };

@@ -7,7 +7,7 @@ use tosac_opt::expr::Kind;
 use tosac_opt::kernel::{self, Anchor, Home, Kernel, KernelGraph, TensorId};
 use tosac_target::Target;
 
-use crate::Variant;
+use crate::Options;
 use crate::gpu;
 use crate::loops::Function;
 use crate::memory::{self, Request};
@@ -38,11 +38,11 @@ impl From<Scheduled> for Placed {
     }
 }
 
-pub fn link(graph: &KernelGraph, target: &Target, variants: &[Variant]) -> Result<Linked> {
+pub fn link(graph: &KernelGraph, target: &Target, options: &Options) -> Result<Linked> {
     let mut linker = Linker {
         graph,
         target,
-        variants,
+        options,
         plan: Plan { alignment: target.alignment(), ..Plan::default() },
         constants: Vec::new(),
         shared_constants: HashMap::new(),
@@ -79,8 +79,7 @@ pub fn link(graph: &KernelGraph, target: &Target, variants: &[Variant]) -> Resul
 struct Linker<'a> {
     graph: &'a KernelGraph,
     target: &'a Target,
-    /// By layer.
-    variants: &'a [Variant],
+    options: &'a Options,
     plan: Plan,
     constants: Vec<u8>,
     /// The offsets of the constants so far, by a hash of their bytes.
@@ -164,7 +163,8 @@ impl Linker<'_> {
         let Placed { scheduled, pieces, fallback } = match &target.gpu {
             Some(adapter) => gpu::place(graph, kernel, target, adapter),
             None => {
-                schedule(graph, kernel, target, self.variants.get(layer).copied().unwrap_or_default()).into()
+                let variant = self.options.variants.get(layer).copied().unwrap_or_default();
+                schedule(graph, kernel, target, variant, self.options.threads).into()
             }
         };
         let Scheduled { data, reads, may_overwrite, workspace_bytes, scratch_bytes, scalar, cycles, .. } =
@@ -264,7 +264,9 @@ impl Linker<'_> {
             owners.push(owners.len());
             requests.push(workspace.clone());
         }
-        let (offsets, size) = memory::plan(&requests, self.plan.alignment);
+        let threaded = self.options.threads > 1 && self.target.gpu.is_none();
+        let planner = if threaded { memory::plan_centred } else { memory::plan };
+        let (offsets, size) = planner(&requests, self.plan.alignment);
         let offset = |owner: &usize| buffers.get(owner).map_or(0, |&buffer| offsets[buffer]);
         (owners.iter().map(offset).collect(), if size == 0 { 0 } else { size + over_read_bytes(self.target) })
     }

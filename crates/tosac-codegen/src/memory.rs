@@ -2,6 +2,7 @@
 //!
 //! It sees only sizes and lifetimes.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 /// A buffer that is alive during some steps.
@@ -27,6 +28,31 @@ pub fn plan(requests: &[Request], alignment: usize) -> (Vec<usize>, usize) {
         place(requests, &order, alignment)
     });
     plans.min_by_key(|(_, size)| *size).unwrap_or_default()
+}
+
+/// As [`plan`], for several threads. Buffers that share memory also share their middle, so that each half is
+/// always written by the same threads, and need not move between their caches.
+pub fn plan_centred(requests: &[Request], alignment: usize) -> (Vec<usize>, usize) {
+    let mut order: Vec<usize> = (0..requests.len()).collect();
+    order.sort_by_key(|&at| (usize::MAX - requests[at].bytes, *requests[at].alive.start()));
+    // For each region: its start, its size, and the last step of each of its buffers by their first.
+    let mut regions: Vec<(usize, usize, BTreeMap<usize, usize>)> = Vec::new();
+    let (mut offsets, mut size) = (vec![0; requests.len()], 0);
+    for at in order {
+        let (bytes, alive) = (requests[at].bytes.next_multiple_of(alignment), &requests[at].alive);
+        let is_free = |taken: &BTreeMap<usize, usize>| {
+            taken.range(..=alive.end()).next_back().is_none_or(|(_, last)| last < alive.start())
+        };
+        let number = regions.iter().position(|(.., taken)| is_free(taken)).unwrap_or_else(|| {
+            regions.push((size, bytes, BTreeMap::new()));
+            size += bytes;
+            regions.len() - 1
+        });
+        let (start, room, taken) = &mut regions[number];
+        taken.insert(*alive.start(), *alive.end());
+        offsets[at] = *start + (*room - bytes) / 2 / alignment * alignment;
+    }
+    (offsets, size)
 }
 
 /// Puts each request, in turn, into the lowest gap that it fits.
@@ -72,15 +98,22 @@ mod tests {
     }
 
     #[test]
+    fn for_threads_a_smaller_buffer_lies_in_the_middle_of_a_larger_one() {
+        let chain =
+            [(0, 256), (1, 64), (2, 128)].map(|(step, bytes)| Request { bytes, alive: step..=step + 1 });
+        assert_eq!(plan_centred(&chain, 8), (vec![0, 256, 64], 320));
+    }
+
+    #[test]
     fn buffers_that_live_together_never_overlap() {
         let mut rng = fastrand::Rng::with_seed(2);
-        for _ in 0..200 {
+        for planner in [plan, plan_centred].repeat(100) {
             let request = |_| {
                 let first = rng.usize(..20);
                 Request { bytes: rng.usize(1..500), alive: first..=first + rng.usize(..6) }
             };
             let requests: Vec<_> = (0..30).map(request).collect();
-            let (offsets, size) = plan(&requests, 16);
+            let (offsets, size) = planner(&requests, 16);
             for (a, first) in requests.iter().enumerate() {
                 assert!(offsets[a] % 16 == 0 && offsets[a] + first.bytes <= size);
                 for (b, second) in requests.iter().enumerate().take(a) {

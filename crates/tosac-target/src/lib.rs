@@ -44,6 +44,8 @@ pub struct Target {
     pub fma: bool,
     /// Whether two conversions and a fused multiply-add cost less than a fixed-point rescale.
     pub rescales_in_floats: bool,
+    /// The length at which a pair of vectors reads a table of bytes faster by shuffles than by gathers.
+    pub shuffled_table_lanes: Option<usize>,
     /// How the halves of a widened vector share its elements.
     pub pair_order: PairOrder,
     /// Whether 8-bit activations may be stored in 16 bits with their zero point taken off.

@@ -64,6 +64,7 @@ pub(crate) fn with_variants(
         instrument_loops: probes == Probes::Loops,
         rounding: rounding.to_owned(),
         variants: variants.to_vec(),
+        threads: options.threads,
     };
     let small = options.optimize.map_or(target.small, |goal| goal == Optimize::Size);
     tosac_codegen::compile(module, &target.clone().optimized(small), &choices)

@@ -2,7 +2,7 @@
 //!
 //! The cache has two levels. A model file leads straight to its plan, its constants and the key of its
 //! library, which skips the whole compiler. A library is keyed by its C text, so models that differ only
-//! in their weights share it. A tuned model has an entry of its own for each number of threads.
+//! in their weights share it. Each number of threads has an entry of its own, and so has a tuned model.
 
 use std::sync::Arc;
 
@@ -47,17 +47,24 @@ impl Entry {
 
 pub(crate) fn compile_file(bytes: &[u8], toolchain: &Toolchain, options: &Options) -> Result<Model> {
     let target = &toolchain.target;
-    let setting = (env!("TOSAC_BUILD"), &options.reading, options.optimize, target, toolchain.identity());
+    let setting = (
+        env!("TOSAC_BUILD"),
+        &options.reading,
+        options.optimize,
+        options.threads,
+        target,
+        toolchain.identity(),
+    );
     let key = Key::of([format!("model {setting:?}").as_bytes(), bytes]);
     let untuned = || from_cache(key, target, options).filter(|_| !options.tune);
-    match from_cache(tuned_key(key, options), target, options).or_else(untuned) {
+    match from_cache(tuned_key(key), target, options).or_else(untuned) {
         Some(model) => Ok(model),
         None => compile(&source::parse(bytes, &options.reading)?, toolchain, options, Some(key)),
     }
 }
 
-fn tuned_key(key: Key, options: &Options) -> Key {
-    Key::of([format!("tuned {}", options.threads).as_bytes(), &key.to_bytes()])
+fn tuned_key(key: Key) -> Key {
+    Key::of([b"tuned".as_slice(), &key.to_bytes()])
 }
 
 fn from_cache(key: Key, target: &Target, options: &Options) -> Option<Model> {
@@ -82,7 +89,7 @@ pub(crate) fn compile(
     if let Some(winners) = tune::winners(module, &program, toolchain, options)? {
         program = with_variants(module, target, options, Probes::None, &winners)?;
         program.plan.tuned = true;
-        key = key.map(|key| tuned_key(key, options));
+        key = key.map(tuned_key);
     }
     let (library, library_key) = library(&program, toolchain, options)?;
     let Program { plan, constants, .. } = program;

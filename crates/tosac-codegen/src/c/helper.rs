@@ -39,6 +39,7 @@ pub enum Helper {
     Packed(Op, DType, usize),
     Instruction(Instruction),
     Table(usize),
+    TablePair(usize),
     Extend {
         storage: DType,
         part: usize,
@@ -136,6 +137,7 @@ impl Helper {
             Self::Extend { storage, part, lanes } => format!("extend{part}_{storage}{}", times(lanes)),
             Self::Any(lanes) => format!("any{}", times(lanes)),
             Self::Table(lanes) => format!("table{}", times(lanes)),
+            Self::TablePair(lanes) => format!("table_pair{}", times(lanes)),
             Self::Dot(dot, lanes) => format!("dot_{dot:?}{}", times(lanes)).to_lowercase(),
             Self::Interleave { part, lanes } => format!("interleave{part}_{lanes}"),
         }
@@ -152,7 +154,7 @@ impl Helper {
                 (Kind::I32, lanes)
             }
             Self::Instruction(instruction) => return Some(instruction.operands()[0]),
-            Self::Table(lanes) | Self::Extend { lanes, .. } => (Kind::I32, lanes),
+            Self::Table(lanes) | Self::TablePair(lanes) | Self::Extend { lanes, .. } => (Kind::I32, lanes),
             Self::Any(_) => (Kind::I32, 1),
             Self::Store { .. } => return None,
         };
@@ -170,7 +172,9 @@ impl Helper {
             Self::Store { ty, parts, .. } => vec![ty; parts],
             Self::Gather { lanes, .. } | Self::Table(lanes) | Self::Extend { lanes, .. } => words(lanes, 1),
             Self::Dot(_, lanes) => words(lanes, 3),
-            Self::Packed(.., lanes) | Self::Interleave { lanes, .. } => words(lanes, 2),
+            Self::Packed(.., lanes) | Self::Interleave { lanes, .. } | Self::TablePair(lanes) => {
+                words(lanes, 2)
+            }
         }
     }
 }
@@ -227,7 +231,7 @@ impl<'a> Library<'a> {
         if self.helpers.insert(helper) {
             let result = helper.result().map_or_else(|| "void".to_owned(), |ty| self.ty(ty));
             let mut parameters = match helper {
-                Helper::Load { .. } | Helper::Gather { .. } | Helper::Table(_) => {
+                Helper::Load { .. } | Helper::Gather { .. } | Helper::Table(_) | Helper::TablePair(_) => {
                     vec!["const char *p".to_owned()]
                 }
                 Helper::Store { .. } => vec!["char *p".to_owned()],

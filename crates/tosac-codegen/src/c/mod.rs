@@ -198,6 +198,9 @@ impl Printer<'_, '_> {
             Expr::Table { place, indices } => {
                 (Helper::Table(ty.lanes), format!("{}, {indices}", self.address(place)))
             }
+            Expr::TablePair { place, indices } => {
+                (Helper::TablePair(ty.lanes), format!("{}, {}", self.address(place), Var::list(indices)))
+            }
             Expr::Extend { storage, part, words } => {
                 (Helper::Extend { storage: *storage, part: *part, lanes: ty.lanes }, words.to_string())
             }

@@ -69,6 +69,7 @@ pub fn spell(library: &mut Library, helper: Helper) -> String {
             &format!("((const {} *)&a)[{} + i]", aliasing(library, storage), part * lanes),
         ),
         Helper::Table(lanes) => each_lane(result, lanes, "(uint8_t)p[a[i] & 255]"),
+        Helper::TablePair(lanes) => table_pair(library, result, lanes),
         Helper::Dot(dot, 1) => {
             let (activation, weight) = match dot {
                 Dot::I16 => ("int16_t", "int16_t"),
@@ -93,6 +94,18 @@ pub fn spell(library: &mut Library, helper: Helper) -> String {
             format!("return ({result}){{\n  {}}};", (0..lanes).map(pair).collect::<Vec<_>>().join(",\n  "))
         }
     }
+}
+
+fn table_pair(library: &Library, result: Type, lanes: usize) -> String {
+    let element = |at: usize| library.target.pair_order.element(lanes, at / lanes, at % lanes).to_string();
+    let elements: Vec<String> = (0..2 * lanes).map(element).collect();
+    format!(
+        "const int elements[] = {{{}}};\n{result} r = {{0}};\nfor (int i = 0; i < 2 * {lanes}; i++) {{\n  \
+         i32 index = i < {lanes} ? a[i] : b[i - {lanes}], at = index < -128 ? 0 : index > 127 ? 255 : index + 128;\n  \
+         for (int row = 0; row <= at % 128 / 16; row++)\n    \
+         r[elements[i] / 2] ^= (uint8_t)p[32 * row + at / 128 * 16 + at % 16] << elements[i] % 2 * 16;\n}}\nreturn r;",
+        elements.join(", ")
+    )
 }
 
 /// A helper's portable body, unless the preprocessor finds that `condition` allows the `native` one.

@@ -85,6 +85,7 @@ fn spell(library: &mut Library, helper: Helper) -> Option<String> {
                 },
             )
         }
+        Helper::TablePair(8) => table_pair(),
         Helper::Packed(op @ (Op::Min | Op::Max), dtype, _) if lanes < 16 => {
             (String::new(), format!("{mm}_{}_ep{dtype}(({int})a, ({int})b)", op.name()))
         }
@@ -153,6 +154,24 @@ fn multiply_high(op: Op, register: Register) -> Spelling {
         bytes => format!("{mm}_blend_epi32(even, odd, {})", if bytes == 16 { "0xa" } else { "0xaa" }),
     };
     (before, value)
+}
+
+/// Each half of a register gets all 16 indices, and looks them up in its own half of the table. A shuffle gives
+/// zero for a negative index, so an index collects the rows up to its own, and nothing from the other half.
+fn table_pair() -> Spelling {
+    let shuffle =
+        |row: usize| format!("_mm256_shuffle_epi8(_mm256_loadu_si256((const __m256i *)p + {row}), at)");
+    let mut before =
+        "__m256i h = _mm256_packs_epi32((__m256i)a, (__m256i)b), zero = _mm256_setzero_si256();\n\
+         __m256i at = _mm256_packs_epi16(h, _mm256_permute2x128_si256(h, h, 1));\n\
+         at ^= _mm256_setr_epi64x(0x8080808080808080, 0x8080808080808080, 0, 0);\n"
+            .to_owned();
+    before += &format!("__m256i found = {};\n", shuffle(0));
+    for row in 1..8 {
+        before += &format!("at = _mm256_subs_epi8(at, _mm256_set1_epi8(16)), found ^= {};\n", shuffle(row));
+    }
+    before += "__m256i other = _mm256_unpackhi_epi8(found, zero);\n";
+    (before, "(_mm256_unpacklo_epi8(found, zero) ^ _mm256_permute2x128_si256(other, other, 1))".to_owned())
 }
 
 fn widening_load(storage: DType, format: Format, lanes: usize) -> Option<Spelling> {

@@ -150,6 +150,16 @@ impl Builder {
         self.scopes.pop().map(|scope| scope.statements).unwrap_or_default()
     }
 
+    /// Adds independent blocks with their statements in turn. A processor looks ahead over only a few dozen waiting
+    /// instructions, so it cannot overlap long chains that follow each other.
+    pub fn interleave(&mut self, blocks: Vec<Vec<Statement>>) {
+        let longest = blocks.iter().map(Vec::len).max().unwrap_or(0);
+        let mut blocks: Vec<_> = blocks.into_iter().map(Vec::into_iter).collect();
+        for _ in 0..longest {
+            self.scope().statements.extend(blocks.iter_mut().filter_map(Iterator::next));
+        }
+    }
+
     /// Starts the body of a loop whose counter stays under `extent`.
     pub fn open_loop(&mut self, extent: usize) -> (Counter, Index) {
         self.open();

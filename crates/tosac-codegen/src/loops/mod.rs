@@ -103,6 +103,13 @@ pub enum Expr {
         place: Place,
         indices: Var,
     },
+    /// Saturates a pair of vectors to `i8`, and gives their entries in a table of bytes as packed `u16`.
+    /// The table has eight rows of 32 bytes: 16 entries from -128 on, then 16 from 0 on. Each row is stored as its
+    /// exclusive or with the row before.
+    TablePair {
+        place: Place,
+        indices: [Var; 2],
+    },
     /// One lane's worth each of the narrow elements that are packed in `words`, from `part` times the lanes on.
     Extend {
         storage: DType,
@@ -210,7 +217,7 @@ impl Expr {
             Self::Shuffle(a, b, _) | Self::Interleave { a, b, .. } => vec![*a, *b],
             Self::Load { place, .. } => place.offset.into_iter().collect(),
             Self::Gather { place, offsets } => place.offset.into_iter().chain([*offsets]).collect(),
-            Self::Packed(_, _, both) => both.to_vec(),
+            Self::Packed(_, _, both) | Self::TablePair { indices: both, .. } => both.to_vec(),
             Self::Dot(_, all) | Self::MulAdd(all) => all.to_vec(),
         }
     }

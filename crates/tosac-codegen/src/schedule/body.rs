@@ -21,29 +21,30 @@ pub struct Point<'a> {
     pub arguments: &'a [Var],
 }
 
+/// The terms that have been computed at a point.
+pub type Values = HashMap<Id, Var>;
+
 impl Context<'_> {
     pub(super) fn evaluate(&mut self, body: &Body, root: Id, point: Point) -> Var {
+        self.evaluate_with(body, root, point, &mut Values::new())
+    }
+
+    pub(super) fn evaluate_with(&mut self, body: &Body, root: Id, point: Point, values: &mut Values) -> Var {
         let needed = body.needed(&[root]);
         let rare = rare::find(body, &needed);
-        let mut values: HashMap<Id, Var> = HashMap::new();
         let is_common = |id: &Id| rare.iter().all(|work| !work.terms.contains(id));
         // What skippable work reads may come later in the body than its first select, so that goes first.
         for work in &rare {
             let before: Vec<Id> = work.needed(body).into_iter().filter(is_common).collect();
-            self.evaluate_terms(body, &before, point, &mut values);
-            self.evaluate_if_chosen(body, work, point, &mut values);
+            self.evaluate_terms(body, &before, point, values);
+            self.evaluate_if_chosen(body, work, point, values);
         }
-        self.evaluate_terms(
-            body,
-            &needed.into_iter().filter(is_common).collect::<Vec<_>>(),
-            point,
-            &mut values,
-        );
+        self.evaluate_terms(body, &needed.into_iter().filter(is_common).collect::<Vec<_>>(), point, values);
         values[&root]
     }
 
     /// Computes the work only if some lane of its mask is set. Otherwise its results are zero.
-    fn evaluate_if_chosen(&mut self, body: &Body, work: &Rare, point: Point, values: &mut HashMap<Id, Var>) {
+    fn evaluate_if_chosen(&mut self, body: &Body, work: &Rare, point: Point, values: &mut Values) {
         let lanes = point.span.lanes;
         let mut holder = |id: &Id| {
             let zero = self.b.literal(Type { kind: body.kind(*id), lanes }, 0);
@@ -62,7 +63,7 @@ impl Context<'_> {
     }
 
     /// Adds to `values` those of `terms` that it lacks.
-    fn evaluate_terms(&mut self, body: &Body, terms: &[Id], point: Point, values: &mut HashMap<Id, Var>) {
+    fn evaluate_terms(&mut self, body: &Body, terms: &[Id], point: Point, values: &mut Values) {
         let Point { at, span, part, .. } = point;
         for &id in terms {
             if values.contains_key(&id) {
@@ -139,8 +140,12 @@ impl Context<'_> {
         // The second vector of a short pair may hold no element. Then the first stands in for it.
         let used = |part: usize| if self.element(span, part, 0) < span.count { part } else { 0 };
         let parts: Vec<usize> = (0..span.parts()).map(used).collect();
-        let mut result = |part| {
-            let value = self.evaluate(&kernel.body, root, point(part));
+        let mut known = match parts[..] {
+            [0, 1] => self.shuffled_lookups(root, [point(0), point(1)]),
+            _ => Default::default(),
+        };
+        let mut result = |part: usize| {
+            let value = self.evaluate_with(&kernel.body, root, point(part), &mut known[part]);
             if added == 0 { value } else { self.b.with(Op::Add, value, added) }
         };
         let values: Vec<Var> = parts.into_iter().map(&mut result).collect();

@@ -19,6 +19,10 @@ use crate::loops::{Expr, Format, Place, Type, Var};
 const UNROLLED_PRODUCTS: usize = 32;
 /// With so few pixels, reading the weights costs more than multiplying by them.
 const FEW_PIXELS: usize = 2;
+/// Tiles that repay fetching a block of weights again.
+const LEAST_BAND_TILES: usize = 8;
+/// A byte from another core's cache costs about as much as this many bytes of weights in a stream.
+const WEIGHTS_PER_MOVED_BYTE: usize = 6;
 
 /// Where the weights are.
 enum Operand {
@@ -76,14 +80,25 @@ impl Context<'_> {
         let (channels, pixels, block) = (shape[3], nest.tile.pixels, nest.block());
         // The inner of the two loops streams its operand again for every round of the outer one.
         let activations = self.graph.edge(convolution.input.tensor).bytes();
-        let heavy = self.data.len() > activations.max(self.target.l1_bytes);
+        let most = activations.min(self.target.l2_bytes / 2).max(self.target.l1_bytes);
+        let heavy = self.data.len() > most && channels > block;
         if heavy != self.variant.other_order || all <= pixels {
-            self.tasks(&[channels.div_ceil(block)], |cx, at| {
-                cx.tile(at[0].clone(), channels, block, &mut |cx, channel, width| {
-                    cx.repeat(rows, |cx, row| {
-                        cx.tiles(length, pixels, &mut |cx, first, height| {
-                            cx.micro_tile(&nest, &row, (first, height), (channel.clone(), width));
+            let bands = self.bands(activations, all / pixels).min(if nest.flat { all } else { rows });
+            self.tasks(&[bands, channels.div_ceil(block)], |cx, at| {
+                cx.tile(at[1].clone(), channels, block, &mut |cx, channel, width| {
+                    let tile = |cx: &mut Self, row: &Index, first, height| {
+                        cx.micro_tile(&nest, row, (first, height), (channel.clone(), width));
+                    };
+                    if nest.flat && bands > 1 {
+                        return cx.band(&at[0], bands, length, pixels, |cx, number| {
+                            let row = Index::default();
+                            cx.tile(number, length, pixels, &mut |cx, first, height| {
+                                tile(cx, &row, first, height)
+                            });
                         });
+                    }
+                    cx.band(&at[0], bands, rows, 1, |cx, row| {
+                        cx.tiles(length, pixels, &mut |cx, first, height| tile(cx, &row, first, height));
                     });
                 });
             });
@@ -96,6 +111,17 @@ impl Context<'_> {
                 });
             });
         }
+    }
+
+    /// Into how many bands to cut `tiles` of pixels when each block of weights passes over a whole band.
+    ///
+    /// A band's input stays in the cache. Threads get bands of their own, so that each reads what it wrote in the
+    /// last layer, unless that would make all of them fetch far larger weights.
+    fn bands(&self, activations: usize, tiles: usize) -> usize {
+        let moved = activations + self.graph.edge(self.kernel.destination).bytes();
+        let by_pixels = tiles >= 2 * self.threads && self.data.len() <= WEIGHTS_PER_MOVED_BYTE * moved;
+        let cached = activations.div_ceil(self.target.l2_bytes / 2).min(tiles / LEAST_BAND_TILES).max(1);
+        cached.next_multiple_of(if by_pixels { self.threads } else { 1 })
     }
 
     /// The element under tap `(y, x)` of the output pixel `at`, and then `element` further along the channels.

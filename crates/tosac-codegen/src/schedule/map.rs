@@ -11,6 +11,9 @@ use super::run::Origin;
 
 /// Bodies with at most this many terms handle several vectors in each round of their loop.
 const SHORT_BODY: usize = 12;
+/// Up to this many terms, a kernel with enough points to repay the code interleaves several vectors.
+const LONG_BODY: usize = 96;
+const LEAST_CHAINED_POINTS: usize = 4096;
 
 /// The position of everything that `terms` read.
 pub fn addresses(graph: &KernelGraph, body: &Body, terms: &[Id]) -> Vec<Index> {
@@ -69,11 +72,13 @@ impl Context<'_> {
             });
         }
         let (axis, lanes) = (self.kernel.shape.len() - 1, self.target.widest());
-        let vectors = if self.target.packs_pixels() || lanes > 1 && self.kernel.terms().len() <= SHORT_BODY {
-            4
-        } else {
-            1
-        };
+        let terms = self.kernel.terms().len();
+        let chained = lanes > 1
+            && !(self.target.small || self.target.packs_pixels())
+            && (SHORT_BODY + 1..=LONG_BODY).contains(&terms)
+            && self.kernel.shape.iter().product::<usize>() >= LEAST_CHAINED_POINTS;
+        let vectors =
+            if chained || self.target.packs_pixels() || lanes > 1 && terms <= SHORT_BODY { 4 } else { 1 };
         self.spread(axis, lanes * vectors, &mut |cx, first, count| {
             let from = |start: usize| {
                 let mut at = first.to_vec();
@@ -84,9 +89,15 @@ impl Context<'_> {
             while let Some(packed) = cx.finish_packed(&from(done), axis, count - done) {
                 done += packed;
             }
+            let mut chains = Vec::new();
             for (start, span) in cx.spans(count - done) {
+                if chained {
+                    cx.b.open();
+                }
                 cx.finish(&from(done + start), axis, span, &[]);
+                chains.extend(chained.then(|| cx.b.close()));
             }
+            cx.b.interleave(chains);
         });
     }
 

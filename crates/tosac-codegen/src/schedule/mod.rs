@@ -5,6 +5,7 @@ mod blocked;
 mod body;
 mod contraction;
 mod gpu;
+mod lookup;
 mod map;
 mod memory;
 mod nest;
@@ -50,7 +51,13 @@ pub struct Scheduled {
     pub cycles: u64,
 }
 
-pub fn schedule(graph: &KernelGraph, kernel: &Kernel, target: &Target, variant: Variant) -> Scheduled {
+pub fn schedule(
+    graph: &KernelGraph,
+    kernel: &Kernel,
+    target: &Target,
+    variant: Variant,
+    threads: usize,
+) -> Scheduled {
     let mut kernel = legalized(graph, kernel, target);
     if target.integer_vectors && converts_floats(graph, &kernel) {
         let mut soft = kernel.clone();
@@ -67,7 +74,7 @@ pub fn schedule(graph: &KernelGraph, kernel: &Kernel, target: &Target, variant: 
     {
         it.dot = None;
     }
-    let mut cx = Context::new(graph, &kernel, target, variant);
+    let mut cx = Context { threads: threads.max(1), ..Context::new(graph, &kernel, target, variant) };
     match &kernel.anchor {
         Anchor::None => cx.map(),
         Anchor::Halo(sides) => cx.halo(*sides),
@@ -148,6 +155,8 @@ struct Context<'a> {
     target: &'a Target,
     kernel: &'a Kernel,
     variant: Variant,
+    /// How many threads the tasks should suit.
+    threads: usize,
     reads: Vec<TensorId>,
     data: Vec<u8>,
     /// Where each table of parameters is in `data`, by its address and a number that tells its forms apart.
@@ -166,6 +175,7 @@ impl<'a> Context<'a> {
             target,
             kernel,
             variant,
+            threads: 1,
             reads: kernel.reads(),
             data: Vec::new(),
             tables: HashMap::new(),
@@ -274,13 +284,14 @@ impl<'a> Context<'a> {
             Anchor::Halo(_) => return 0,
             Anchor::None => 0,
             Anchor::Contraction(it) => self.kernel.macs() / (2 * it.dot.map_or(1, |dot| dot.group() as u64)),
-            Anchor::Window(_) => self.kernel.macs() / 2,
+            Anchor::Window(_) => self.kernel.macs() * 3 / 4,
             Anchor::Reduction(it) => {
                 points
                     * (it.extents.iter().product::<usize>() * (1 + it.body.needed(&[it.term]).len() / 3))
                         as u64
             }
         };
-        (anchor + points * (1 + self.kernel.terms().len() as u64 / 4)) / lanes + self.data.len() as u64 / 32
+        let moved = self.data.len() as u64 + 8 * points;
+        (anchor + points * (1 + self.kernel.terms().len() as u64 / 3)) / lanes + moved / 32
     }
 }

@@ -74,6 +74,27 @@ impl Context<'_> {
         self.b.push(Statement::If { index: tile, bound: whole, then, otherwise });
     }
 
+    /// Runs `body` for the numbers of the tiles in one of `bands` nearly equal parts of `0..extent`.
+    pub(super) fn band(
+        &mut self,
+        band: &Index,
+        bands: usize,
+        extent: usize,
+        size: usize,
+        body: impl FnOnce(&mut Self, Index),
+    ) {
+        let tiles = extent.div_ceil(size);
+        if bands == 1 {
+            return self.repeat(tiles, body);
+        }
+        // The nearest tile to the ideal cut, except that the last band also takes a short tile at the end.
+        let cut = |band: Index| {
+            let nearest = (band.clone() * extent + bands * (size / 2)).div_rem(bands * size).0;
+            nearest + band.div_rem(bands).0 * (tiles - (extent + size / 2) / size)
+        };
+        self.between(cut(band.clone()), cut(band.clone() + 1usize), tiles, body);
+    }
+
     /// Makes each point of `extents` a task.
     pub(super) fn tasks(&mut self, extents: &[usize], body: impl FnOnce(&mut Self, &[Index])) {
         let (counter, task) = self.b.open_loop(extents.iter().product());

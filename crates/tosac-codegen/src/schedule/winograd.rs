@@ -21,6 +21,8 @@ const POSITIONS: usize = 16;
 /// With fewer channels or patches, the transforms or the larger weights cost more than the products save.
 const LEAST_CHANNELS: usize = 16;
 const LEAST_PATCHES: usize = 16;
+/// Output channels that repay transforming the input once more.
+const LEAST_PART: usize = 64;
 
 struct Nest<'a> {
     convolution: &'a Convolution,
@@ -81,8 +83,12 @@ impl Context<'_> {
     pub(super) fn winograd(&mut self, it: &Convolution) {
         let (nest, batch) = self.plan_winograd(it);
         let (patches, channels) = (nest.grid.iter().product::<usize>(), self.kernel.shape[3]);
-        self.tasks(&[patches.div_ceil(batch)], |cx, task| {
-            let first = task[0].clone() * batch;
+        // Too few batches to share evenly are also cut by channels, and each part transforms the input again.
+        let (batches, block) = (patches.div_ceil(batch), nest.tile.vectors * nest.tile.lanes);
+        let even = batches >= 4 * self.threads || patches.is_multiple_of(batch * self.threads);
+        let parts = if even || channels < LEAST_PART * self.threads { 1 } else { self.threads };
+        self.tasks(&[parts, batches], |cx, task| {
+            let first = task[1].clone() * batch;
             let count = (Index::from(patches) - first.clone()).clamped(0, batch as i64);
             let each_patch = |cx: &mut Self, body: &mut dyn FnMut(&mut Self, Index, &[Index])| {
                 cx.between(Index::default(), count.clone(), batch, |cx, patch| {
@@ -90,7 +96,7 @@ impl Context<'_> {
                 });
             };
             each_patch(cx, &mut |cx, patch, at| cx.transform_input(&nest, patch, at));
-            cx.tiles(channels, nest.tile.vectors * nest.tile.lanes, &mut |cx, channel, width| {
+            let mut multiply = |cx: &mut Self, channel: Index, width: usize| {
                 let spans = spans(width, nest.tile.lanes, nest.pairs, false);
                 let vectors = spans.iter().map(|(_, span)| span.parts()).sum();
                 // A last tile may run past the last patch. It reads and writes only scratch.
@@ -103,6 +109,12 @@ impl Context<'_> {
                 each_patch(cx, &mut |cx, patch, at| {
                     cx.transform_output(&nest, patch, at, (&channel, &spans))
                 });
+            };
+            if parts == 1 {
+                return cx.tiles(channels, block, &mut multiply);
+            }
+            cx.band(&task[0], parts, channels, block, |cx, number| {
+                cx.tile(number, channels, block, &mut multiply)
             });
         });
     }
@@ -172,7 +184,8 @@ impl Context<'_> {
             0
         };
         let tiles = patches.div_ceil(tile.pixels);
-        let batch = tiles.div_ceil(tiles.div_ceil((most / tile.pixels).clamp(1, 4))) * tile.pixels;
+        let batches = tiles.div_ceil((most / tile.pixels).clamp(1, 4));
+        let batch = tiles.div_ceil(batches) * tile.pixels;
         let inputs = self.scratch(storage, batch * patch_bytes);
         let sums =
             self.scratch(accumulator_storage(it.kind), batch * POSITIONS * tile.vectors * tile.lanes * 4);

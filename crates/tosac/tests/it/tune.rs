@@ -27,8 +27,8 @@ fn a_model_is_tuned_once_and_keeps_its_results() {
     assert!(!tuned);
     assert_eq!(load(plain.clone().tune(true)), (true, true, results.clone()));
     assert_eq!(load(plain.clone().tune(true)), (true, false, results.clone()));
-    assert_eq!(load(plain.clone()), (true, false, results.clone()));
-    assert_eq!(load(plain.threads(2)), (false, false, results));
+    assert_eq!(load(plain.clone()), (true, false, results));
+    assert!(!plan(&Model::from_bytes(DIGITS, &plain.threads(2)).unwrap()).unwrap().tuned);
 }
 
 #[test]
