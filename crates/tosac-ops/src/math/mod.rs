@@ -30,7 +30,7 @@ pub const INFINITY: f64 = f64::INFINITY;
 pub const NAN: f64 = f64::NAN;
 
 /// Adding this to a value within ±2^22 rounds it to an integer, which the low bits of the sum hold.
-const ROUNDER: f64 = 12_582_912.0;
+pub const ROUNDER: f64 = 12_582_912.0;
 const FRACTION_BITS: i32 = 23;
 const EXPONENT_BIAS: i32 = 127;
 const SIGN_BIT: i32 = i32::MIN;
