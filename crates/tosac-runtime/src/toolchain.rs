@@ -13,6 +13,10 @@ use crate::{Compiler, Error, Family, Result, split_words};
 const EXACT_FLAGS: [&str; 4] =
     ["-fno-fast-math", "-fno-math-errno", "-ffp-contract=off", "-DTOSAC_NO_CONTRACTION"];
 
+/// Without it, gcc 12 and later build each integer constant of a vector loop anew in every round, from a
+/// general register.
+const X86_GCC_FLAG: &str = "-mtune-ctrl=^inter_unit_moves_to_vec";
+
 const CLANGS: [&str; 5] = ["clang-21", "clang-20", "clang-19", "clang-18", "clang"];
 const AARCH64_GCC: &str = "aarch64-linux-gnu-gcc";
 const CORTEX_GCC: &str = "arm-none-eabi-gcc";
@@ -50,7 +54,8 @@ impl Toolchain {
             Some(command) => Compiler::new(command)?,
             None => usual_compiler(machine)?,
         };
-        let for_gcc = target.gcc_flags.iter().filter(|_| compiler.family() == Family::Gcc);
+        let for_x86 = (machine == Machine::X86_64).then(|| X86_GCC_FLAG.to_owned());
+        let for_gcc = target.gcc_flags.iter().chain(&for_x86).filter(|_| compiler.family() == Family::Gcc);
         let users = split_words(&choices.cflags)?;
         // gcc picks the wrong C library if it is given an option such as `-mfloat-abi=` twice.
         let is_replaced = |flag: &&String| {

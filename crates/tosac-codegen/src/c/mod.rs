@@ -22,6 +22,9 @@ use tosac_target::Target;
 
 use crate::loops::{Expr, Function, Place, SCRATCH, Statement, Type, Var};
 
+/// How far ahead a kernel that streams asks for its operands, so that fetching them overlaps its arithmetic.
+const PREFETCH_BYTES: usize = 1024;
+
 /// Any of the kernels, after the prelude, make a translation unit.
 #[derive(Clone, Debug)]
 pub struct KernelSources {
@@ -118,7 +121,14 @@ impl Printer<'_, '_> {
             }
             Statement::Let(var, expr) => {
                 let ty = self.function.ty(*var);
-                format!("{} {var} = {};", self.library.ty(ty), self.expression(expr, ty))
+                let ahead = match expr {
+                    Expr::Load { place, .. } if self.function.streams && ty.lanes > 1 => {
+                        let address = format!("(uintptr_t)({}) + {PREFETCH_BYTES}", self.address(place));
+                        format!(" __builtin_prefetch((const char *)({address}));")
+                    }
+                    _ => String::new(),
+                };
+                format!("{} {var} = {};{ahead}", self.library.ty(ty), self.expression(expr, ty))
             }
             Statement::Set(var, expr) => {
                 format!("{var} = {};", self.expression(expr, self.function.ty(*var)))

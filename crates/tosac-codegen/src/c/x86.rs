@@ -89,6 +89,14 @@ fn spell(library: &mut Library, helper: Helper) -> Option<String> {
         Helper::Packed(op @ (Op::Min | Op::Max), dtype, _) if lanes < 16 => {
             (String::new(), format!("{mm}_{}_ep{dtype}(({int})a, ({int})b)", op.name()))
         }
+        // There is no product of bytes, but each half of a 16-bit one can give a byte's.
+        Helper::Packed(Op::Mul, DType::U8, _) if lanes < 16 => (
+            format!(
+                "{int} low = {mm}_set1_epi16(255), even = {mm}_mullo_epi16(({int})a, ({int})b);\n\
+                 {int} odd = {mm}_mullo_epi16({mm}_srli_epi16(({int})a, 8), ({int})b & ~low);\n"
+            ),
+            "((even & low) | odd)".to_owned(),
+        ),
         Helper::Dot(Dot::I16, _) if !vnni => {
             (format!("{int} product;\nTOSAC_DOT(a, b, c, product);\n"), "a".to_owned())
         }

@@ -11,6 +11,8 @@ use super::run::Origin;
 
 /// Bodies with at most this many terms handle several vectors in each round of their loop.
 const SHORT_BODY: usize = 12;
+/// The same for packed vectors, whose sign extensions and literals are terms but no work.
+const SHORT_PACKED_BODY: usize = 20;
 /// Up to this many terms, a kernel with enough points to repay the code interleaves several vectors.
 const LONG_BODY: usize = 96;
 const LEAST_CHAINED_POINTS: usize = 4096;
@@ -73,13 +75,16 @@ impl Context<'_> {
         }
         let (axis, lanes) = (self.kernel.shape.len() - 1, self.target.widest());
         let terms = self.kernel.terms().len();
+        let unrolls = !(self.target.small || self.target.packs_pixels());
         let chained = lanes > 1
-            && !(self.target.small || self.target.packs_pixels())
+            && unrolls
             && (SHORT_BODY + 1..=LONG_BODY).contains(&terms)
             && self.kernel.shape.iter().product::<usize>() >= LEAST_CHAINED_POINTS;
         let vectors =
             if chained || self.target.packs_pixels() || lanes > 1 && terms <= SHORT_BODY { 4 } else { 1 };
-        self.spread(axis, lanes * vectors, &mut |cx, first, count| {
+        let packed_vectors = if unrolls && terms <= SHORT_PACKED_BODY { 4 } else { 1 };
+        let round = self.packed_width(axis).map_or(0, |width| width * packed_vectors).max(lanes * vectors);
+        self.spread(axis, round, &mut |cx, first, count| {
             let from = |start: usize| {
                 let mut at = first.to_vec();
                 at[axis] = first[axis].clone() + start;

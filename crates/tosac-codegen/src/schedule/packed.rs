@@ -3,16 +3,23 @@
 //!
 //! Only the low bits of each term are computed. That is all that sums, products and bit operations need; an
 //! operation that orders its operands also needs their ranges to fit the narrow type.
+//!
+//! `bf16` stays in its words too. It is the upper half of an `f32`, so shifts and masks part the even elements
+//! from the odd ones and join them again, and no element moves between lanes.
 
 use std::collections::HashMap;
 
 use tosac_ir::DType;
-use tosac_opt::expr::{Id, Kind, Op, Range, Term};
+use tosac_opt::expr::{Body, Id, Kind, Op, Range, Term};
 use tosac_opt::index::Index;
 
 use super::Context;
-use super::memory::LANE;
+use super::body::Point;
+use super::memory::{LANE, Span};
 use crate::loops::{Expr, Format, Place, Statement, Type, Var};
+
+/// A longer `bf16` body gains too little from being written out twice.
+const MOST_TERMS_IN_HALVES: usize = 64;
 
 /// One vector of packed elements.
 struct Packing {
@@ -47,6 +54,17 @@ impl Packing {
 }
 
 impl Context<'_> {
+    /// The elements in a packed vector along `axis`, if the kernel can be computed in such vectors.
+    pub(super) fn packed_width(&mut self, axis: usize) -> Option<usize> {
+        let (shape, bytes) = (&self.kernel.shape, 4 * self.target.widest());
+        let mut first = Index::counters(0, shape);
+        first[axis] = Index::counter(axis, shape[axis].div_ceil(bytes)) * bytes;
+        self.b.open();
+        let width = self.finish_packed(&first, axis, shape[axis]);
+        self.b.close();
+        width
+    }
+
     /// Computes and stores one packed vector, which starts at `first` and runs along `axis`, and returns how many
     /// elements that was. Declines if that is more than `most`, or if a term needs whole lanes.
     pub(super) fn finish_packed(&mut self, first: &[Index], axis: usize, most: usize) -> Option<usize> {
@@ -68,9 +86,43 @@ impl Context<'_> {
                 packing.values.insert(id, value);
             }
         }
-        let values = vec![*packing.values.get(&self.kernel.result)?];
-        self.b.push(Statement::Store { place, values, count: lanes, clamp: None });
+        let words = packing.values.get(&self.kernel.result).copied().or_else(|| self.in_halves(&packing))?;
+        self.b.push(Statement::Store { place, values: vec![words], count: lanes, clamp: None });
         Some(count)
+    }
+
+    /// A `bf16` result, from the body run once on the even elements and once on the odd ones.
+    fn in_halves(&mut self, packing: &Packing) -> Option<Var> {
+        let (old, terms) = (&self.kernel.body, self.kernel.terms());
+        let is_bf16 = self.graph.edge(self.kernel.destination).layout.storage == DType::BF16;
+        if !is_bf16 || terms.len() > MOST_TERMS_IN_HALVES {
+            return None;
+        }
+        let (mut body, mut arguments) = (Body::default(), Vec::new());
+        let mut halves: HashMap<Id, [Id; 2]> = HashMap::new();
+        for id in terms {
+            let operands = |half: usize| old.term(id).operands().iter().map(|it| halves[it][half]).collect();
+            let operands: [Vec<Id>; 2] = [0, 1].map(operands);
+            let both = match old.term(id) {
+                Term::Load(..) if old.range(id) == Range::stored(DType::BF16) => {
+                    let word = body.insert(Term::Argument(arguments.len()), Kind::I32, Kind::I32.range());
+                    arguments.push(*packing.values.get(&id)?);
+                    [body.with(Op::And, word, 0xffff), body.with(Op::ShrUnsigned, word, 16)]
+                }
+                Term::Literal(_) | Term::Apply(..) | Term::Clamp(..) => {
+                    operands.map(|operands| body.copy(old, id, &operands))
+                }
+                _ => return None,
+            };
+            halves.insert(id, both);
+        }
+        let [even, odd] = halves[&self.kernel.result];
+        let placed = [body.with(Op::And, even, 0xffff), body.with(Op::Shl, odd, 16)];
+        let joined = body.apply(Op::Or, &placed);
+        let lanes = packing.words.lanes;
+        let span = Span { lanes, count: lanes, paired: false };
+        let words = self.evaluate(&body, joined, Point { at: &[], span, part: 0, arguments: &arguments });
+        Some(self.b.splat(words, lanes))
     }
 
     fn packed_term(&mut self, packing: &Packing, id: Id) -> Option<Var> {
@@ -133,6 +185,18 @@ impl Context<'_> {
             (Op::Shl, &[_, amount]) if is_amount(amount, 0..packing.bits()) => packing.signed.to_unsigned(),
             (Op::Shr, &[a, amount]) if is_amount(amount, 0..packing.bits()) => {
                 packing.holding(body.range(a))?
+            }
+            (Op::ShrUnsigned, &[a, _]) if body.range(a).0 >= 0 => {
+                return self.packed_operation(packing, Op::Shr, operands);
+            }
+            // A magnitude. The least value's wraps to itself, which has the right low bits.
+            (Op::Max, &[a, negated])
+                if let Some(&[zero, same]) = body.as_apply(negated, Op::Sub)
+                    && same == a
+                    && body.as_int(zero) == Some(0)
+                    && packing.holding(body.range(a)) == Some(packing.signed) =>
+            {
+                packing.signed
             }
             (Op::Min | Op::Max | Op::Equal | Op::Less | Op::LessEqual, &[a, b]) => {
                 packing.holding(body.range(a).union(body.range(b)))?

@@ -1,9 +1,12 @@
 //! Replaces the terms that no target has with ones that the loop IR knows.
 
-use tosac_target::Target;
+use tosac_target::{Isa, Target};
 
 use super::{Body, Id, Kind, Op, Range, Term};
 use crate::index::Index;
+
+/// How many terms back to look for the origin of a float's lower half.
+const HALF_DEPTH: usize = 5;
 
 /// A rule for [`Body::rebuild`] that shortens quantized sums. It comes before [`legalize`].
 pub fn shorten_sums(old: &Body, body: &mut Body, id: Id, operands: &[Id]) -> Option<Id> {
@@ -28,22 +31,65 @@ pub fn legalize(target: &Target, channels: &[Range]) -> impl Fn(&Body, &mut Body
             let bits = body.with(Op::Shl, operands[0], 16);
             Some(body.apply(Op::Bitcast(Kind::F32), &[bits]))
         }
-        Term::Apply(Op::ToBf16, _) => Some(body.round_to_bf16(operands[0])),
+        Term::Apply(Op::ToBf16, _) => Some(body.round_to_bf16(operands[0], target)),
         _ => None,
     }
 }
 
 impl Body {
-    fn round_to_bf16(&mut self, value: Id) -> Id {
+    fn round_to_bf16(&mut self, value: Id, target: &Target) -> Id {
         let bits = self.apply(Op::Bitcast(Kind::I32), &[value]);
         let upper = self.with(Op::ShrUnsigned, bits, 16);
+        if self.is_bf16(value) {
+            return upper;
+        }
         let odd = self.with(Op::And, upper, 1);
         let nearly_half = self.with(Op::Add, bits, 0x7fff);
-        let rounded = self.apply(Op::Add, &[nearly_half, odd]);
-        // Rounding could carry a NaN's payload into its exponent or sign.
-        let is_number = self.apply(Op::Equal, &[value, value]);
-        let nan = self.int(Kind::I32, 0x7fc0_0000);
-        let chosen = self.apply(Op::Select, &[is_number, rounded, nan]);
-        self.with(Op::ShrUnsigned, chosen, 16)
+        let mut rounded = self.apply(Op::Add, &[nearly_half, odd]);
+        // Rounding could carry a NaN's payload into its exponent or sign. These processors pass an operand's
+        // NaN on or make one without a payload, where others set every bit.
+        let passes_nans = matches!(target.isa, Isa::Avx2 | Isa::Avx512 | Isa::Neon);
+        if !(passes_nans && self.is_arithmetic_on_bf16(value, HALF_DEPTH)) {
+            let is_number = self.apply(Op::Equal, &[value, value]);
+            let nan = self.int(Kind::I32, 0x7fc0_0000);
+            rounded = self.apply(Op::Select, &[is_number, rounded, nan]);
+        }
+        self.with(Op::ShrUnsigned, rounded, 16)
+    }
+
+    /// Whether a float is known to need no rounding.
+    fn is_bf16(&self, id: Id) -> bool {
+        match self.term(id) {
+            Term::Apply(Op::Floor | Op::Ceil | Op::RoundEven, operands) => {
+                self.has_empty_half(operands[0], HALF_DEPTH)
+            }
+            _ => self.has_empty_half(id, HALF_DEPTH),
+        }
+    }
+
+    /// Whether the lower 16 bits of a 32-bit term are known to be zero.
+    fn has_empty_half(&self, id: Id, depth: usize) -> bool {
+        let empty = |id: &Id| depth > 0 && self.has_empty_half(*id, depth - 1);
+        match self.term(id) {
+            Term::Literal(bits) => bits & 0xffff == 0,
+            Term::Apply(Op::Shl, operands) => self.range(operands[1]).within(Range(16, 31)),
+            Term::Apply(Op::And, operands) => operands.iter().any(empty),
+            Term::Apply(Op::Or | Op::Xor | Op::Min | Op::Max | Op::Bitcast(_), operands) => {
+                operands.iter().all(empty)
+            }
+            Term::Apply(Op::Select, operands) => operands[1..].iter().all(empty),
+            _ => false,
+        }
+    }
+
+    /// Whether a float comes by arithmetic alone from `bf16` values and numbers.
+    fn is_arithmetic_on_bf16(&self, id: Id, depth: usize) -> bool {
+        let all = |ids: &[Id]| depth > 0 && ids.iter().all(|&id| self.is_arithmetic_on_bf16(id, depth - 1));
+        match self.term(id) {
+            Term::Apply(Op::Add | Op::Sub | Op::Mul | Op::Div | Op::Fma | Op::Sqrt, operands) => {
+                all(operands)
+            }
+            _ => self.as_float(id).is_some_and(|it| !it.is_nan()) || self.has_empty_half(id, HALF_DEPTH),
+        }
     }
 }

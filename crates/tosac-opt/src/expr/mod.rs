@@ -208,21 +208,23 @@ impl Body {
         let mut moved = vec![Id(0); self.terms.len()];
         for id in self.needed(&roots.iter().map(|root| **root).collect::<Vec<_>>()) {
             let operands: Vec<Id> = self.term(id).operands().iter().map(|old| moved[old.index()]).collect();
-            moved[id.index()] = replace(self, &mut new, id, &operands).unwrap_or_else(|| {
-                match self.term(id).with_operands(&operands) {
-                    // Only the maker of a conversion from a float knows its range, so that term is kept.
-                    Term::Apply(op, _)
-                        if !(matches!(op, Op::Convert(_)) && new.kind(operands[0]) == Kind::F32) =>
-                    {
-                        new.apply(op, &operands)
-                    }
-                    Term::Clamp(value, bounds) => new.clamp(value, bounds),
-                    Term::Rescale(rescale) => new.rescale(rescale),
-                    other => new.insert(other, self.kind(id), self.range(id)),
-                }
-            });
+            moved[id.index()] =
+                replace(self, &mut new, id, &operands).unwrap_or_else(|| new.copy(self, id, &operands));
         }
         roots.iter_mut().for_each(|root| **root = moved[root.index()]);
         new
+    }
+
+    /// The term `id` of `old`, on `operands` of this body, simplified again.
+    pub fn copy(&mut self, old: &Self, id: Id, operands: &[Id]) -> Id {
+        match old.term(id).with_operands(operands) {
+            // Only the maker of a conversion from a float knows its range, so that term is kept.
+            Term::Apply(op, _) if !(matches!(op, Op::Convert(_)) && self.kind(operands[0]) == Kind::F32) => {
+                self.apply(op, operands)
+            }
+            Term::Clamp(value, bounds) => self.clamp(value, bounds),
+            Term::Rescale(rescale) => self.rescale(rescale),
+            other => self.insert(other, old.kind(id), old.range(id)),
+        }
     }
 }

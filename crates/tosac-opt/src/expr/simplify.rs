@@ -151,6 +151,7 @@ impl Body {
             }
             (Op::Div, Some(c)) if kind == Kind::I32 && c > 2 => self.divide_by_multiplying(a, c)?,
             (Op::And, Some(c)) if power_of_two(c.wrapping_add(1)) && left.within(Range(0, c)) => a,
+            (Op::Shl, Some(c)) if kind == Kind::I32 => self.shift_back(a, c)?,
             (Op::Min, Some(c)) => self.clamp(a, Range(i64::MIN, c)),
             (Op::Max, Some(c)) => self.clamp(a, Range(c, i64::MAX)),
             (Op::Min, _) if left.1 <= right.0 => a,
@@ -161,6 +162,21 @@ impl Body {
             (Op::LessEqual | Op::Equal, _) if left.0 > right.1 => self.int(Kind::I32, 0),
             _ => return None,
         })
+    }
+
+    /// `a << amount`, where that undoes the shift or the mask that made `a`.
+    fn shift_back(&mut self, a: Id, amount: i64) -> Option<Id> {
+        let Term::Apply(op, operands) = self.term(a) else { return None };
+        let (inner, literal) = (operands[0], self.as_int(*operands.get(1)?)?);
+        // A range that the plain shift would keep is worth more than one operation.
+        let wraps = (1..32).contains(&amount) && self.range(a).magnitude() << amount > 1 << 31;
+        match op {
+            Op::ShrUnsigned if wraps && literal == amount => Some(self.with(Op::And, inner, -1 << amount)),
+            Op::And if wraps && Kind::I32.wrap(!literal << amount) == 0 => {
+                Some(self.with(Op::Shl, inner, amount))
+            }
+            _ => None,
+        }
     }
 
     /// `a / divisor` through the rounded-up reciprocal, if its error stays under one step for all of `a`.
