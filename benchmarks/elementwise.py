@@ -2,18 +2,19 @@
 
     python benchmarks/elementwise.py [cached] [bandwidth] [chain] [invoke] [--each]
 
-It needs the tosac package, scipy and torch. Each figure is the fastest of several batches of calls.
+It needs the tosac package and scipy; without torch, its columns are empty. Each figure is the fastest of
+several batches of calls.
 """
 
 import argparse
 import functools
-import importlib
+import importlib.util
 import json
 import math
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
@@ -24,7 +25,7 @@ import tosac
 from elementwise_peers import PEERS, Peer
 from tosac import ops
 
-torch = importlib.import_module("torch")
+torch: Any = importlib.util.find_spec("torch") and importlib.import_module("torch")
 RANDOM = np.random.default_rng(0)
 FLOATS = ["float32", "float16", "bfloat16"]
 DTYPES = [*FLOATS, "int32", "uint32", "uint16", "uint8", "int8"]
@@ -32,6 +33,8 @@ DTYPES = [*FLOATS, "int32", "uint32", "uint16", "uint8", "int8"]
 CACHED_BYTES = 96 << 10
 LARGE_BYTES = 256 << 20
 ROOT = Path(__file__).resolve().parents[1]
+# Nanoseconds an element for tosac, NumPy and PyTorch, which lacks some functions and types.
+Times = tuple[float, float, float | None]
 
 
 def seconds(function: Callable[..., Any], *arguments: Any, batches: int = 7, **keywords: Any) -> float:
@@ -70,8 +73,7 @@ def to_torch(array: Any) -> Any:
     return torch.from_numpy(array)
 
 
-def race(name: str, dtype: str) -> tuple[float, float, float | None]:
-    """Nanoseconds an element for tosac, NumPy and PyTorch, which lacks some functions and types."""
+def race(name: str, dtype: str) -> Times:
     function, peer = getattr(ops, name), PEERS[name]
     # Divisors, exponents and shift amounts are small and positive.
     small = name in ("pow", "fmod", "remainder") or "divide" in name or "shift" in name
@@ -88,16 +90,21 @@ def race(name: str, dtype: str) -> tuple[float, float, float | None]:
 
 
 def cached(arguments: argparse.Namespace) -> None:
-    rows = []
+    def summary(label: str, times: Collection[Times]) -> list[object]:
+        over_numpy = [theirs / ours for ours, theirs, _ in times]
+        over_torch = [theirs / ours for ours, _, theirs in times if theirs]
+        in_torch = f"{geometric_mean(over_torch):.2f} ({len(over_torch)})" if over_torch else ""
+        return [label, len(times), geometric_mean(over_numpy), min(over_numpy), in_torch]
+
+    rows, everything = [], list[Times]()
     for dtype in arguments.dtype or DTYPES:
         times = {name: race(name, dtype) for name in PEERS if dtype in getattr(ops, name).dtypes}
         if arguments.each:
             lines = [[name, *(f"{ns:.3f}" if ns else "" for ns in each)] for name, each in times.items()]
             table([f"{dtype}, ns an element", "tosac", "NumPy", "PyTorch"], lines)
-        over_numpy = [theirs / ours for ours, theirs, _ in times.values()]
-        over_torch = [theirs / ours for ours, _, theirs in times.values() if theirs]
-        in_torch = f"{geometric_mean(over_torch):.2f} ({len(over_torch)})"
-        rows.append([dtype, len(times), geometric_mean(over_numpy), min(over_numpy), in_torch])
+        rows.append(summary(dtype, times.values()))
+        everything += times.values()
+    rows.append(summary("all", everything))
     table(["type", "functions", "speed over NumPy", "lowest", "over PyTorch (functions)"], rows)
 
 
@@ -111,8 +118,11 @@ def bandwidth(_: argparse.Namespace) -> None:
         out, *operands = (array.view(dtype) for array in memory[: 1 + len(function.operands)])
         gigabytes = (1 + len(operands)) * LARGE_BYTES / 1e9
         ours, numpy = (gigabytes / seconds(f, *operands, out=out, batches=4) for f in (function, peer.numpy))
-        in_torch = seconds(getattr(torch, peer.torch), *map(to_torch, operands), out=to_torch(out), batches=4)
-        rows.append([f"{name}, {out.dtype}", ours, f"{100 * ours / copy:.0f} %", numpy, gigabytes / in_torch])
+        in_torch: float | str = ""
+        if torch:
+            call = functools.partial(getattr(torch, peer.torch), *map(to_torch, operands), out=to_torch(out))
+            in_torch = gigabytes / seconds(call, batches=4)
+        rows.append([f"{name}, {out.dtype}", ours, f"{100 * ours / copy:.0f} %", numpy, in_torch])
     table(["GB/s", "tosac", "of memcpy", "NumPy", "PyTorch"], rows)
 
 
@@ -125,8 +135,8 @@ def chain(_: argparse.Namespace) -> None:
     for text, formula in formulas.items():
         x, y = (sample("float32", PEERS["add"]) for _ in range(2))
         ours = seconds(tosac.fuse(functools.partial(formula, ops)), x, y)
-        numpy, in_torch = seconds(formula, np, x, y), seconds(formula, torch, to_torch(x), to_torch(y))
-        rows.append([f"`{text}`", ours * 1e6, numpy / ours, in_torch / ours])
+        over_torch = seconds(formula, torch, to_torch(x), to_torch(y)) / ours if torch else ""
+        rows.append([f"`{text}`", ours * 1e6, seconds(formula, np, x, y) / ours, over_torch])
     table(["f32 chain of five", "tosac, us", "speed over NumPy", "over PyTorch"], rows)
 
 
@@ -152,8 +162,9 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"unknown parts: {', '.join(sorted(unknown))}")
-    torch.set_num_threads(1)
-    print(f"NumPy {np.__version__}, PyTorch {torch.__version__}\n")
+    if torch:
+        torch.set_num_threads(1)
+    print(f"NumPy {np.__version__}, PyTorch {torch.__version__ if torch else 'not installed'}\n")
     with np.errstate(all="ignore"):
         for name in arguments.parts or parts:
             parts[name](arguments)

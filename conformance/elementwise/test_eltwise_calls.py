@@ -12,6 +12,7 @@ import pytest
 from ml_dtypes import bfloat16
 from numpy.testing import assert_array_equal
 from tosac import Traced, fuse, ops
+from tosac._fuse import STREAMED_BYTES
 
 RANDOM = np.random.default_rng(0)
 
@@ -27,6 +28,19 @@ def test_any_length(shape: tuple[int, ...]) -> None:
     assert_array_equal(ops.sub(a, b), a - b, strict=True)
     ops.sub(a, b, out=guarded[:-1].reshape(shape))
     assert_array_equal(guarded, [*(a - b).ravel(), 7])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, bfloat16, np.int8])
+def test_a_result_that_is_stored_past_the_cache(dtype: Any) -> None:
+    count = STREAMED_BYTES // np.dtype(dtype).itemsize + 12_345
+    a, b = (np.resize((floats(period) * 9).astype(dtype), count) for period in (1009, 1013))
+    expected = (a * b).tobytes()
+    # Only an address that is a multiple of 16 can be streamed to.
+    for start in (16, 17):
+        guarded = np.full(start + count + 1, 7, dtype)
+        ops.mul(a, b, out=guarded[start:-1])
+        assert guarded[start:-1].tobytes() == expected
+        assert guarded[start - 1] == guarded[-1] == 7
 
 
 def test_one_trace_serves_every_shape_and_scalar() -> None:

@@ -61,6 +61,15 @@ def test_shapes_and_a_signature(shared: Path) -> None:
     np.testing.assert_allclose(model(dense_input=x), np.sin(x), atol=0.05)
 
 
+def test_tuning_keeps_the_results(shared: Path) -> None:
+    path = shared / "models/wide/hello_world_int8.tflite"
+    model = tosac.compile(path, tune=True)
+    x = noise(model.inputs[0])
+    np.testing.assert_array_equal(model(x), litert(path.read_bytes(), [x])[0], strict=True)
+    with pytest.raises(ValueError, match="no schedules for tuning"):
+        tosac.compile(path, target="interp", tune=True)
+
+
 def test_inputs_and_outputs_of_any_layout(two_way: tosac.Model) -> None:
     a, b = np.random.default_rng(0).random((2, 2, 50_000), np.float32)
     expected = (a - b, a + b)

@@ -13,9 +13,22 @@ from ._traced import Recording, ShapesMatter, Traced
 # Arrays of one shape share a kernel that computes a block of this size, whatever that shape is. It is large
 # enough to hide the cost of a call, and small enough that padding a short array is cheap.
 BLOCK_BYTES = 16384
+# An `out` of this size would not stay in any cache, so it gets a kernel that does not read it into one first.
+# Each of that kernel's blocks ends by waiting for its stores, so they are longer.
+STREAMED_BYTES = 32 << 20
+STREAMED_BLOCK_BYTES = 1 << 20
 MOST_KERNELS = 256
 
 _STATIC = (int, float, str, type, np.dtype, type(None))
+
+
+def _is_vast(out: Out) -> bool:
+    return isinstance(out, np.ndarray) and out.nbytes >= STREAMED_BYTES
+
+
+def _block(values: list[Any], size: int) -> Shape:
+    """The shape in which the widest of the arrays takes `size` bytes."""
+    return (size // max(1, *(value.itemsize for value in values if isinstance(value, np.ndarray))),)
 
 
 class Fused:
@@ -32,7 +45,8 @@ class Fused:
         self._shortcuts: dict[DType, _native.Kernel] = {}
 
     def __call__(self, /, *arguments: Any, out: Out = None, **keywords: Any) -> Any:
-        if arguments and not keywords and type(last := arguments[-1]) is np.ndarray:
+        plain = not keywords and (out is None or not _is_vast(out))
+        if plain and arguments and type(last := arguments[-1]) is np.ndarray:
             kernel = self._shortcuts.get(last.dtype)
             if kernel is not None and (results := kernel.map(arguments, out)) is not None:
                 return results
@@ -58,6 +72,9 @@ class Fused:
             kernel = self._cached((kinds, names), lambda: self._compile_block(values, names))
             if kernel is not None:
                 self._note_shortcut(kernel, values, names)
+                if _is_vast(out):
+                    make = functools.partial(self._compile_streamed, values, names, kernel.target())
+                    kernel = self._cached((kinds, names, "streamed"), make) or kernel
                 return _arrays.call(kernel.map, arrays, out)
         key = (kinds, names, tuple(array.shape for array in arrays))
         kernel = self._cached(key, lambda: self._compile(values, names, None))
@@ -81,13 +98,25 @@ class Fused:
     def _compile_block(self, values: list[Any], names: tuple[str, ...]) -> _native.Kernel | None:
         if _native.is_recording():
             return None
-        widest = max(value.itemsize for value in values if isinstance(value, np.ndarray))
         try:
-            return self._compile(values, names, (BLOCK_BYTES // max(widest, 1),))
+            return self._compile(values, names, _block(values, BLOCK_BYTES))
         except ShapesMatter:
             return None
 
+    def _compile_streamed(
+        self, values: list[Any], names: tuple[str, ...], target: str
+    ) -> _native.Kernel | None:
+        graph, several = self._trace(values, names, _block(values, STREAMED_BLOCK_BYTES))
+        return graph.compile_streamed(self._options, target, always_tuple=several)
+
     def _compile(self, values: list[Any], names: tuple[str, ...], block: Shape | None) -> _native.Kernel:
+        graph, several = self._trace(values, names, block)
+        return graph.compile(self._options, always_tuple=several)
+
+    def _trace(
+        self, values: list[Any], names: tuple[str, ...], block: Shape | None
+    ) -> tuple[_native.Graph, bool]:
+        """The function's graph, and whether it returns a tuple."""
         recording = Recording(in_blocks=block is not None)
 
         def stand_in(array: Array) -> Traced:
@@ -103,7 +132,7 @@ class Fused:
         outputs = [recording.value(result) for result in results]
         if any(tuple(output.shape) != block for output in outputs):
             recording.require_shapes()
-        return recording.builder.finish(outputs).compile(self._options, always_tuple=several)
+        return recording.builder.finish(outputs), several
 
 
 @overload

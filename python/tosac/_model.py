@@ -90,6 +90,7 @@ def compile(
     signature: str | None = None,
     match: Literal["litert", "micro"] = "litert",
     cc: str | None = None,
+    tune: bool = False,
 ) -> Model:
     """Compiles a .tflite, .tosa or .mlir model, given by its path or its bytes.
 
@@ -97,7 +98,8 @@ def compile(
     compiler. `adapter` picks the GPU for the targets "gpu" and "opencl".
 
     `shapes` replaces the shapes of inputs, by name. `signature` picks an entry point of a .tflite
-    file, and `match` whose rounding to reproduce. `cc` names the C compiler.
+    file, and `match` whose rounding to reproduce. `cc` names the C compiler. `tune` measures a few schedules
+    for each kernel, and keeps the fastest in the cache.
     """
     source = bytes(model) if isinstance(model, bytes | bytearray | memoryview) else os.fsdecode(model)
     if match not in ("litert", "micro"):
@@ -105,7 +107,7 @@ def compile(
     named_shapes = list((shapes or {}).items())
     if any(extent < 0 for _, shape in named_shapes for extent in shape):
         raise ValueError(f"shapes is {shapes}; every extent must be known and not negative")
-    options = _native.Options(target, threads, cc)
+    options = _native.Options(target, threads, cc, tune)
     return Model(
         _native.compile_file(source, options.on(adapter), named_shapes, signature, micro=match == "micro")
     )

@@ -14,7 +14,7 @@ use crate::python_error;
 /// How long a thread sleeps before it asks again for the one instance of a model with state.
 const TURN: Duration = Duration::from_micros(50);
 
-/// An instance, and the buffers in which it pads the last block of an element-wise call.
+/// An instance, and the buffers in which it pads the short arrays of an element-wise call.
 pub struct Worker {
     pub instance: Instance,
     pub padded_inputs: Vec<Tensor>,

@@ -155,42 +155,50 @@ fn dense<'py>(arrays: &Bound<'py, PyTuple>, dtypes: &[Py<PyArrayDescr>]) -> Opti
     arrays.iter().zip(dtypes).map(|(array, dtype)| Dense::of(array, dtype.bind(arrays.py()))).collect()
 }
 
-/// Whole blocks run in place. What is left is copied into a padded block, and its results are copied out.
-fn run_blocks(model: &Model, worker: &mut Worker, buffers: Buffers, elements: usize) -> tosac::Result<()> {
-    let Buffers { inputs: mut unread, outputs: mut unwritten } = buffers;
+/// The last block ends where the arrays do, and so may repeat some of the work. That is safe because no output
+/// overlaps an input.
+fn run_blocks(
+    model: &Model,
+    worker: &mut Worker,
+    mut buffers: Buffers,
+    elements: usize,
+) -> tosac::Result<()> {
     let block = model.outputs()[0].ty.elements();
-    let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
-    for _ in 0..elements / block {
-        for (rest, info) in unread.iter_mut().zip(model.inputs()) {
-            inputs.push(if info.ty.rank() == 0 {
-                *rest
-            } else {
-                rest.split_off(..info.ty.bytes()).unwrap_or_default()
-            });
+    let Some(last) = elements.checked_sub(block) else { return run_padded(model, worker, buffers) };
+    let mut inputs = buffers.inputs.clone();
+    for first in (0..elements).step_by(block) {
+        let bytes = |info: &TensorInfo| {
+            let start = if info.ty.rank() == 0 { 0 } else { first.min(last) * info.ty.dtype.size() };
+            start..start + info.ty.bytes()
+        };
+        for ((piece, whole), info) in inputs.iter_mut().zip(&buffers.inputs).zip(model.inputs()) {
+            *piece = &whole[bytes(info)];
         }
-        for (rest, info) in unwritten.iter_mut().zip(model.outputs()) {
-            outputs.push(rest.split_off_mut(..info.ty.bytes()).unwrap_or_default());
+        match (&mut buffers.outputs[..], model.outputs()) {
+            ([whole], [info]) => worker.instance.run_into(&inputs, &mut [&mut whole[bytes(info)]])?,
+            (wholes, infos) => {
+                let pieces = wholes.iter_mut().zip(infos).map(|(whole, info)| &mut whole[bytes(info)]);
+                worker.instance.run_into(&inputs, &mut pieces.collect::<Vec<_>>())?;
+            }
         }
-        worker.instance.run_into(&inputs, &mut outputs)?;
-        inputs.clear();
-        outputs.clear();
     }
-    if elements.is_multiple_of(block) {
-        return Ok(());
-    }
+    Ok(())
+}
 
+/// Copies arrays that are shorter than a block into one, and its results out.
+fn run_padded(model: &Model, worker: &mut Worker, buffers: Buffers) -> tosac::Result<()> {
     let Worker { instance, padded_inputs, padded_outputs } = worker;
     if padded_outputs.is_empty() {
         let zeros = |ends: &[TensorInfo]| ends.iter().map(|info| Tensor::zeros(info.ty.clone())).collect();
         (*padded_inputs, *padded_outputs) = (zeros(model.inputs()), zeros(model.outputs()));
     }
-    for (padded, rest) in padded_inputs.iter_mut().zip(unread) {
-        padded.bytes_mut()[..rest.len()].copy_from_slice(rest);
+    for (padded, array) in padded_inputs.iter_mut().zip(buffers.inputs) {
+        padded.bytes_mut()[..array.len()].copy_from_slice(array);
     }
     let inputs: Vec<_> = padded_inputs.iter().map(Tensor::bytes).collect();
     instance.run_into(&inputs, &mut padded_outputs.iter_mut().map(Tensor::bytes_mut).collect::<Vec<_>>())?;
-    for (padded, rest) in padded_outputs.iter().zip(unwritten) {
-        rest.copy_from_slice(&padded.bytes()[..rest.len()]);
+    for (padded, array) in padded_outputs.iter().zip(buffers.outputs) {
+        array.copy_from_slice(&padded.bytes()[..array.len()]);
     }
     Ok(())
 }

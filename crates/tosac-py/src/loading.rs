@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use pyo3::exceptions::PyRuntimeWarning;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use tosac::unstable::{self, INTERPRETER, Interface};
+use tosac::unstable::{self, INTERPRETER, Interface, Target};
 use tosac::{Match, Model};
 use tosac_formats::tflite;
 use tosac_ir::{Builder, Module, Op, Tensor};
@@ -26,14 +26,15 @@ pub struct Options {
 #[pymethods]
 impl Options {
     #[new]
-    #[pyo3(signature = (target, threads, cc = None))]
-    fn new(target: Option<String>, threads: i64, cc: Option<String>) -> PyResult<Self> {
+    #[pyo3(signature = (target, threads, cc = None, tune = false))]
+    fn new(target: Option<String>, threads: i64, cc: Option<String>, tune: bool) -> PyResult<Self> {
         let most = tosac::Options::MAX_THREADS;
         let Some(threads) = usize::try_from(threads).ok().filter(|threads| (1..=most).contains(threads))
         else {
             return Err(value_error(format!("threads is {threads}; expected 1 to {most}")));
         };
-        let options = target.iter().fold(tosac::Options::new().threads(threads), tosac::Options::target);
+        let options = tosac::Options::new().threads(threads).tune(tune);
+        let options = target.iter().fold(options, tosac::Options::target);
         Ok(Self { options: cc.iter().fold(options, tosac::Options::cc), may_fall_back: target.is_none() })
     }
 
@@ -133,6 +134,22 @@ impl Graph {
             |options| unstable::compile(&self.0, &options),
             |_| Ok(self.0.clone()),
         )
+    }
+
+    /// A kernel for the named target that stores its results past the cache, however small they are. `None` if
+    /// the target cannot do that here.
+    fn compile_streamed(
+        &self,
+        py: Python,
+        options: &Options,
+        target: &str,
+        always_tuple: bool,
+    ) -> PyResult<Option<Kernel>> {
+        let target = Target::by_name(target).filter(|it| it.streams_from_bytes.is_some() && it.runs_here());
+        let Some(target) = target else { return Ok(None) };
+        let streaming = Target { streams_from_bytes: Some(0), ..target };
+        let compile = |options| unstable::compile_for(&self.0, streaming, &options);
+        options.kernel(py, always_tuple, compile, |_| Ok(self.0.clone())).map(Some)
     }
 }
 
