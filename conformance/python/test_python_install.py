@@ -36,11 +36,12 @@ def wheel(root: Path, tmp_path_factory: pytest.TempPathFactory) -> Path:
     return built
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", "checkout", "git"])
 def test_an_install_classifies_the_example(
     source: str, root: Path, tmp_path: Path, request: pytest.FixtureRequest
 ) -> None:
-    url = request.getfixturevalue("wheel").as_uri() if source == "wheel" else f"git+{root.as_uri()}"
+    sources = {"checkout": root, "git": f"tosac @ git+{root.as_uri()}"}
+    package = sources.get(source) or request.getfixturevalue("wheel")
     scripts, work = tmp_path / "clean environment/bin", tmp_path / "work"
     shutil.copytree(root / "examples/digits", work)
     inherited = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "CC")}
@@ -56,9 +57,10 @@ def test_an_install_classifies_the_example(
         assert run(scripts / "python", "-c", CLASSIFY, cwd=work, env=env).splitlines() == ["(1, 10)", "8.0"]
 
     run(sys.executable, "-m", "venv", scripts.parent, cwd=work)
-    run(scripts / "python", "-m", "pip", "install", f"tosac @ {url}", cwd=work, env=inherited)
+    run(scripts / "python", "-m", "pip", "install", package, cwd=work, env=inherited)
     classify(os.environ["PATH"], "system compiler")
 
-    # The installed package satisfies this, so only its extra is fetched.
-    run(scripts / "python", "-m", "pip", "install", "tosac[cc]", cwd=work, env=inherited)
+    # The installed package satisfies `tosac`, so only its extra is fetched.
+    with_extra = "tosac[cc]" if source == "git" else f"{package}[cc]"
+    run(scripts / "python", "-m", "pip", "install", with_extra, cwd=work, env=inherited)
     classify(str(tmp_path / "no programs"), "ziglang")
