@@ -85,9 +85,9 @@ def test_bash_completes_commands_flags_and_values(scratch: Scratch) -> None:
 
 
 def test_the_release_archive_holds_a_working_command(scratch: Scratch) -> None:
-    scratch.run(
-        f"'{ROOT}/.github/archive' \"$TOSAC\" some-target dist; tar -xzf dist/tosac-*-some-target.tar.gz"
-    )
+    # Compressing the binary itself would take seconds.
+    scratch.write("wrapper", '#!/bin/sh\nexec "$TOSAC" "$@"\n')
+    scratch.run(f"'{ROOT}/.github/archive' ./wrapper some-target dist; tar -xzf dist/*-some-target.tar.gz")
     (folder,) = scratch.path.glob("tosac-*-some-target")
     assert "agrees" in scratch.run(f"./{folder.name}/tosac check {EXAMPLE}")
     scripts = {path.name: "keep-state" in path.read_text() for path in (folder / "completions").iterdir()}
