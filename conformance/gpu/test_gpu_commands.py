@@ -53,14 +53,23 @@ def test_each_form_has_its_kernels_and_a_plan_inside_the_buffers(emit, digits, t
             assert binding["offset"] + binding["bytes"] <= sizes[binding["buffer"]]
 
 
-def test_a_run_is_clean_under_the_validation_layers(tosac, shared, monkeypatch):
+def test_a_run_is_clean_under_the_validation_layers(tosac, shared, tmp_path, monkeypatch):
+    """The layer's own greeting shows that its log works."""
+    settings = {
+        "debug_action": "VK_DBG_LAYER_ACTION_LOG_MSG",
+        "log_filename": tmp_path / "log",
+        "report_flags": "error,warn,info",
+        "enables": "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT",
+    }
+    lines = [f"khronos_validation.{name} = {value}\n" for name, value in settings.items()]
+    (tmp_path / "vk_layer_settings.txt").write_text("".join(lines))
+    monkeypatch.setenv("VK_LAYER_SETTINGS_PATH", str(tmp_path))
     monkeypatch.setenv("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation")
-    monkeypatch.setenv("VK_LAYER_ENABLES", "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT")
-    monkeypatch.setenv("VK_LOADER_DEBUG", "layer")
     flags = ("--target=gpu", "--gpu-limits=int64=0,fast_shared=1,busy_threads=1024", "--seconds=0")
-    done = tosac("profile", shared / "models/int8/kws_ref_model.tflite", *flags)
-    assert any("Insert instance layer" in line and "validation" in line for line in done.stderr.splitlines())
-    assert not any(word in done.stdout + done.stderr for word in ("Validation Error", "VUID", "SYNC-HAZARD"))
+    tosac("profile", shared / "models/int8/kws_ref_model.tflite", *flags)
+    log = (tmp_path / "log").read_text()
+    assert "Khronos Validation Layer Active" in log and "SYNCHRONIZATION_VALIDATION" in log
+    assert "Validation Error" not in log and "Validation Warning" not in log, log
 
 
 @TARGETS

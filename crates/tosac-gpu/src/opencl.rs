@@ -61,14 +61,23 @@ fn open(device: &device::Device, class: Class) -> Result<Opened, ClError> {
         ..Gpu::portable(Language::OpenCl)
     };
     let context = Arc::new(opencl3::context::Context::from_device(device)?);
-    let options = if gpu.ieee { "-w -cl-fp32-correctly-rounded-divide-sqrt" } else { "-w" };
+    let mut options = "-w".to_owned();
+    if gpu.ieee {
+        options += " -cl-fp32-correctly-rounded-divide-sqrt";
+    }
+    // Only that version of the language has the packed dot product.
+    if device.extensions()?.contains("cl_khr_integer_dot_product")
+        && device.version()?.starts_with("OpenCL 3")
+    {
+        options += " -cl-std=CL3.0";
+    }
     Ok((gpu, Arc::new(Context { context, options, lost: Arc::default() })))
 }
 
 #[derive(Clone)]
 struct Context {
     context: Arc<opencl3::context::Context>,
-    options: &'static str,
+    options: String,
     lost: Arc<AtomicBool>,
 }
 
@@ -102,7 +111,7 @@ impl Context {
 impl Device for Context {
     fn build(&self, parts: &Parts) -> Result<Box<dyn Module>> {
         let text = parts.sources.prelude.clone() + &parts.sources.kernels.concat();
-        let program = Program::create_and_build_from_source(&self.context, &text, self.options)
+        let program = Program::create_and_build_from_source(&self.context, &text, &self.options)
             .map_err(|cause| Error::Driver { action: "compile the kernels", cause })?;
         let constants =
             parts.constants.iter().map(|it| self.buffer(CL_MEM_READ_ONLY, it)).collect::<Result<_>>()?;
