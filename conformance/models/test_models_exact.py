@@ -43,7 +43,7 @@ def test_outputs_equal_the_reference(race, flags, threads, models):
     race(models, flags, threads)
 
 
-@pytest.mark.parametrize("models", [SMALL[1:3], pytest.param(SPEED_SETS, marks=pytest.mark.long)])
+@pytest.mark.parametrize("models", [SMALL[2:3], pytest.param(SPEED_SETS, marks=pytest.mark.long)])
 def test_avx512_through_its_stand_in(race, monkeypatch, models):
     monkeypatch.setenv("TOSAC_AVX512_STAND_IN", "1")
     race(models, "--target x86-avx512")

@@ -15,10 +15,8 @@ QUICK = [
     "int8/ad01_int8",
     "int8/kws_ref_model",
     "int8/micro_speech_quantized",
-    "int8/mobilenet_v1_0.25_128_quant",
     "int8/pretrainedResnet_quant",
     "int8/str_ww_ref_model",
-    "int8/vww_96_int8",
     "int16/add1",
     "int16/conv0",
     "int16/leaky_relu0",
@@ -26,6 +24,8 @@ QUICK = [
 ]
 LARGE = [
     "int8/deeplabv3_mnv2_dm05_pascal_quant",
+    "int8/mobilenet_v1_0.25_128_quant",
+    "int8/vww_96_int8",
     "int8/mobilenet_v2_1.0_224_quant",
     "int8/tf2_mobilenet_v2_1.0_224_ptq",
 ]

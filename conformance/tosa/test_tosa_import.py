@@ -13,6 +13,7 @@ from tosa_oracle import Bench, tool
 CONVERTER = Path(sys.executable).with_name("tosa-converter-for-tflite")
 LONG = [
     "ad01_int8",
+    "mobilenet_v1_0.25_128_quant",
     "pretrainedResnet_quant",
     "str_ww_ref_model",
     "vww_96_int8",
@@ -39,7 +40,6 @@ def with_static_batch(model: Path, path: Path) -> Path:
     "name",
     [
         "kws_ref_model",
-        "mobilenet_v1_0.25_128_quant",
         *(pytest.param(n, marks=pytest.mark.long) for n in LONG),
     ],
 )
