@@ -40,7 +40,7 @@ def wheel(root: Path, tmp_path_factory: pytest.TempPathFactory) -> Path:
 def test_an_install_classifies_the_example(
     source: str, root: Path, tmp_path: Path, request: pytest.FixtureRequest
 ) -> None:
-    sources = {"checkout": root, "git": f"tosac @ git+{root.as_uri()}"}
+    sources = {"checkout": root, "git": f"git+{root.as_uri()}"}
     package = sources.get(source) or request.getfixturevalue("wheel")
     scripts, work = tmp_path / "clean environment/bin", tmp_path / "work"
     shutil.copytree(root / "examples/digits", work)
