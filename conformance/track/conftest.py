@@ -11,6 +11,8 @@ from track_support import Tracker
 def no_settings_from_outside(monkeypatch: pytest.MonkeyPatch) -> None:
     for name in ["TOSAC_SMTP", "TOSAC_MACHINE", "TOSAC_COMMIT", "TOSAC_BRANCH", "GITHUB_BASE_REF"]:
         monkeypatch.delenv(name, raising=False)
+    # pytest-benchmark, which a test starts, measures nothing in what it takes for a parallel worker.
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
 
 
