@@ -97,7 +97,8 @@ fn the_cache_tells_apart_what_changes_a_model() {
         )
     };
     assert_eq!(load(base.clone()), (false, true, 1));
-    assert_eq!(load(base.clone().threads(2)), (true, false, 1));
+    // Threads get a plan of their own, which here calls the same kernels.
+    assert_eq!(load(base.clone().threads(2)), (false, false, 1));
     assert_eq!(load(base.clone().shape("picture", [2, 28, 28, 1])), (false, true, 2));
     assert!(!load(base.matching(Match::Micro)).0);
 }
