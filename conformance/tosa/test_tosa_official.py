@@ -5,14 +5,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from tosa_oracle import EXTENSIONS, Bench, official
+from tosa_oracle import EXTENSIONS, Bench, official, official_operators
 
 TARGETS = ["interp", "host"]
 
 
 @pytest.mark.parametrize("per_operator", [1, pytest.param(24, marks=pytest.mark.long)])
 def test_sample(tosac: object, shared: Path, tmp_path: Path, per_operator: int) -> None:
-    official(shared, "generate", tmp_path, "--per-op", per_operator, "--extensions", *EXTENSIONS)
+    # The generator takes longer over FFT2D than over all the others together.
+    names = [name for name in official_operators() if name != "fft2d" or per_operator > 1]
+    official(
+        shared, "generate", tmp_path, "--per-op", per_operator, "--ops", *names, "--extensions", *EXTENSIONS
+    )
     for target in TARGETS:
         command = f"{shlex.quote(str(tosac))} run --target {target} {{model}} {{inputs}} --output-dir {{out}}"
         official(shared, "judge", tmp_path, "--command", command)

@@ -129,3 +129,9 @@ def official(shared: Path, *arguments: object) -> None:
     command = [sys.executable, shared / "tools/tosa_cases.py", *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def official_operators() -> list[str]:
+    """Those that have tests for TOSA 1.0."""
+    entries = json.loads((TOOLS.parent / "conformance/cts-config_v1.0.json").read_text())
+    return [name for name, entry in entries.items() if name != "$comment" and "from_version" not in entry]

@@ -154,7 +154,7 @@ mod targets {
             check(Target::cortex_m55(), 6);
         }
 
-        /// Batches take the limits in turn.
+        /// Batches take the limits in turn, so a short run has the first two.
         fn check_gpu(name: &str, count: u64, limits: &[&str]) {
             let options = |batch| Options::new().gpu_limits(limits[batch as usize % limits.len()]);
             check_with(Target::by_name(name).unwrap(), count, options);
@@ -163,14 +163,14 @@ mod targets {
         /// A real GPU's schedules, by `fast_shared` and `busy_threads`, and limits that split kernels.
         const OTHER_LIMITS: [&str; 3] = [
             "int64=0,ieee=0,fast_shared=1,busy_threads=16",
-            "int64=0,busy_threads=8192",
             "threads=16,groups=64,binding_bytes=16384,bindings=4",
+            "int64=0,busy_threads=8192",
         ];
 
         #[test]
         #[ignore = "needs lavapipe"]
         fn gpu() {
-            check_gpu("gpu", 6, &[&OTHER_LIMITS[..], &[""]].concat());
+            check_gpu("gpu", 4, &[&OTHER_LIMITS[..], &[""]].concat());
         }
 
         #[test]
