@@ -51,7 +51,9 @@ def edge_results(target: str) -> dict[str, str]:
 def row(function: Function, error: float | None, edges: str) -> str:
     name = function.__name__
     parameters = [
-        parameter for parameter in function.__signature__.parameters.values() if parameter.name != "out"
+        parameter
+        for parameter in function.__signature__.parameters.values()
+        if parameter.kind != parameter.KEYWORD_ONLY
     ]
     call = f"`{name}({', '.join(map(str, parameters))})`"
     aliases = "".join(f", `{alias}`" for alias in function.aliases)

@@ -108,7 +108,7 @@ def test_operators_and_numpy_functions_trace() -> None:
 
 
 def test_functions_describe_themselves() -> None:
-    assert str(inspect.signature(ops.elu)) == "(x, alpha=1.0, *, out=None)"
+    assert str(inspect.signature(ops.elu)) == "(x, alpha=1.0, *, out=None, target=None)"
     assert "expm1" in (ops.elu.__doc__ or "")
     assert ops.multiply_ is ops.mul is pickle.loads(pickle.dumps(ops.mul))
 

@@ -2,7 +2,7 @@
 
 use tosac_opt::expr::{Kind, Op};
 
-use super::print::{Elements, Signature, Syntax};
+use super::print::{Elements, Signature, Syntax, in_both_languages};
 use crate::loops::Type;
 
 pub struct OpenCl;
@@ -78,12 +78,6 @@ impl Syntax for OpenCl {
             (Op::Add, _) => "(uint){0} + {1}",
             (Op::Sub, _) => "(uint){0} - {1}",
             (Op::Mul, _) => "(uint){0} * {1}",
-            (Op::Div, _) => "quotient({0}, {1})",
-            (Op::Min, _) => "min({0}, {1})",
-            (Op::Max, _) => "max({0}, {1})",
-            (Op::And, _) => "{0} & {1}",
-            (Op::Or, _) => "{0} | {1}",
-            (Op::Xor, _) => "{0} ^ {1}",
             (Op::Shl, _) => "(uint){0} << {1}",
             (Op::Shr, _) => "{0} >> {1}",
             (Op::ShrUnsigned, _) => "(uint){0} >> {1}",
@@ -95,14 +89,12 @@ impl Syntax for OpenCl {
             (Op::Select, _) => "{0} ? {1} : {2}",
             (Op::Fma, _) => "fma({0}, {1}, {2})",
             (Op::Sqrt, _) => "sqrt({0})",
-            (Op::Floor, _) => "floor({0})",
-            (Op::Ceil, _) => "ceil({0})",
             (Op::RoundEven, _) => "rint({0})",
             (Op::Convert(Kind::I32), _) => "convert_int({0})",
             (Op::Convert(_), _) => "convert_float({0})",
             (Op::Bitcast(Kind::I32), _) => "as_int({0})",
             (Op::Bitcast(_), _) => "as_float({0})",
-            _ => unreachable!("{op:?} does not reach a shader"),
+            _ => in_both_languages(op),
         }
     }
 

@@ -49,6 +49,21 @@ pub trait Syntax {
     fn barrier(&self) -> &'static str;
 }
 
+/// The templates that need no [`Syntax`]. Those of `Div`, `Min` and `Max` are for integers.
+pub fn in_both_languages(op: Op) -> &'static str {
+    match op {
+        Op::Div => "quotient({0}, {1})",
+        Op::Min => "min({0}, {1})",
+        Op::Max => "max({0}, {1})",
+        Op::And => "{0} & {1}",
+        Op::Or => "{0} | {1}",
+        Op::Xor => "{0} ^ {1}",
+        Op::Floor => "floor({0})",
+        Op::Ceil => "ceil({0})",
+        _ => unreachable!("{op:?} does not reach a shader"),
+    }
+}
+
 /// The header, and the helpers that the kernels need.
 pub fn prelude(kernels: &[String], syntax: &dyn Syntax) -> String {
     let mut text = String::new();

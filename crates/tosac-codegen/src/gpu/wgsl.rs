@@ -8,7 +8,7 @@ use std::fmt::Write;
 use tosac_opt::expr::{Kind, Op};
 use tosac_target::Gpu;
 
-use super::print::{Elements, Signature, Syntax};
+use super::print::{Elements, Signature, Syntax, in_both_languages};
 use crate::loops::Type;
 
 pub struct Wgsl<'a>(pub &'a Gpu);
@@ -119,12 +119,6 @@ impl Syntax for Wgsl<'_> {
             (Op::Add, _) => "{0} + {1}",
             (Op::Sub, _) => "{0} - {1}",
             (Op::Mul, _) => "{0} * {1}",
-            (Op::Div, _) => "quotient({0}, {1})",
-            (Op::Min, _) => "min({0}, {1})",
-            (Op::Max, _) => "max({0}, {1})",
-            (Op::And, _) => "{0} & {1}",
-            (Op::Or, _) => "{0} | {1}",
-            (Op::Xor, _) => "{0} ^ {1}",
             (Op::Shl, _) => "{0} << u32({1})",
             (Op::Shr, _) => "{0} >> u32({1})",
             (Op::ShrUnsigned, _) => "i32(u32({0}) >> u32({1}))",
@@ -136,14 +130,12 @@ impl Syntax for Wgsl<'_> {
             (Op::Select, _) => "select({2}, {1}, {0} != 0)",
             (Op::Fma, _) => "fused({0}, {1}, {2})",
             (Op::Sqrt, _) => "sqrt(kept({0}))",
-            (Op::Floor, _) => "floor({0})",
-            (Op::Ceil, _) => "ceil({0})",
             (Op::RoundEven, _) => "round({0})",
             (Op::Convert(Kind::I32), _) => "i32({0})",
             (Op::Convert(_), _) => "kept(f32({0}))",
             (Op::Bitcast(Kind::I32), _) => "bitcast<i32>({0})",
             (Op::Bitcast(_), _) => "bitcast<f32>({0})",
-            _ => unreachable!("{op:?} does not reach a shader"),
+            _ => in_both_languages(op),
         }
     }
 
