@@ -11,8 +11,9 @@ from tosac._library import FUNCTIONS
 MOST_EXCEPTIONS = 10
 FLOATS = ("float32", "float16", "bfloat16")
 INTEGERS = ("int32", "uint32", "uint16", "uint8", "int8")
-# A whole number of any target's vectors, so that no kernel has a scalar tail.
-SHAPE = "64x1024"
+# A whole number of any target's vectors, so that no kernel has a scalar tail. The rows are too long to be
+# unrolled whole, which would make the loop over rows the inner one.
+SHAPE = "8x8192"
 QUICK = [("gelu", "bfloat16"), ("pow", "float32"), ("add", "int8"), ("lt", "uint32")]
 
 
