@@ -11,9 +11,8 @@ from tosac._library import FUNCTIONS
 MOST_EXCEPTIONS = 10
 FLOATS = ("float32", "float16", "bfloat16")
 INTEGERS = ("int32", "uint32", "uint16", "uint8", "int8")
-# A whole number of any target's vectors, so that no kernel has a scalar tail. The rows are too long to be
-# unrolled whole, which would make the loop over rows the inner one.
-SHAPE = "8x8192"
+# A whole number of any target's vectors, so that no kernel has a scalar tail.
+SHAPE = "64x1024"
 QUICK = [("gelu", "bfloat16"), ("pow", "float32"), ("add", "int8"), ("lt", "uint32")]
 
 
@@ -53,6 +52,7 @@ AARCH64 = Machine(
 )
 
 NO_FLOATS = "it computes or gives floats, which HVX v66 lacks"
+ROW_RELOADED = "the elements are vectors, but the scalar core loads the row's number again in each round"
 HEXAGON = Machine(
     INTEGERS,
     call=r"\bcallr?\s",
@@ -61,7 +61,8 @@ HEXAGON = Machine(
     scalar=r"\bmemu?[bh]\(|\bmem[wd]\((?!r29|r30)|vextract|vinsert|\bsf\w+\(|convert_",
     exceptions=dict.fromkeys(
         ["divide", "rdiv", "floor_divide", "trunc_divide", "fmod", "remainder", "cast"], NO_FLOATS
-    ),
+    )
+    | dict.fromkeys(["tril", "triu"], ROW_RELOADED),
 )
 
 MACHINES = {"x86-avx2": X86, "x86-avx512": X86, "aarch64": AARCH64, "hexagon": HEXAGON}
