@@ -170,3 +170,11 @@ def test_a_cache_that_cannot_be_made_or_filled_only_costs_time(tosac, shared, cl
     )
     assert len(list(cache.glob("*/*"))) == 1
     assert limited.decode() == tosac("run", model).stdout
+
+
+def test_the_interpreter_refuses_huge_tensors_unless_its_limit_is_raised(tosac, monkeypatch):
+    run = ("run", "op:abs", "--dtype=i8", "--target=interp", "--shape")
+    assert "i8[4097,4096] is past the interpreter's limit" in tosac(*run, "4097x4096", status=1).stderr
+    for limit, status in [("99", 1), ("many", 1), ("100", 0)]:
+        monkeypatch.setenv("TOSAC_INTERP_ELEMENTS", limit)
+        tosac(*run, "100", status=status)

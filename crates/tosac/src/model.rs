@@ -131,6 +131,28 @@ pub(crate) enum Route {
     Gpu(tosac_gpu::Adapter),
 }
 
+/// The interpreter holds each element in eight bytes, several times over, and takes seconds for this many.
+const MOST_INTERPRETED_ELEMENTS: usize = 1 << 24;
+
+/// Refuses a model that would keep the interpreter busy for minutes, unless the user has raised the limit.
+fn check_interpretable(module: &Module) -> Result<()> {
+    const VARIABLE: &str = "TOSAC_INTERP_ELEMENTS";
+    let not_a_number = |_| ErrorKind::Options.error(format!("${VARIABLE} is not a whole number"));
+    let most = std::env::var(VARIABLE)
+        .map_or(Ok(MOST_INTERPRETED_ELEMENTS), |it| it.parse().map_err(not_a_number))?;
+    let mut refusal = None;
+    module.graph.walk(&mut |graph, node| {
+        let computed = node.inputs.iter().chain(&node.outputs).filter(|&&value| graph.constant(value).is_none());
+        if let Some(ty) = computed.map(|&value| graph.ty(value)).find(|ty| ty.elements() > most) {
+            let place = node.origin.as_ref().map_or_else(|| node.op.name().to_owned(), ToString::to_string);
+            refusal.get_or_insert(format!(
+                "{place}: {ty} is past the interpreter's limit of {most} elements; use another target, or raise ${VARIABLE}"
+            ));
+        }
+    });
+    refusal.map_or(Ok(()), |message| Err(ErrorKind::Model.error(message)))
+}
+
 fn refuse(message: String) -> Result<Route> {
     Err(ErrorKind::Options.error(message))
 }
@@ -184,7 +206,10 @@ impl Route {
     pub fn compile(self, module: &Module, options: &Options) -> Result<Model> {
         let (target, code) = match self {
             Self::Native(toolchain) => return native::compile(module, &toolchain, options, None),
-            Self::Interpreted => (INTERPRETER.to_owned(), Code::Interpreted(Arc::new(module.clone()))),
+            Self::Interpreted => {
+                check_interpretable(module)?;
+                (INTERPRETER.to_owned(), Code::Interpreted(Arc::new(module.clone())))
+            }
             Self::Gpu(adapter) => {
                 (Target::on(adapter.gpu.clone()).name, Code::Gpu(gpu::compile(module, &adapter, options)?))
             }
