@@ -168,7 +168,7 @@ impl CompileArguments {
 }
 
 pub fn target_names() -> clap::builder::PossibleValuesParser {
-    let compiled = Target::all().into_iter().chain(Target::gpus()).map(|target| target.name);
+    let compiled = Target::named().map(|target| target.name);
     ["host".to_owned(), INTERPRETER.to_owned()].into_iter().chain(compiled).into()
 }
 

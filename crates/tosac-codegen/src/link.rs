@@ -32,12 +32,6 @@ pub struct Placed {
     pub fallback: Option<String>,
 }
 
-impl From<Scheduled> for Placed {
-    fn from(mut scheduled: Scheduled) -> Self {
-        Self { pieces: vec![(std::mem::take(&mut scheduled.function), None)], scheduled, fallback: None }
-    }
-}
-
 pub fn link(graph: &KernelGraph, target: &Target, options: &Options) -> Result<Linked> {
     let mut linker = Linker {
         graph,
@@ -164,10 +158,11 @@ impl Linker<'_> {
             Some(adapter) => gpu::place(graph, kernel, target, adapter),
             None => {
                 let variant = self.options.variants.get(layer).copied().unwrap_or_default();
-                schedule(graph, kernel, target, variant, self.options.threads).into()
+                let (function, scheduled) = schedule(graph, kernel, target, variant, self.options.threads);
+                Placed { scheduled, pieces: vec![(function, None)], fallback: None }
             }
         };
-        let Scheduled { data, reads, may_overwrite, workspace_bytes, scratch_bytes, scalar, cycles, .. } =
+        let Scheduled { data, reads, may_overwrite, workspace_bytes, scratch_bytes, scalar, cycles } =
             scheduled;
         self.plan.scratch_bytes = self.plan.scratch_bytes.max(scratch_bytes);
         let mut arguments = vec![self.constant(&data)];

@@ -13,12 +13,15 @@ pub struct Variant {
     pub tile: usize,
     /// The loops over pixels and over channels change places.
     pub other_order: bool,
+    /// Crossed products in place of plain ones, or the reverse.
+    pub other_products: bool,
 }
 
 impl Variant {
     /// Changes to try in turn, each on the best variant so far.
-    pub const CHANGES: [fn(Self) -> Self; 5] = [
+    pub const CHANGES: [fn(Self) -> Self; 6] = [
         |best| Self { other_algorithm: true, ..best },
+        |best| Self { other_products: true, ..best },
         |best| Self { tile: 1, ..best },
         |best| Self { tile: 2, ..best },
         |best| Self { tile: 3, ..best },

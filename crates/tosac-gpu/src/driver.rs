@@ -7,6 +7,9 @@ use tosac_codegen::KernelSources;
 
 use crate::Result;
 
+/// Positions in a buffer are signed 32-bit numbers.
+pub const MOST_BINDING_BYTES: u64 = (1 << 31) - 256;
+
 /// Part of a buffer. An instance's own buffers are numbered first, and then those of the constants.
 #[derive(Clone, Copy, Debug)]
 pub struct Slice {

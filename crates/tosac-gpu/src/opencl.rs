@@ -16,11 +16,9 @@ use opencl3::{device, platform};
 use tosac_target::{Gpu, Language};
 
 use crate::adapter::{Found, Opened};
-use crate::driver::{Command, Deliver, Device, Dispatch, Module, Parts, Session, Slice};
+use crate::driver::{Command, Deliver, Device, Dispatch, MOST_BINDING_BYTES, Module, Parts, Session, Slice};
 use crate::{Class, Description, Error, Result};
 
-/// Positions in a buffer are signed 32-bit numbers.
-const MOST_BUFFER_BYTES: u64 = (1 << 31) - 256;
 /// A kernel's parameters for one argument: a pointer and an offset, aligned.
 const ARGUMENT_BYTES: usize = 16;
 
@@ -46,7 +44,7 @@ pub fn find() -> Vec<Found> {
 
 fn open(device: &device::Device, class: Class) -> Result<Opened, ClError> {
     let exact = device::CL_FP_DENORM | device::CL_FP_INF_NAN | device::CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
-    let buffer_bytes = device.max_mem_alloc_size()?.min(MOST_BUFFER_BYTES) as usize / 16 * 16;
+    let buffer_bytes = device.max_mem_alloc_size()?.min(MOST_BINDING_BYTES) as usize / 16 * 16;
     let gpu = Gpu {
         threads: device.max_work_group_size()?.min(device.max_work_item_sizes()?[0]),
         shared_bytes: device.local_mem_size()? as usize,

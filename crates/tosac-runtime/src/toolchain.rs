@@ -5,17 +5,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use tosac_codegen::KernelSources;
 use tosac_target::{Machine, Target};
 
-use crate::{Compiler, Error, Family, Result, split_words};
+use crate::{Build, Compiler, Error, Family, Result, split_words};
 
 /// Come after the user's flags, which must not change a result.
 const EXACT_FLAGS: [&str; 4] =
     ["-fno-fast-math", "-fno-math-errno", "-ffp-contract=off", "-DTOSAC_NO_CONTRACTION"];
-
-/// Without it, gcc 12 and later build each integer constant of a vector loop anew in every round, from a
-/// general register.
-const X86_GCC_FLAG: &str = "-mtune-ctrl=^inter_unit_moves_to_vec";
 
 const CLANGS: [&str; 5] = ["clang-21", "clang-20", "clang-19", "clang-18", "clang"];
 const AARCH64_GCC: &str = "aarch64-linux-gnu-gcc";
@@ -54,8 +51,7 @@ impl Toolchain {
             Some(command) => Compiler::new(command)?,
             None => usual_compiler(machine)?,
         };
-        let for_x86 = (machine == Machine::X86_64).then(|| X86_GCC_FLAG.to_owned());
-        let for_gcc = target.gcc_flags.iter().chain(&for_x86).filter(|_| compiler.family() == Family::Gcc);
+        let for_gcc = target.gcc_flags.iter().filter(|_| compiler.family() == Family::Gcc);
         let users = split_words(&choices.cflags)?;
         // gcc picks the wrong C library if it is given an option such as `-mfloat-abi=` twice.
         let is_replaced = |flag: &&String| {
@@ -101,6 +97,11 @@ impl Toolchain {
     /// Text that changes whenever what it builds may, for cache keys.
     pub fn identity(&self) -> String {
         format!("{:?}", (self.compiler.identity(), &self.flags, &self.cross_flags))
+    }
+
+    /// The build of kernels that this process loads.
+    pub fn build<'a>(&'a self, KernelSources { prelude, kernels }: &'a KernelSources) -> Build<'a> {
+        Build { compiler: &self.compiler, flags: &self.flags, prelude, kernels }
     }
 
     /// Compiles a file. `mode` starts with `-c` or `-S`. The source's folder may get more files.

@@ -18,6 +18,10 @@ const GCC_VECTOR_FLAGS: [&str; 8] = [
     "-fno-schedule-insns2",
 ];
 
+/// Without it, gcc 12 and later build each integer constant of a vector loop anew in every round, from a
+/// general register.
+const GCC_X86_FLAG: &str = "-mtune-ctrl=^inter_unit_moves_to_vec";
+
 pub(crate) fn flags(extra: &[&str]) -> Vec<String> {
     COMMON_FLAGS.iter().chain(extra).map(|&flag| flag.to_owned()).collect()
 }
@@ -40,17 +44,23 @@ impl Target {
         ]
     }
 
+    /// Every target that has a name: those that run C, and then the GPUs.
+    pub fn named() -> impl Iterator<Item = Self> {
+        Self::all().into_iter().chain(Self::gpus())
+    }
+
     /// The target called `name`. `host` is the best one that this machine runs.
     pub fn by_name(name: &str) -> Option<Self> {
         match name {
             "host" => Some(Self::host()),
-            _ => Self::all().into_iter().chain(Self::gpus()).find(|target| target.name == name),
+            _ => Self::named().find(|target| target.name == name),
         }
     }
 
-    /// The fastest target that this machine runs.
+    /// The fastest target that this machine runs, with the costs of its core.
     pub fn host() -> Self {
-        Self::all().into_iter().rfind(Self::runs_here).unwrap_or_else(Self::generic)
+        let fastest = Self::all().into_iter().rfind(Self::runs_here).unwrap_or_else(Self::generic);
+        Self { scarce_multiplier: is_early_zen(), ..fastest }
     }
 
     /// Whether this machine's processor has the target's instructions.
@@ -77,6 +87,7 @@ impl Target {
             registers: 14,
             dots: Vec::new(),
             dots_accumulate: false,
+            scarce_multiplier: false,
             products: Products::Repeated,
             rounding: Rounding::None,
             small: false,
@@ -102,7 +113,7 @@ impl Target {
             machine: Machine::X86_64,
             isa: Isa::Avx2,
             c_flags: flags(&["-mavx2", "-mfma", "-mf16c", "-Wno-psabi"]),
-            gcc_flags: GCC_VECTOR_FLAGS.map(String::from).to_vec(),
+            gcc_flags: GCC_VECTOR_FLAGS.into_iter().chain([GCC_X86_FLAG]).map(String::from).collect(),
             lanes: vec![8, 4],
             registers: 16,
             dots: vec![Dot::I16],
@@ -152,6 +163,21 @@ fn has_avx512() -> bool {
         && is_x86_feature_detected!("avx512dq")
         && is_x86_feature_detected!("avx512vl")
         && is_x86_feature_detected!("avx512vnni")
+}
+
+/// Zen 1 and Zen 2 have one multiplier for vectors of integers. They are family 23, which no Intel processor is.
+#[cfg(target_arch = "x86_64")]
+fn is_early_zen() -> bool {
+    static FAMILY: std::sync::LazyLock<u32> = std::sync::LazyLock::new(|| {
+        let signature = std::arch::x86_64::__cpuid(1).eax;
+        (signature >> 8 & 0xf) + (signature >> 20 & 0xff)
+    });
+    *FAMILY == 23
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn is_early_zen() -> bool {
+    false
 }
 
 #[cfg(not(target_arch = "x86_64"))]

@@ -32,6 +32,8 @@ pub struct Target {
     pub dots: Vec<Dot>,
     /// Whether a dot product adds to its accumulator in the same instruction.
     pub dots_accumulate: bool,
+    /// Whether the core adds vectors of integers about three times as fast as it multiplies them.
+    pub scarce_multiplier: bool,
     /// How a convolution's activations meet its weights.
     pub products: Products,
     /// The instruction that shortens fixed-point scaling.

@@ -18,8 +18,7 @@ pub fn target(options: &Options) -> Result<Target> {
         return Ok(Target::x86_avx512_stand_in());
     }
     Target::by_name(name).ok_or_else(|| {
-        let names: Vec<String> =
-            Target::all().into_iter().chain(Target::gpus()).map(|target| target.name).collect();
+        let names: Vec<String> = Target::named().map(|target| target.name).collect();
         let problem = if name == INTERPRETER { "generates no code" } else { "does not exist" };
         let names = names.join(", ");
         ErrorKind::Options

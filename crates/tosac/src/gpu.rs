@@ -6,7 +6,7 @@ use tosac_codegen::KernelSources;
 use tosac_gpu::{Adapter, Executable};
 use tosac_ir::Module;
 use tosac_launch::Device;
-use tosac_runtime::{Build, Toolchain};
+use tosac_runtime::Toolchain;
 use tosac_target::{Gpu, Target};
 
 use crate::generate::{Probes, with_variants};
@@ -68,9 +68,8 @@ pub(crate) fn check(target: &Target, options: &Options) -> Result<()> {
 
 pub(crate) fn compile(module: &Module, adapter: &Adapter, options: &Options) -> Result<Arc<Executable>> {
     let program = with_variants(module, &Target::on(adapter.gpu.clone()), options, Probes::None, &[])?;
-    let build = |KernelSources { prelude, kernels }: &KernelSources| {
-        let Toolchain { compiler, flags, .. } = &Toolchain::new(Target::generic(), options)?;
-        Build { compiler, flags, prelude, kernels }.load(options.cache().as_ref(), &|_, _| {})
+    let build = |sources: &KernelSources| {
+        Toolchain::new(Target::generic(), options)?.build(sources).load(options.cache().as_ref(), &|_, _| {})
     };
     options.progress.0(0, 1);
     let executable = Executable::new(adapter, program, Interface::of(module).sizes(), &build);

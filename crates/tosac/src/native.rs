@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use tosac_codegen::Program;
 use tosac_codegen::plan::Plan;
 use tosac_ir::Module;
-use tosac_runtime::{Build, Executable, Key, Library, Toolchain};
+use tosac_runtime::{Executable, Key, Library, Toolchain};
 use tosac_target::Target;
 
 use crate::generate::{Probes, with_variants};
@@ -100,19 +100,14 @@ pub(crate) fn compile(
     entry.into_model(library, &constants, target, options.threads)
 }
 
-fn with_build<T>(program: &Program, toolchain: &Toolchain, action: impl FnOnce(Build) -> T) -> T {
-    let (Toolchain { compiler, flags, .. }, sources) = (toolchain, program.kernel_sources());
-    action(Build { compiler, flags, prelude: &sources.prelude, kernels: &sources.kernels })
-}
-
 /// The name of a program's kernels in the cache.
 pub(crate) fn library_key(program: &Program, toolchain: &Toolchain) -> Key {
-    with_build(program, toolchain, |build| build.key())
+    toolchain.build(&program.kernel_sources()).key()
 }
 
 /// A program's kernels, built or from the cache, and their name there.
 pub(crate) fn library(program: &Program, toolchain: &Toolchain, options: &Options) -> Result<(Library, Key)> {
-    with_build(program, toolchain, |build| {
-        Ok((build.load(options.cache().as_ref(), &*options.progress.0)?, build.key()))
-    })
+    let sources = program.kernel_sources();
+    let build = toolchain.build(&sources);
+    Ok((build.load(options.cache().as_ref(), &*options.progress.0)?, build.key()))
 }

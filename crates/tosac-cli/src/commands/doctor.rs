@@ -60,7 +60,7 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
     };
     let mut findings =
         vec![Finding { target: INTERPRETER.into(), works: true, detail: "needs nothing".into() }];
-    findings.extend(Target::all().into_iter().chain(Target::gpus()).map(examine));
+    findings.extend(Target::named().map(examine));
     let adapters = adapters();
     let cache = match Cache::for_user(None) {
         Ok(cache) => {

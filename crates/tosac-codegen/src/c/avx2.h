@@ -18,3 +18,9 @@
 #endif
 #define TOSAC_DOT(sum, a, b, product) \
   __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sum), "=&x"(product) : "x"(a), TOSAC_OPERAND(b))
+
+/* The weights must stay in memory, since the tile has no register for them. */
+#define TOSAC_CROSSED_DOT(sum, a, b, p, q, left, right)                                       \
+  __asm__("vpaddw %6, %3, %1\n\tvpaddw %5, %4, %2\n\tvpmaddwd %2, %1, %1\n\tvpaddd %1, %0, %0" \
+          : "+x"(sum), "=&x"(left), "=&x"(right)                                              \
+          : "x"(a), "x"(b), "m"(*(p)), "m"(*(q)))

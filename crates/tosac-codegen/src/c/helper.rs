@@ -46,6 +46,8 @@ pub enum Helper {
         lanes: usize,
     },
     Dot(Dot, usize),
+    /// It takes a second address, `q`.
+    CrossedDot(usize),
     Interleave {
         part: usize,
         lanes: usize,
@@ -139,6 +141,7 @@ impl Helper {
             Self::Table(lanes) => format!("table{}", times(lanes)),
             Self::TablePair(lanes) => format!("table_pair{}", times(lanes)),
             Self::Dot(dot, lanes) => format!("dot_{dot:?}{}", times(lanes)).to_lowercase(),
+            Self::CrossedDot(lanes) => format!("crossed_dot{}", times(lanes)),
             Self::Interleave { part, lanes } => format!("interleave{part}_{lanes}"),
         }
     }
@@ -150,9 +153,10 @@ impl Helper {
             Self::Splat(ty) => (ty.kind, ty.lanes),
             Self::Load { storage, format, lanes, .. } => (format.kind(storage), lanes),
             Self::Gather { storage, lanes } => (Kind::stored(storage), lanes),
-            Self::Packed(.., lanes) | Self::Dot(_, lanes) | Self::Interleave { lanes, .. } => {
-                (Kind::I32, lanes)
-            }
+            Self::Packed(.., lanes)
+            | Self::Dot(_, lanes)
+            | Self::CrossedDot(lanes)
+            | Self::Interleave { lanes, .. } => (Kind::I32, lanes),
             Self::Instruction(instruction) => return Some(instruction.operands()[0]),
             Self::Table(lanes) | Self::TablePair(lanes) | Self::Extend { lanes, .. } => (Kind::I32, lanes),
             Self::Any(_) => (Kind::I32, 1),
@@ -171,7 +175,7 @@ impl Helper {
             Self::Load { .. } => Vec::new(),
             Self::Store { ty, parts, .. } => vec![ty; parts],
             Self::Gather { lanes, .. } | Self::Table(lanes) | Self::Extend { lanes, .. } => words(lanes, 1),
-            Self::Dot(_, lanes) => words(lanes, 3),
+            Self::Dot(_, lanes) | Self::CrossedDot(lanes) => words(lanes, 3),
             Self::Packed(.., lanes) | Self::Interleave { lanes, .. } | Self::TablePair(lanes) => {
                 words(lanes, 2)
             }
@@ -234,6 +238,7 @@ impl<'a> Library<'a> {
                 Helper::Load { .. } | Helper::Gather { .. } | Helper::Table(_) | Helper::TablePair(_) => {
                     vec!["const char *p".to_owned()]
                 }
+                Helper::CrossedDot(_) => vec!["const char *p, const char *q".to_owned()],
                 Helper::Store { .. } => vec!["char *p".to_owned()],
                 _ => Vec::new(),
             };

@@ -222,6 +222,10 @@ impl Printer<'_, '_> {
                 (Helper::Instruction(*instruction), Var::list(operands))
             }
             Expr::Dot(dot, operands) => (Helper::Dot(*dot, ty.lanes), Var::list(operands)),
+            Expr::CrossedDot { weights: [first, second], operands } => (
+                Helper::CrossedDot(ty.lanes),
+                format!("{}, {}, {}", self.address(first), self.address(second), Var::list(operands)),
+            ),
             Expr::MulAdd([sum, a, b]) => {
                 let multiply = self.library.need(Helper::Apply(Op::Mul, ty));
                 (Helper::Apply(Op::Add, ty), format!("{sum}, {multiply}({a}, {b})"))

@@ -85,6 +85,15 @@ pub fn spell(library: &mut Library, helper: Helper) -> String {
         Helper::Dot(dot, lanes) => {
             each_lane(result, lanes, &format!("{}(a[i], b[i], c[i])", library.need(Helper::Dot(dot, 1))))
         }
+        Helper::CrossedDot(lanes) => {
+            let [load, add, dot] = [
+                Helper::Load { storage: DType::I32, format: Format::Word, lanes, count: lanes },
+                Helper::Packed(Op::Add, DType::U16, lanes),
+                Helper::Dot(Dot::I16, lanes),
+            ]
+            .map(|helper| library.need(helper));
+            format!("return {dot}(a, {add}(b, {load}(q)), {add}(c, {load}(p)));")
+        }
         Helper::Interleave { part, lanes } => {
             let pair = |lane: usize| {
                 let element = library.target.pair_order.element(lanes, part, lane);

@@ -100,6 +100,12 @@ fn spell(library: &mut Library, helper: Helper) -> Option<String> {
         Helper::Dot(Dot::I16, _) if !vnni => {
             (format!("{int} product;\nTOSAC_DOT(a, b, c, product);\n"), "a".to_owned())
         }
+        Helper::CrossedDot(_) if !vnni => (
+            format!(
+                "{int} left, right;\nTOSAC_CROSSED_DOT(a, b, c, (const {int}_u *)p, (const {int}_u *)q, left, right);\n"
+            ),
+            "a".to_owned(),
+        ),
         Helper::Dot(dot @ (Dot::I16 | Dot::U8), _) if vnni => {
             let name = if dot == Dot::U8 { "dpbusd" } else { "dpwssd" };
             (String::new(), format!("{mm}_{name}_epi32(({int})a, ({int})b, ({int})c)"))

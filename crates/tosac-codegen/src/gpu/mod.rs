@@ -33,17 +33,17 @@ pub fn place(graph: &KernelGraph, kernel: &Kernel, target: &Target, gpu: &Gpu) -
         let data = Argument { bytes: scheduled.data.len(), writable: false, is_destination: false };
         [data].into_iter().chain(tensors).collect()
     };
-    let scheduled = schedule_threads(graph, kernel, target, gpu);
-    match split::split(&scheduled.function, &arguments(&scheduled), gpu) {
+    let (function, scheduled) = schedule_threads(graph, kernel, target, gpu);
+    match split::split(&function, &arguments(&scheduled), gpu) {
         Ok(pieces) => {
             let pieces = pieces.into_iter().map(|(function, dispatch)| (function, Some(dispatch))).collect();
             Placed { scheduled, pieces, fallback: None }
         }
         Err(reason) => {
-            let scheduled = schedule_threads(graph, kernel, target, &gpu.serial());
+            let (function, scheduled) = schedule_threads(graph, kernel, target, &gpu.serial());
             let windows =
                 arguments(&scheduled).iter().zip(0..).map(|(it, number)| it.whole(number)).collect();
-            let pieces = vec![(scheduled.function.clone(), Some(Dispatch { threads: 1, windows }))];
+            let pieces = vec![(function, Some(Dispatch { threads: 1, windows }))];
             Placed { scheduled, pieces, fallback: Some(reason) }
         }
     }

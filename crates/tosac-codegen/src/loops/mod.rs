@@ -122,6 +122,12 @@ pub enum Expr {
     Instruction(Instruction, Vec<Var>),
     /// Accumulator, activations and weights.
     Dot(Dot, [Var; 3]),
+    /// Takes an accumulator and two vectors of packed `i16` activations. Adds each to the other's vector of weights,
+    /// and accumulates the [`Dot::I16`] of the two sums.
+    CrossedDot {
+        weights: [Place; 2],
+        operands: [Var; 3],
+    },
     /// Accumulator, activation and weight. Floats may round once or twice.
     MulAdd([Var; 3]),
     /// From two vectors of packed `i16`, the pairs `(a[i], b[i])` of one part, in the target's pair order.
@@ -218,7 +224,7 @@ impl Expr {
             Self::Load { place, .. } => place.offset.into_iter().collect(),
             Self::Gather { place, offsets } => place.offset.into_iter().chain([*offsets]).collect(),
             Self::Packed(_, _, both) | Self::TablePair { indices: both, .. } => both.to_vec(),
-            Self::Dot(_, all) | Self::MulAdd(all) => all.to_vec(),
+            Self::Dot(_, all) | Self::CrossedDot { operands: all, .. } | Self::MulAdd(all) => all.to_vec(),
         }
     }
 }

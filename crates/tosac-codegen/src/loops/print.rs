@@ -68,6 +68,9 @@ fn expression(expr: &Expr, ty: Type) -> String {
         Expr::Packed(op, dtype, operands) => format!("{} packed {dtype} {}", op.name(), Var::list(operands)),
         Expr::Instruction(instruction, operands) => format!("{} {}", instruction.name(), Var::list(operands)),
         Expr::Dot(dot, operands) => format!("dot {dot:?} {}", Var::list(operands)),
+        Expr::CrossedDot { weights: [first, second], operands } => {
+            format!("crossed dot {} with {first}, {second}", Var::list(operands))
+        }
         Expr::MulAdd(operands) => format!("multiply-add {}", Var::list(operands)),
         Expr::Interleave { part, a, b } => format!("interleave {a}, {b} part {part}"),
     }

@@ -10,6 +10,7 @@ use tosac_opt::kernel::{Convolution, TensorId, Weights};
 use tosac_target::Dot;
 
 use super::Context;
+use super::crossed::surplus_of_weights;
 use super::memory::Span;
 use super::tile::{MicroTile, Problem};
 use super::weights::{Centred, accumulator_storage};
@@ -45,8 +46,17 @@ struct Nest<'a> {
     /// Whether all pixels count as one row.
     flat: bool,
     pairs: bool,
+    /// The rounds at the start of each run that are crossed with as many after them.
+    crossed: usize,
     weights: Operand,
     bias: Place,
+}
+
+/// The pixels of a tile.
+struct Strip {
+    pixels: Vec<Vec<Index>>,
+    /// What crossing adds to all the sums of each, if the nest does that.
+    surplus: Vec<Var>,
 }
 
 /// The spans of a block of `count` channels, each with its first channel.
@@ -69,6 +79,16 @@ impl Nest<'_> {
     fn block(&self) -> usize {
         self.tile.vectors * self.tile.lanes
     }
+
+    /// The first packed vector of a round, in the block at `channel`, which has `vectors` of results.
+    fn round_weights(&self, (channel, vectors): (&Index, usize), tap: &[Index], step: Index) -> Place {
+        let Operand::Packed { place, correction } = &self.weights else { unreachable!("they are constant") };
+        let (extra, rounds) = (usize::from(*correction), self.taps[0] * self.taps[1] * self.steps());
+        let round = Index::linear(tap, &self.taps) * self.steps() + step;
+        let earlier = channel.div_rem(self.block()).0 * (rounds * (self.tile.vectors + extra))
+            + round * (vectors + extra);
+        place.plus(earlier * (self.tile.lanes * self.group))
+    }
 }
 
 impl Context<'_> {
@@ -87,7 +107,8 @@ impl Context<'_> {
             self.tasks(&[bands, channels.div_ceil(block)], |cx, at| {
                 cx.tile(at[1].clone(), channels, block, &mut |cx, channel, width| {
                     let tile = |cx: &mut Self, row: &Index, first, height| {
-                        cx.micro_tile(&nest, row, (first, height), (channel.clone(), width));
+                        let strip = cx.strip(&nest, row, first, height);
+                        cx.micro_tile(&nest, &strip, (channel.clone(), width));
                     };
                     if nest.flat && bands > 1 {
                         return cx.band(&at[0], bands, length, pixels, |cx, number| {
@@ -105,8 +126,9 @@ impl Context<'_> {
         } else {
             self.tasks(&[rows, length.div_ceil(pixels)], |cx, at| {
                 cx.tile(at[1].clone(), length, pixels, &mut |cx, first, height| {
+                    let strip = cx.strip(&nest, &at[0], first, height);
                     cx.tiles(channels, block, &mut |cx, channel, width| {
-                        cx.micro_tile(&nest, &at[0], (first.clone(), height), (channel, width));
+                        cx.micro_tile(&nest, &strip, (channel, width));
                     });
                 });
             });
@@ -174,6 +196,10 @@ impl Context<'_> {
             .map_or(0, Centred::shift_into_bytes);
 
         let (pixels, extra) = (if flat { all } else { shape[2] }, usize::from(shift != 0));
+        let crossed = centred
+            .as_ref()
+            .filter(|_| all > FEW_PIXELS)
+            .map_or(0, |it| self.crossed_rounds(convolution, it, run));
         let problem = Problem {
             target: self.target,
             convolution,
@@ -183,6 +209,7 @@ impl Context<'_> {
             extra,
             pairs,
             interleaved,
+            crossed: crossed > 0,
             rank: self.variant.tile,
         };
         let tile = problem.best_tile();
@@ -193,11 +220,11 @@ impl Context<'_> {
         // Activations that keep their zero point add `zero point · Σ weights`, which the bias takes off again.
         let (zero_point, each) = ((input.fill - layout.offset) as i32, taps[0] * taps[1] * run);
         let bias = self.per_lane(accumulator_storage(*kind), &blocks, |channel| match &centred {
-            Some(centred) if zero_point != 0 => {
-                let sum = centred.values[channel * each..][..each]
-                    .iter()
-                    .fold(0i32, |sum, &it| sum.wrapping_add(it));
-                convolution.bias[channel] - i64::from(sum.wrapping_mul(zero_point))
+            Some(centred) if zero_point != 0 || crossed > 0 => {
+                let weights = &centred.values[channel * each..][..each];
+                let sum = weights.iter().fold(0i32, |sum, &it| sum.wrapping_add(it));
+                let surplus: i64 = weights.chunks(run).map(|run| surplus_of_weights(run, crossed)).sum();
+                convolution.bias[channel] - i64::from(sum.wrapping_mul(zero_point)) - surplus
             }
             _ => convolution.bias[channel],
         });
@@ -229,22 +256,33 @@ impl Context<'_> {
                 Operand::Packed { place, correction: shift != 0 }
             }
         };
-        Nest { convolution, tile, taps, run, group, flat, pairs, weights, bias }
+        Nest { convolution, tile, taps, run, group, flat, pairs, crossed, weights, bias }
+    }
+
+    fn strip(&mut self, nest: &Nest, row: &Index, first: Index, height: usize) -> Strip {
+        let shape = &self.kernel.shape;
+        let pixel = |number: usize| match nest.flat {
+            true => (first.clone() + number).coordinates(&shape[..3]),
+            false => [row.coordinates(&shape[..2]), vec![first.clone() + number]].concat(),
+        };
+        let pixels: Vec<_> = (0..height).map(pixel).collect();
+        let surplus =
+            self.surplus_of_pixels(nest.crossed, &nest.taps, height, &|cx, tap| cx.runs(nest, &pixels, tap));
+        Strip { pixels, surplus }
+    }
+
+    /// The start of what a tap covers, for each of `pixels`.
+    fn runs(&self, nest: &Nest, pixels: &[Vec<Index>], tap: &[Index]) -> Vec<Place> {
+        pixels.iter().map(|pixel| self.under(nest.convolution, pixel, tap, Index::default())).collect()
     }
 
     fn micro_tile(
         &mut self,
         nest: &Nest,
-        row: &Index,
-        (first, height): (Index, usize),
+        Strip { pixels, surplus }: &Strip,
         (channel, width): (Index, usize),
     ) {
-        let (shape, lanes) = (&self.kernel.shape, nest.tile.lanes);
-        let pixel = |number: usize| match nest.flat {
-            true => (first.clone() + number).coordinates(&shape[..3]),
-            false => [row.coordinates(&shape[..2]), vec![first.clone() + number]].concat(),
-        };
-        let (pixels, spans): (Vec<_>, _) = ((0..height).map(pixel).collect(), nest.spans(width));
+        let (height, lanes, spans) = (pixels.len(), nest.tile.lanes, nest.spans(width));
         let vectors: usize = spans.iter().map(|(_, span)| span.parts()).sum();
         let corrected = matches!(nest.weights, Operand::Packed { correction: true, .. });
 
@@ -253,12 +291,16 @@ impl Context<'_> {
         let mut initial: Vec<Var> =
             (0..vectors).map(|number| self.packed(&bias, number, lanes, None)).collect();
         initial.extend(corrected.then(|| self.b.literal(Type { kind: Kind::I32, lanes }, 0)));
-        let mut row_of_sums =
-            |_| initial.iter().map(|&value| self.b.accumulator(value)).collect::<Vec<Var>>();
-        let sums: Vec<Vec<Var>> = (0..height).map(&mut row_of_sums).collect();
+        let mut start = |pixel: usize, bias: Var| {
+            let value = surplus.get(pixel).map_or(bias, |&surplus| self.b.apply(Op::Sub, &[bias, surplus]));
+            self.b.accumulator(value)
+        };
+        let sums: Vec<Vec<Var>> =
+            (0..height).map(|pixel| initial.iter().map(|&bias| start(pixel, bias)).collect()).collect();
 
-        let unrolled = (UNROLLED_PRODUCTS / (height * initial.len())).clamp(1, 8);
-        let unrolled = if nest.steps() <= 2 * unrolled + 1 { nest.steps() } else { unrolled };
+        let (most, plain) =
+            ((UNROLLED_PRODUCTS / (height * initial.len())).clamp(1, 8), nest.steps() - 2 * nest.crossed);
+        let unrolled = if plain <= 2 * most + 1 { plain.max(1) } else { most };
         // Inside one block of channels, addresses need no division.
         let block = self.graph.edge(nest.convolution.input.tensor).layout.block.filter(|_| nest.group > 1);
         let stretch = block.map_or(nest.steps(), |block| block[2] / nest.group).max(1);
@@ -267,12 +309,17 @@ impl Context<'_> {
             matches!(nest.weights, Operand::Activation(_)) && !nest.run.is_multiple_of(nest.group),
         );
         self.points(&nest.taps, &[], &mut |cx, tap| {
+            if nest.crossed > 0 {
+                let weights = |step| nest.round_weights((&channel, vectors), tap, step);
+                cx.cross(nest.crossed, most.div_ceil(2), &cx.runs(nest, pixels, tap), &weights, &sums);
+            }
             let round = |cx: &mut Self, step: Index, count: usize| {
                 for step in (0..count).map(|number| step.clone() + number) {
-                    cx.step(nest, &pixels, (&channel, &spans), tap, step, &sums);
+                    cx.step(nest, pixels, (&channel, &spans), tap, step, &sums);
                 }
             };
-            cx.tiles(nest.steps() - odd, stretch, &mut |cx, first, count| {
+            cx.tiles(plain - odd, stretch, &mut |cx, first, count| {
+                let first = first + 2 * nest.crossed;
                 cx.tiles(count, unrolled, &mut |cx, step, count| round(cx, first.clone() + step, count));
             });
             round(cx, Index::from(nest.steps() - 1), odd);
@@ -316,29 +363,16 @@ impl Context<'_> {
         self.b.forget();
         for (pixel, column) in order {
             let place = self.under(it, &pixels[pixel], tap, step.clone() * nest.group);
-            let aligned =
-                self.is_padded(it.input.tensor) && place.bytes.div_rem(4).1.as_constant() == Some(0);
             let mut activation = match it.dot {
                 None => self.b.load(place, Format::Element, 1, 1),
-                Some(_) if aligned => {
-                    self.b.load(Place { storage: DType::I32, ..place }, Format::Element, 1, 1)
-                }
+                Some(_) if self.is_padded(it.input.tensor) => self.word(place),
                 Some(_) => self.b.load(place, Format::Word, 1, 1),
             };
             let weight = match &nest.weights {
-                Operand::Packed { place, .. } => {
-                    let rounds = nest.taps[0] * nest.taps[1] * nest.steps();
-                    let round = Index::linear(tap, &nest.taps) * nest.steps() + step.clone();
-                    let whole_columns =
-                        nest.tile.vectors + columns - block.1.iter().map(|it| it.1.parts()).sum::<usize>();
-                    let earlier =
-                        block.0.div_rem(nest.block()).0 * (rounds * whole_columns) + round * columns;
-                    self.packed(
-                        &place.plus(earlier * (nest.tile.lanes * nest.group)),
-                        column,
-                        nest.tile.lanes,
-                        it.dot,
-                    )
+                Operand::Packed { .. } => {
+                    let vectors = block.1.iter().map(|it| it.1.parts()).sum();
+                    let first = nest.round_weights((block.0, vectors), tap, step.clone());
+                    self.packed(&first, column, nest.tile.lanes, it.dot)
                 }
                 Operand::Activation(tensor) => {
                     activation = self.less(activation, it.input.tensor, it.input.fill);

@@ -57,6 +57,14 @@ impl Context<'_> {
         !matches!(self.graph.edge(tensor).home, Home::Input(_) | Home::Output(_))
     }
 
+    /// Four bytes of a tensor in the arena or the constants.
+    pub(super) fn word(&mut self, place: Place) -> Var {
+        match place.bytes.div_rem(4).1.as_constant() {
+            Some(0) => self.b.load(Place { storage: DType::I32, ..place }, Format::Element, 1, 1),
+            _ => self.b.load(place, Format::Word, 1, 1),
+        }
+    }
+
     /// One vector of a span. It is a scalar if `place` is the same for all lanes.
     pub(super) fn load(&mut self, place: &Place, span: Span, part: usize, padded: bool) -> Var {
         let at = |element: usize| Place { bytes: place.bytes.fix(LANE, element), ..place.clone() };

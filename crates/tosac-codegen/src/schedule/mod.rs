@@ -4,6 +4,7 @@
 mod blocked;
 mod body;
 mod contraction;
+mod crossed;
 mod gpu;
 mod lookup;
 mod map;
@@ -32,10 +33,9 @@ use crate::Variant;
 use crate::loops::{Builder, Function, Place, SCRATCH};
 use crate::plan::Window;
 
-/// A kernel, ready to print.
+/// What a kernel's function needs. Its arguments are `data`, then `reads`, then the destination, then the
+/// workspace if it has one.
 pub struct Scheduled {
-    /// Its arguments are `data`, then `reads`, then the destination, then the workspace if it has one.
-    pub function: Function,
     /// Packed weights and parameters.
     pub data: Vec<u8>,
     pub reads: Vec<TensorId>,
@@ -57,7 +57,7 @@ pub fn schedule(
     target: &Target,
     variant: Variant,
     threads: usize,
-) -> Scheduled {
+) -> (Function, Scheduled) {
     let mut kernel = legalized(graph, kernel, target);
     if target.integer_vectors && converts_floats(graph, &kernel) {
         let mut soft = kernel.clone();
@@ -86,15 +86,14 @@ pub fn schedule(
         Anchor::Window(it) if target.packs_pixels() && it.dot.is_some() => cx.blocked_window(it),
         Anchor::Window(convolution) => cx.window(convolution),
     }
-    let mut scheduled = Scheduled { scalar: scalar.is_some(), ..cx.scheduled() };
-    let function = &mut scheduled.function;
+    let (mut function, scheduled) = cx.scheduled();
     // An ordinary store first reads its cache line, which is wasted on a result that no cache could keep.
     let vast = target.streams_from_bytes.is_some_and(|least| graph.edge(kernel.destination).bytes() >= least);
     function.streams = vast && matches!(kernel.anchor, Anchor::None) && kernel.shape.len() == 1;
     if target.packs_pixels() {
         function.merge_accesses();
     }
-    scheduled
+    (function, Scheduled { scalar: scalar.is_some(), ..scheduled })
 }
 
 /// The kernel with only the terms that the loop IR has.
@@ -185,20 +184,14 @@ impl<'a> Context<'a> {
         }
     }
 
-    fn scheduled(self) -> Scheduled {
+    fn scheduled(self) -> (Function, Scheduled) {
         let (may_overwrite, cycles) = (self.overwritable(), self.cycles());
         let Self { b, data, reads, workspace_bytes, scratch_bytes, .. } = self;
         let function = b.finish(reads.len() + 2 + usize::from(workspace_bytes > 0));
-        Scheduled {
+        (
             function,
-            data,
-            reads,
-            may_overwrite,
-            workspace_bytes,
-            scratch_bytes,
-            scalar: false,
-            cycles,
-        }
+            Scheduled { data, reads, may_overwrite, workspace_bytes, scratch_bytes, scalar: false, cycles },
+        )
     }
 
     /// Adds `values` to the kernel's data. Floats are given as their bits.

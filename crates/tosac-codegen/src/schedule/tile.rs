@@ -28,6 +28,8 @@ pub struct Problem<'a> {
     pub pairs: bool,
     /// Whether vectors exist only in pairs.
     pub interleaved: bool,
+    /// Whether most products are crossed.
+    pub crossed: bool,
     /// How many better tiles to pass over.
     pub rank: usize,
 }
@@ -44,10 +46,12 @@ impl Problem<'_> {
         }
     }
 
-    /// The smaller side of the tile stays in registers while the other passes through one.
+    /// The smaller side of the tile stays in registers while the other passes through one. A crossed product
+    /// needs two activations and two sums.
     fn fits(&self, pixels: usize, vectors: usize) -> bool {
         let columns = vectors + self.extra;
-        pixels * columns + pixels.min(columns) + 1 + usize::from(!self.is_fused()) <= self.target.registers
+        let operands = if self.crossed { 4 } else { pixels.min(columns) + 1 + usize::from(!self.is_fused()) };
+        pixels * columns + operands <= self.target.registers
     }
 
     /// Whether tiles of this height start at whole vectors of a block, and stay inside it.
@@ -60,7 +64,9 @@ impl Problem<'_> {
     /// Cycles for one tile, on a core with two multipliers and two load ports.
     fn tile_cycles(&self, pixels: usize, vectors: usize, lanes: usize) -> f64 {
         let columns = vectors + self.extra;
-        let (products, loads) = ((pixels * columns) as f64, (pixels + columns) as f64);
+        // Crossed products take their weights straight from memory.
+        let (products, loads) =
+            ((pixels * columns) as f64, (pixels + if self.crossed { 1 } else { columns }) as f64);
         let least = if self.is_fused() { LATENCY } else { 1.0 };
         // Loads also compete with arithmetic for the front end, and narrow vectors run slightly faster.
         let step = (products / 2.0).max(loads / 2.0).max(least) + loads / 8.0 + lanes as f64 / 100.0;

@@ -135,6 +135,7 @@ impl Context<'_> {
             extra: 0,
             pairs,
             interleaved: false,
+            crossed: false,
             rank: self.variant.tile,
         };
         let tile = problem.best_whole_tile();

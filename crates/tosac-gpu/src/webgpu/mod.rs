@@ -10,11 +10,8 @@ use tosac_target::{Gpu, Language};
 use wgpu::{DeviceType, ErrorFilter, Features};
 
 use crate::adapter::{Found, Opened};
-use crate::driver::{Binding, Command, Device, Dispatch, Module, Parts, Slice};
+use crate::driver::{Binding, Command, Device, Dispatch, MOST_BINDING_BYTES, Module, Parts, Slice};
 use crate::{Class, Description, Error, Result};
-
-/// Positions in a buffer are signed 32-bit numbers.
-const MOST_BINDING_BYTES: u64 = (1 << 31) - 256;
 
 pub fn find() -> Vec<Found> {
     static INSTANCE: LazyLock<wgpu::Instance> = LazyLock::new(|| {

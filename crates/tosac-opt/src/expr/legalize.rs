@@ -40,7 +40,8 @@ impl Body {
     fn round_to_bf16(&mut self, value: Id, target: &Target) -> Id {
         let bits = self.apply(Op::Bitcast(Kind::I32), &[value]);
         let upper = self.with(Op::ShrUnsigned, bits, 16);
-        if self.is_bf16(value) {
+        // NVIDIA's OpenCL compiler assumes that a maximum keeps its operands' lower bits, and then sets them in a NaN.
+        if target.gpu.is_none() && self.is_bf16(value) {
             return upper;
         }
         let odd = self.with(Op::And, upper, 1);

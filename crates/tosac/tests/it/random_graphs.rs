@@ -203,6 +203,13 @@ mod variants {
         check(Target { lanes: vec![4], dots, pair_order, widen: true, ..Target::generic() }, 9);
     }
 
+    /// In AVX2 where this machine has it, and the reverse of what its core prefers.
+    #[test]
+    fn crossed_or_plain_products() {
+        let avx2 = Target { scarce_multiplier: !Target::host().scarce_multiplier, ..Target::x86_avx2() };
+        check(if avx2.runs_here() { avx2 } else { in_portable_c(avx2) }, 9);
+    }
+
     fn in_portable_c(target: Target) -> Target {
         let Target { machine, isa, c_flags, .. } = Target::generic();
         Target { machine, isa, c_flags, ..target }

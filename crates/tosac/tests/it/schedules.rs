@@ -81,6 +81,17 @@ fn tables_after_a_convolution_are_shuffled() {
 }
 
 #[test]
+fn crossed_products_are_exact() {
+    // Whole runs, runs with a plain and an odd rest, several taps, and weights that make the outer loop.
+    let shapes =
+        [([1, 5, 7, 32], 1, 40), ([1, 5, 7, 27], 1, 19), ([1, 3, 7, 12], 3, 16), ([1, 3, 3, 200], 1, 192)];
+    for (number, (input, taps, channels)) in shapes.into_iter().enumerate() {
+        let target = Target { scarce_multiplier: true, ..if number == 1 { portable_avx2() } else { avx2() } };
+        check(&layer(input, taps, channels, |_, x| Ok(x)), &target, 1, "crossed dot");
+    }
+}
+
+#[test]
 fn large_weights_pass_over_a_band_of_pixels_for_each_thread() {
     // Flat with a short last tile, flat with a long one, and by rows.
     for (input, taps, threads) in [([1, 7, 7, 200], 1, 2), ([1, 1, 47, 200], 1, 3), ([1, 7, 9, 12], 3, 2)] {

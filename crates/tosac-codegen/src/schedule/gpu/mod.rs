@@ -16,9 +16,15 @@ use tosac_target::{Gpu, Target};
 
 use super::{Context, Scheduled, legalized};
 use crate::Variant;
+use crate::loops::Function;
 
 /// The loops of one thread.
-pub fn schedule_threads(graph: &KernelGraph, kernel: &Kernel, target: &Target, gpu: &Gpu) -> Scheduled {
+pub fn schedule_threads(
+    graph: &KernelGraph,
+    kernel: &Kernel,
+    target: &Target,
+    gpu: &Gpu,
+) -> (Function, Scheduled) {
     let mut kernel = legalized(graph, kernel, target);
     kernel.rebuild(strict_floats(gpu));
     if let Anchor::Reduction(reduction) = &mut kernel.anchor {
@@ -33,8 +39,9 @@ pub fn schedule_threads(graph: &KernelGraph, kernel: &Kernel, target: &Target, g
         Anchor::Window(convolution) => cx.gpu_window(gpu, convolution),
         Anchor::Halo(_) => unreachable!("tensors on a GPU have no halos"),
     }
+    let (function, scheduled) = cx.scheduled();
     // Two bindings of one dispatch may not overlap if either is written.
-    Scheduled { may_overwrite: Vec::new(), ..cx.scheduled() }
+    (function, Scheduled { may_overwrite: Vec::new(), ..scheduled })
 }
 
 impl Context<'_> {
