@@ -178,3 +178,37 @@ def test_the_interpreter_refuses_huge_tensors_unless_its_limit_is_raised(tosac, 
     for limit, status in [("99", 1), ("many", 1), ("100", 0)]:
         monkeypatch.setenv("TOSAC_INTERP_ELEMENTS", limit)
         tosac(*run, "100", status=status)
+
+
+WHILE_POSITIVE = """
+!t = tensor<i32>
+func.func @main(%x: !t) -> !t {
+  %result = "tosa.while_loop"(%x) ({
+  ^bb0(%a: !t):
+    %zero = "tosa.const"() <{values = dense<0> : !t}> : () -> !t
+    %positive = tosa.greater %a, %zero : (!t, !t) -> tensor<i1>
+    tosa.yield %positive : tensor<i1>
+  }, {
+  ^bb0(%a: !t):
+    tosa.yield %a : !t
+  }) : (!t) -> !t
+  return %result : !t
+}
+"""
+
+
+@pytest.mark.parametrize("target", ["host", "interp"])
+def test_a_timeout_stops_an_endless_loop(tosac, tmp_path, target):
+    model, samples, result = tmp_path / "loop.mlir", tmp_path / "samples.npy", tmp_path / "result.npy"
+    model.write_text(WHILE_POSITIVE)
+    command = [tosac, "run", model, "--target", target, "--input", samples, "--output", result]
+    np.save(samples, np.int32([-3, 1]))
+    stopped = subprocess.run([*command, "--timeout=1"], capture_output=True, text=True, timeout=60)
+    assert (stopped.returncode, stopped.stderr) == (
+        1,
+        "error: sample 1 took longer than the timeout of 1 s\n",
+    )
+    assert not result.exists()
+    np.save(samples, np.int32([-3, 0]))
+    subprocess.run([*command, "--timeout=60"], check=True)
+    assert np.load(result).tolist() == [-3, 0]

@@ -17,7 +17,8 @@ pub struct DeviceArguments {
     /// [default: qemu for a foreign target, else local]
     #[arg(long)]
     pub device: Option<Device>,
-    /// The longest that a run on a device may take, in seconds [default: 300]
+    /// The longest that a run on a device may take, in seconds [default: 300]. For `run`, it may also limit
+    /// each sample on this machine
     #[arg(long, value_name = "SECONDS", value_parser = crate::numbers::seconds)]
     pub timeout: Option<Duration>,
     /// How much of the device's log to show

@@ -4,6 +4,7 @@
 
 mod commands;
 mod data;
+mod deadline;
 mod device;
 mod embed;
 pub mod exit;

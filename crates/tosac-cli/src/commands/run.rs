@@ -4,11 +4,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
+use tosac::unstable::{self, Device};
 use tosac::{Tensor, TensorInfo};
 
 use crate::data::labels::Labels;
 use crate::data::outputs::{OutputArguments, OutputFiles};
 use crate::data::samples::{InputArguments, Samples};
+use crate::deadline;
 use crate::exit::{Outcome, usage};
 use crate::model::ModelArguments;
 use crate::output::{self, printable};
@@ -50,18 +52,22 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
     let mut files = OutputFiles::new(&arguments.outputs, model.outputs(), stacked)?;
     let classifier = Classifier::new(&arguments, model.outputs(), &samples)?;
 
+    // A device keeps to the timeout itself, and can say in which layer it stopped.
+    let limit =
+        arguments.model.compiling.device.timeout.filter(|_| unstable::device(&model).0 == Device::Local);
     let mut instance = model.instance()?;
     let (mut last, mut answers) = (Vec::new(), Vec::new());
     for sample in 0..samples.count() {
         if sample > 0 && !arguments.keep_state {
             instance.reset()?;
         }
-        last = match instance.run(&samples.get(sample)?) {
-            Err(error) if samples.is_list() => {
-                return Err(error).context(format!("sample {}", samples.name(sample)));
+        let name = samples.is_list().then(|| format!("sample {}", samples.name(sample)));
+        last = deadline::within(limit, name.as_deref().unwrap_or("the run"), || {
+            match (instance.run(&samples.get(sample)?), name.clone()) {
+                (Err(error), Some(name)) => Err(error).context(name),
+                (outputs, _) => Ok(outputs?),
             }
-            outputs => outputs?,
-        };
+        })?;
         files.add(&last);
         answers.extend(classifier.iter().flat_map(|classifier| classifier.best(&last[0], 1)));
     }

@@ -1,4 +1,6 @@
 //! NumPy's .npy files: plain arrays, in either element order and either byte order.
+//!
+//! The `npyz` crate is not used, because a damaged header can overflow its product of the extents.
 
 use anyhow::{Context, Result, bail, ensure};
 use tosac::{DType, Tensor, TensorType};

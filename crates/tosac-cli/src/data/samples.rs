@@ -60,6 +60,8 @@ impl Feed {
 pub struct Samples<'a> {
     readers: Vec<Reader<'a>>,
     feeds: Vec<Feed>,
+    /// The inputs and the seed, if there are no feeds.
+    random: Option<(&'a [TensorInfo], u64)>,
     /// Absent for one plain sample.
     count: Option<usize>,
 }
@@ -73,7 +75,7 @@ impl<'a> Samples<'a> {
             if !inputs.is_empty() {
                 output::note(format!("no --input given: using random data (--seed {})", arguments.seed));
             }
-            tosac::unstable::random_inputs(inputs, arguments.seed).into_iter().map(Feed::One).collect()
+            Vec::new()
         } else {
             let paths = assign(&arguments.input, inputs, "input")?;
             let open = |(reader, path): (&Reader<'_>, Option<PathBuf>)| {
@@ -81,10 +83,11 @@ impl<'a> Samples<'a> {
             };
             readers.iter().zip(paths).map(open).collect::<Result<_>>()?
         };
+        let random = arguments.input.is_empty().then_some((inputs, arguments.seed));
         let counts: Vec<usize> = feeds.iter().filter_map(Feed::samples).collect();
         let agree = counts.iter().all(|&count| count == counts[0]);
         ensure!(agree, "the inputs have different numbers of samples: {counts:?}");
-        Ok(Self { readers, feeds, count: counts.first().copied() })
+        Ok(Self { readers, feeds, random, count: counts.first().copied() })
     }
 
     pub fn count(&self) -> usize {
@@ -97,6 +100,9 @@ impl<'a> Samples<'a> {
     }
 
     pub fn get(&self, sample: usize) -> Result<Vec<Tensor>> {
+        if let Some((inputs, seed)) = self.random {
+            return Ok(tosac::unstable::random_inputs(inputs, seed));
+        }
         let value = |(reader, feed): (&Reader<'_>, &Feed)| match feed {
             Feed::One(tensor) => Ok(tensor.clone()),
             Feed::Stacked { elements, .. } => {

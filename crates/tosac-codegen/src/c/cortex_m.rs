@@ -21,6 +21,10 @@ const HAS_HELIUM: &str = "defined(__ARM_FEATURE_MVE)";
 const HAS_PREDICATES: &str = "defined(__ARM_FEATURE_MVE) && defined(__clang__)";
 const HAS_HELIUM_FLOATS: &str = "defined(__ARM_FEATURE_MVE) && __ARM_FEATURE_MVE & 2";
 
+/// gcc 12 believes that a widening load or a narrowing store touches only its first element, and moves other
+/// accesses past it. It cannot once it has lost track of the address.
+const HIDE_ADDRESS: &str = "#if !defined(__clang__)\n__asm__(\"\" : \"+r\"(p));\n#endif\n";
+
 fn dsp_header(target: &Target) -> String {
     format!("{}{}", portable::slow_without(HAS_DSP, target), include_str!("cortex_m.h"))
 }
@@ -82,7 +86,8 @@ fn helium(library: &mut Library, helper: Helper) -> Option<String> {
         Helper::Apply(op, Type { kind: Kind::I32, lanes: 4 }) => format!("return (i32x4){};", operation(op)?),
         Helper::Packed(op @ (Op::Min | Op::Max), dtype, 4) => format!("return (i32x4){};", packed(op, dtype)),
         Helper::Load { storage, format, lanes: 4, count } => {
-            format!("return ({}){};", helper.result()?, load(storage, format, count)?)
+            let hidden = if format.bytes(storage) < 4 && count == 4 { HIDE_ADDRESS } else { "" };
+            format!("{hidden}return ({}){};", helper.result()?, load(storage, format, count)?)
         }
         Helper::Gather { storage, lanes: 4 } => {
             let (size, sign, element) = access(storage)?;
@@ -182,5 +187,6 @@ fn store(storage: DType, kind: Kind, parts: usize, count: usize, clamps: bool) -
         let (suffix, mask) = predicate("_p", count.saturating_sub(first), 4);
         format!("vstr{size}q{suffix}_{sign}32(({element} *)p + {first}, ({vector}){value}{mask});")
     };
-    Some([(0, 'a'), (4, 'b')].into_iter().take(parts).map(part).collect::<Vec<_>>().join("\n"))
+    let stores: Vec<String> = [(0, 'a'), (4, 'b')].into_iter().take(parts).map(part).collect();
+    Some(format!("{HIDE_ADDRESS}{}", stores.join("\n")))
 }

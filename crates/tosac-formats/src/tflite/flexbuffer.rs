@@ -1,6 +1,7 @@
 //! Reads the options of a custom operator: a FlexBuffers map from names to numbers.
 //!
 //! Offsets in this format point backwards, and a container states how many bytes each of its slots has.
+//! The `flexbuffers` crate is not used, because it panics on offsets that leave the buffer.
 
 use super::{Result, invalid};
 

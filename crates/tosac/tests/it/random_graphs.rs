@@ -154,6 +154,15 @@ mod targets {
             check(Target::cortex_m55(), 6);
         }
 
+        /// With this graph, gcc 12 moved a widening load ahead of a store to its third byte.
+        #[test]
+        #[ignore = "needs the cross compilers and QEMU"]
+        fn cortex_m55_with_a_short_last_vector_under_gcc() {
+            let cache = tempfile::tempdir().unwrap();
+            let options = Options::new().cc("arm-none-eabi-gcc").cache_dir(cache.path().join("cache"));
+            check_together(&[case(102)], &Target::cortex_m55(), &options).unwrap();
+        }
+
         /// Batches take the limits in turn, so a short run has the first two.
         fn check_gpu(name: &str, count: u64, limits: &[&str]) {
             let options = |batch| Options::new().gpu_limits(limits[batch as usize % limits.len()]);
