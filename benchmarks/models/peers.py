@@ -1,8 +1,9 @@
-"""Measures one peer on one model, in a process of its own. compare.py starts it.
+"""Measures one peer on one model, in a process of its own. entrants.py starts it.
 
-    peers.py PEER MODEL INPUTS.npz OUTPUTS.npz THREADS SECONDS
+    peers.py PEER MODEL INPUTS.npz OUTPUTS.npz THREADS
 
-The arrays hold samples along their first axis. The last line printed is the result as JSON.
+The arrays hold samples along their first axis. It prints its figures as a line of JSON. Then each line that
+it reads is a number of seconds to run for, and it answers with the microseconds of the fastest run.
 """
 
 import importlib
@@ -42,6 +43,8 @@ class Peer:
     load: Callable[..., Loaded]
     form: str = "tflite"
     """The file that it reads: the model itself, or one of convert.py's conversions."""
+    waits: bool = False
+    """Whether it waits for a device, which takes no processor time."""
 
 
 def litert(kernels: str) -> Callable[..., Loaded]:
@@ -58,6 +61,24 @@ def litert(kernels: str) -> Callable[..., Loaded]:
         return Loaded(bind, lambda _: [runner.get_tensor(d["index"]) for d in runner.get_output_details()])
 
     return load
+
+
+def litert_gpu(model: Path, shapes: Shapes, threads: int, compiled: Any, choices: Any) -> Loaded:
+    """A run copies its inputs to the GPU and its outputs back, as tosac's does."""
+    kinds = choices.HardwareAccelerator
+    options = choices.Options(kinds.GPU | kinds.CPU, gpu_options=choices.GpuOptions(enforce_f32=True))
+    runner = compiled.CompiledModel.from_file(str(model), options=options)
+    sources, sinks = runner.create_input_buffers(0), runner.create_output_buffers(0)
+    details = [sink.get_tensor_details() for sink in sinks]
+    forms = [(int(np.prod(detail["shape"])), np.dtype(detail["dtype"]).type) for detail in details]
+
+    def run(inputs: Arrays) -> Arrays:
+        for source, value in zip(sources, inputs, strict=True):
+            source.write(value)
+        runner.run_by_index(0, sources, sinks)
+        return [sink.read(*form) for sink, form in zip(sinks, forms, strict=True)]
+
+    return Loaded(lambda inputs: partial(run, inputs), lambda results: results)
 
 
 def openvino(model: Path, shapes: Shapes, threads: int, ov: Any) -> Loaded:
@@ -140,7 +161,8 @@ def several(results: Any) -> list[Any]:
 
 
 LITERT = ("ai_edge_litert.interpreter",)
-PEERS = {
+LITERT_GPU = ("ai_edge_litert.compiled_model", "ai_edge_litert.options")
+ON_CPU = {
     "reference": Peer("LiteRT reference", "ai-edge-litert", LITERT, litert("BUILTIN_REF")),
     "xnnpack": Peer("XNNPACK", "ai-edge-litert", LITERT, litert("AUTO")),
     "openvino": Peer("OpenVINO", "openvino", ("openvino",), openvino),
@@ -149,6 +171,7 @@ PEERS = {
     "tvm": Peer("TVM", "apache-tvm", ("tvm", "tvm.relax.frontend.tflite", "tflite"), tvm),
     "tract": Peer("tract", "tract", ("tract",), tract, "onnx"),
 }
+PEERS = {**ON_CPU, "litert-gpu": Peer("LiteRT", "ai-edge-litert", LITERT_GPU, litert_gpu, waits=True)}
 
 
 def megabytes(process: int, field: str) -> float:
@@ -161,18 +184,18 @@ def processor_s(*whose: int) -> float:
     return sum(usage.ru_utime + usage.ru_stime for usage in map(resource.getrusage, whose))
 
 
-def fastest_us(run: Callable[[], Any], seconds: float) -> float:
+def fastest_us(run: Callable[[], Any], seconds: float, waits: bool = False) -> float:
     """A peer that works on the calling thread alone is not charged for time that others had the core."""
     walls: list[float] = []
     owns: list[float] = []
     process, thread, end = time.process_time(), time.thread_time(), time.perf_counter() + seconds
-    while time.perf_counter() < end or len(walls) < 3:
+    while time.perf_counter() < end or len(walls) < 2:
         own, start = time.thread_time(), time.perf_counter()
         run()
         walls.append(time.perf_counter() - start)
         owns.append(time.thread_time() - own)
     alone = time.thread_time() - thread > 0.99 * (time.process_time() - process)
-    return min(walls + owns if alone else walls) * 1e6
+    return min(walls + owns if alone and not waits else walls) * 1e6
 
 
 def run_all(loaded: Loaded, stacks: Arrays, outputs_file: str | Path) -> Callable[[], Any]:
@@ -185,7 +208,10 @@ def run_all(loaded: Loaded, stacks: Arrays, outputs_file: str | Path) -> Callabl
     return run
 
 
-def main(name: str, model: str, inputs_file: str, outputs_file: str, threads: str, seconds: str) -> None:
+def main(name: str, model: str, inputs_file: str, outputs_file: str, threads: str) -> None:
+    # Whatever a peer prints goes to stderr.
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
     # A benchmark reports to nobody.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -199,12 +225,13 @@ def main(name: str, model: str, inputs_file: str, outputs_file: str, threads: st
     compile_s = processor_s(*everyone) - start
     run = run_all(loaded, stacks, outputs_file)
     result = {
-        "us": fastest_us(run, float(seconds)),
         "compile_s": compile_s,
         "peak_mb": megabytes(os.getpid(), "VmHWM") - python_mb,
         "version": importlib.metadata.version(peer.package),
     }
-    print(json.dumps(result))
+    print(json.dumps(result), file=answers)
+    for seconds in sys.stdin:
+        print(fastest_us(run, float(seconds), peer.waits), file=answers)
 
 
 if __name__ == "__main__":

@@ -3,17 +3,15 @@
 import statistics
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
 
 import matplotlib
+from cases import Result
 from matplotlib.figure import Figure
-from peers import PEERS
-
-Result = dict[str, Any]
+from peers import ON_CPU
 
 BEGIN = "<!-- benchmarks/models/compare.py writes from here -->"
 END = "<!-- to here -->"
-TITLES = {"tosac": "tosac", **{name: peer.title for name, peer in PEERS.items()}}
+TITLES = {"tosac": "tosac", **{name: peer.title for name, peer in ON_CPU.items()}}
 BASELINE = "xnnpack"
 
 
@@ -38,6 +36,9 @@ class Report:
 
     def ran(self, model: str) -> dict[str, Result]:
         return {name: figures for name, figures in self.models[model]["peers"].items() if "us" in figures}
+
+    def has_gaps(self) -> bool:
+        return any(len(model["peers"]) < len(self.peers) for model in self.models.values())
 
     def by_model(self, cell: Callable[[str, Result], str]) -> str:
         def row(model: str) -> list[str]:
@@ -97,7 +98,7 @@ class Report:
             f"Measured on {self.results['processor']}, with {self.results['threads']} thread(s).",
             f"![Speed of each peer, relative to XNNPACK]({chart})",
             "A lead is the peer's time over tosac's: the geometric mean over the models that both run.",
-            "An empty cell has not been measured.",
+            *(["An empty cell has not been measured."] if self.has_gaps() else []),
             self.summary(),
             "### Time of one run, in microseconds",
             self.by_model(self.time),

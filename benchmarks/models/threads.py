@@ -6,7 +6,6 @@ independent single-threaded runs at once, which share only the caches and the me
 
 import argparse
 import json
-import os
 import statistics
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +13,8 @@ from pathlib import Path
 
 import numpy as np
 from ai_edge_litert import interpreter
-from compare import ROOT, call, make_input
+from cases import make_input, model_files
+from entrants import TOSAC, call
 from peers import PEERS, fastest_us
 from report import figure, table
 
@@ -74,12 +74,12 @@ def markdown(times: dict[str, list[float]], threads: int) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="+", type=Path, help="files or folders")
-    parser.add_argument("--tosac", default=os.environ.get("TOSAC", ROOT / "target/release/tosac"))
+    parser.add_argument("--tosac", default=TOSAC)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=0.2, help="of timing, in each turn")
     arguments = parser.parse_args()
-    files = [file for path in arguments.models for file in (sorted(path.glob("*.tflite")) or [path])]
+    files = model_files(arguments.models)
     print(markdown({model.stem: measure(model, arguments) for model in files}, arguments.threads))
 
 
