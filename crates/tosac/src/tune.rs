@@ -201,8 +201,12 @@ mod tests {
                 outputs.iter().map(|output| output.bytes().to_vec()).collect::<Vec<_>>()
             };
             let untuned = tuner.program(&[]).unwrap();
-            let variant =
-                Variant { other_algorithm: true, tile: seed as usize % 4, other_order: seed % 3 > 0 };
+            let variant = Variant {
+                other_algorithm: true,
+                tile: seed as usize % 4,
+                other_order: seed % 3 > 0,
+                other_products: seed % 2 == 0,
+            };
             let tuned = tuner.program(&vec![variant; untuned.plan.layers.len()]).unwrap();
             changed += u64::from(tuned.kernel_sources().kernels != untuned.kernel_sources().kernels);
             assert!(results(&tuned) == results(&untuned), "seed {seed}");

@@ -4,6 +4,10 @@ typedef float twin_m512 __attribute__((vector_size(64)));
 #define __m512i twin_m512i
 #define __m512 twin_m512
 
+/* Inlined, these loops can take gcc minutes for one kernel. */
+#undef TOSAC_INLINE
+#define TOSAC_INLINE static __attribute__((noinline, unused))
+
 /* A register, seen as lanes of every type. */
 typedef union {
   __m128i m128i;
