@@ -44,7 +44,7 @@ def failure(status: int, log: str) -> Failed:
     if status < 0:
         return Failed(f"ended by signal {-status}")
     complaints = [line for line in log.splitlines() if "rror" in line or "xception" in line]
-    named = next((line for line in complaints if not line.startswith(" ")), "failed")
+    named = next((line for line in complaints if not line.startswith((" ", "WARNING"))), "failed")
     return Failed(" ".join(word for word in named.split() if "/" not in word)[:120])
 
 
