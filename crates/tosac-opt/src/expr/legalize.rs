@@ -40,7 +40,7 @@ impl Body {
     fn round_to_bf16(&mut self, value: Id, target: &Target) -> Id {
         let bits = self.apply(Op::Bitcast(Kind::I32), &[value]);
         let upper = self.with(Op::ShrUnsigned, bits, 16);
-        // NVIDIA's OpenCL compiler assumes that a maximum keeps its operands' lower bits, and then sets them in a NaN.
+        // A GPU may set the lower bits of a NaN in any operation, even a maximum.
         if target.gpu.is_none() && self.is_bf16(value) {
             return upper;
         }

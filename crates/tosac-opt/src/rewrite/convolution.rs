@@ -1,6 +1,6 @@
-//! Every kind of convolution becomes a 2D or depthwise one, with one output for each input channel.
+//! Convolutions become a 2D or depthwise one, with one output for each input channel.
 
-use tosac_ir::{DType, Error, Node, Op, Result, Scalar, Tensor, TensorType, ValueId};
+use tosac_ir::{DType, Error, Node, Op, Result, Scalar, ValueId};
 
 use super::resize::pick;
 use super::{Replacement, Site, one};
@@ -13,11 +13,11 @@ fn has_bias(op: &Op) -> bool {
     )
 }
 
-fn conv2d(pad: [usize; 4], stride: [usize; 2], dilation: [usize; 2], acc_type: DType) -> Op {
+pub(super) fn conv2d(pad: [usize; 4], stride: [usize; 2], dilation: [usize; 2], acc_type: DType) -> Op {
     Op::Conv2d { pad, stride, dilation, acc_type, local_bound: true }
 }
 
-fn zero_point(site: &Site, operand: usize) -> Result<Scalar> {
+pub(super) fn zero_point(site: &Site, operand: usize) -> Result<Scalar> {
     match site.constant(operand) {
         Some(data) => Ok(data.get(0)),
         None if site.ty(operand).dtype.is_float() => Ok(0.0.into()),
@@ -127,48 +127,4 @@ fn stack_depth(site: &mut Site) -> Result<ValueId> {
     );
     let flat = site.rebuilt(op, &[(0, image), (1, filters)])?;
     site.builder.reshape(flat, result)
-}
-
-/// A transposed convolution is one ordinary convolution for each phase of its stride, interleaved.
-pub fn transposed(site: &mut Site) -> Replacement {
-    let Op::TransposeConv2d { out_pad, stride, acc_type, .. } = *site.op else { return Ok(None) };
-    let (input, weights, result) = (site.ty(0).shape, site.ty(1).shape, &site.results[0].shape);
-    let (channels, phases) = (weights[0], stride[0] * stride[1]);
-    let taps = [0, 1].map(|axis| weights[1 + axis].div_ceil(stride[axis]));
-    let (mut pad, mut skipped) = ([0; 4], [0; 4]);
-    for axis in 0..2 {
-        // The first and last block of `stride` outputs that the result touches.
-        let (step, before) = (stride[axis] as i64, out_pad[2 * axis]);
-        let (first, last) =
-            ((-before).div_euclid(step), (result[1 + axis] as i64 - 1 - before).div_euclid(step));
-        let leading = taps[axis] as i64 - 1 - first;
-        pad[2 * axis] = leading.max(0) as usize;
-        pad[2 * axis + 1] = (last + 1 - input[1 + axis] as i64).max(0) as usize;
-        skipped[1 + axis] = ((-before).rem_euclid(step) - leading.min(0) * step) as usize;
-    }
-    let (fill, bias, b) = (zero_point(site, 4)?, site.ty(2), &mut *site.builder);
-    let missing = |axis: usize| [0, taps[axis] * stride[axis] - weights[1 + axis]];
-    let mut filters = b.pad(site.inputs[1], &[[0, 0], missing(0), missing(1), [0, 0]], fill)?;
-    filters = b.reshape(filters, &[channels, taps[0], stride[0], taps[1], stride[1], weights[3]])?;
-    filters = b.transpose(filters, &[2, 4, 0, 1, 3, 5])?;
-    filters = b.reshape(filters, &[phases * channels, taps[0], taps[1], weights[3]])?;
-    for axis in [1, 2] {
-        filters = b.op(Op::Reverse { axis }, &[filters])?;
-    }
-    let bias = match b.constant_value(site.inputs[2]).cloned() {
-        _ if bias.elements() == 1 => site.inputs[2],
-        Some(data) => {
-            let ty = TensorType::new(bias.dtype, [phases * channels]);
-            ty.check()?;
-            b.constant(Tensor::from_bytes(ty, &data.bytes().repeat(phases))?)
-        }
-        None => b.tile(site.inputs[2], &[phases])?,
-    };
-    let blocks = site.rebuilt(conv2d(pad, [1, 1], [1, 1], acc_type), &[(1, filters), (2, bias)])?;
-    let (b, shape) = (&mut *site.builder, &site.results[0].shape);
-    let (rows, columns) = (b.ty(blocks).shape[1], b.ty(blocks).shape[2]);
-    let split = b.reshape(blocks, &[input[0], rows, columns, stride[0], stride[1], channels])?;
-    let interleaved = b.transpose(split, &[0, 1, 3, 2, 4, 5])?;
-    let whole = b.reshape(interleaved, &[input[0], rows * stride[0], columns * stride[1], channels])?;
-    one(b.slice(whole, &skipped, shape))
 }

@@ -10,6 +10,7 @@ mod loops;
 mod reduce;
 mod resize;
 mod tables;
+mod transposed;
 mod views;
 
 use std::collections::HashMap;
@@ -35,7 +36,7 @@ const RULES: [Rule; 19] = [
     convolution::variable_bias,
     convolution::absorb_padding,
     convolution::reshape_into_conv2d,
-    convolution::transposed,
+    transposed::transposed,
     reduce::merge,
     reduce::argmax,
     reduce::assert_all,

@@ -83,6 +83,14 @@ mod targets {
         check(Target::host(), 36);
     }
 
+    /// Infinities reach a transposed convolution whose kernel is not a multiple of its stride.
+    #[test]
+    fn host_with_infinities_beside_missing_taps() {
+        let cache = tempfile::tempdir().unwrap();
+        let options = Options::new().cache_dir(cache.path().join("cache"));
+        check_together(&[case(4835)], &Target::host(), &options).unwrap();
+    }
+
     #[test]
     fn generic() {
         check(Target::generic(), 18);
