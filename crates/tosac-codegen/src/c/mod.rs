@@ -115,6 +115,7 @@ impl Printer<'_, '_> {
                 self.block(body, depth + 1);
                 "}".to_owned()
             }
+            Statement::While { condition, body } => nested(format!("while ({condition}) {{"), body),
             Statement::If { index, bound, then, otherwise } => {
                 nested(format!("if ({index} < {bound}) {{"), then);
                 nested("} else {".to_owned(), otherwise)

@@ -187,6 +187,7 @@ impl Printer<'_> {
                 self.nest(&format!("for ({declaration} = {start}; {name} < {end}; {name}++)"), body);
             }
             Statement::IfAny { mask, body } => self.nest(&format!("if ({} != 0)", self.name(*mask)), body),
+            Statement::While { .. } => unreachable!("a loop whose length depends on data runs on the CPU"),
             Statement::If { index, bound, then, otherwise } => {
                 let index = self.index(index);
                 self.nest(&format!("if ({index} < {bound})"), then);

@@ -101,6 +101,16 @@ impl Builder {
         self.value(Type { kind: format.kind(place.storage), lanes }, Expr::Load { place, format, count })
     }
 
+    /// A load that is never shared, for memory that the function itself changes.
+    pub fn reload(&mut self, place: Place, lanes: usize) -> Var {
+        let (format, count) = (Format::Element, lanes);
+        self.define(
+            Type { kind: format.kind(place.storage), lanes },
+            Expr::Load { place, format, count },
+            false,
+        )
+    }
+
     /// `var` with `lanes` lanes: a scalar is repeated.
     pub fn splat(&mut self, var: Var, lanes: usize) -> Var {
         let ty = self.ty(var);
@@ -215,7 +225,7 @@ fn remove_unused(statements: &mut Vec<Statement>, used: &mut [bool]) {
                 remove_unused(body, used);
                 Vec::new()
             }
-            Statement::IfAny { mask, body } => {
+            Statement::IfAny { mask, body } | Statement::While { condition: mask, body } => {
                 remove_unused(body, used);
                 vec![*mask]
             }

@@ -176,6 +176,11 @@ pub enum Statement {
         mask: Var,
         body: Vec<Statement>,
     },
+    /// Runs `body` for as long as `condition`, a scalar accumulator that the body sets, is not zero.
+    While {
+        condition: Var,
+        body: Vec<Statement>,
+    },
     /// Chooses by whether `index < bound`.
     If {
         index: Index,
@@ -236,7 +241,8 @@ impl Statement {
             Self::For { body, .. }
             | Self::Tasks { body, .. }
             | Self::Threads { body, .. }
-            | Self::IfAny { body, .. } => vec![body],
+            | Self::IfAny { body, .. }
+            | Self::While { body, .. } => vec![body],
             Self::If { then, otherwise, .. } => vec![then, otherwise],
             _ => Vec::new(),
         }
@@ -247,7 +253,8 @@ impl Statement {
             Self::For { body, .. }
             | Self::Tasks { body, .. }
             | Self::Threads { body, .. }
-            | Self::IfAny { body, .. } => vec![body],
+            | Self::IfAny { body, .. }
+            | Self::While { body, .. } => vec![body],
             Self::If { then, otherwise, .. } => vec![then, otherwise],
             _ => Vec::new(),
         }

@@ -109,6 +109,10 @@ impl Function {
                     writeln!(f, "if any {mask}")?;
                     self.block(f, body, depth + 1)
                 }
+                Statement::While { condition, body } => {
+                    writeln!(f, "while {condition}")?;
+                    self.block(f, body, depth + 1)
+                }
                 Statement::If { index, bound, then, otherwise } => {
                     writeln!(f, "if {index} < {bound}")?;
                     self.block(f, then, depth + 1)?;
