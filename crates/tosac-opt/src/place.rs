@@ -113,7 +113,8 @@ impl Placer<'_> {
                 self.provide_source(&mut it.input, demand, &mut before);
             }
             Anchor::Contraction(convolution) => {
-                convolution.dot = self.target.dots.iter().copied().find(|&dot| self.suits(convolution, dot));
+                convolution.dot =
+                    self.target.multiplies.dots.iter().copied().find(|&dot| self.suits(convolution, dot));
                 let Source { shape, pad, .. } = convolution.input;
                 let group = convolution.dot.map_or(1, Dot::group);
                 let demand = Demand {
@@ -134,13 +135,16 @@ impl Placer<'_> {
                 }
             }
             Anchor::Window(convolution) => {
-                let paired = self.target.dots.contains(&Dot::I16) && self.target.widest() > 1;
+                let paired = self.target.multiplies.dots.contains(&Dot::I16) && self.target.widest() > 1;
                 let block = self.block(&convolution.input);
                 let by_pixels = block.is_some()
-                    && self.target.packs_pixels()
+                    && self.target.vectors.whole_accesses
                     && self.graph.edge(convolution.input.tensor).ty.shape == convolution.input.shape;
-                let dot =
-                    if by_pixels { self.target.dots.first().copied() } else { paired.then_some(Dot::I16) };
+                let dot = if by_pixels {
+                    self.target.multiplies.dots.first().copied()
+                } else {
+                    paired.then_some(Dot::I16)
+                };
                 convolution.dot = dot.filter(|&dot| self.suits(convolution, dot));
                 let halo = if by_pixels { convolution.input.pad } else { [0; 4] };
                 let (storage, over_reads) = (self.storage(convolution), convolution.dot.is_some());
@@ -172,8 +176,8 @@ impl Placer<'_> {
         let &[_, rows, columns, channels] = shape else { return None };
         let suits = rows * columns >= VECTOR_PIXELS
             && channels >= 8
-            && (dtype.size() == 1 || !self.target.integer_vectors);
-        self.target.block.filter(|_| suits)
+            && (dtype.size() == 1 || !self.target.vectors.integers_only);
+        self.target.layouts.block.filter(|_| suits)
     }
 
     fn block(&self, source: &Source) -> Option<[usize; 3]> {
@@ -208,7 +212,7 @@ impl Placer<'_> {
         match (dot, weights) {
             _ if convolution.kind != Kind::I32 => false,
             (Dot::I16, (true, _)) => {
-                (self.target.widen || !narrow) && self.centred(tensor, fill).within(halves)
+                (self.target.layouts.widen || !narrow) && self.centred(tensor, fill).within(halves)
             }
             (Dot::U8 | Dot::I8, (true, true)) => narrow,
             _ => false,
@@ -223,7 +227,8 @@ impl Placer<'_> {
             Some(Dot::U8) => Some((DType::U8, least)),
             Some(Dot::I8) => Some((DType::I8, least + 128)),
             Some(Dot::I16) => Some((DType::I16, convolution.input.fill)),
-            None => (self.target.widen && dtype.size() == 1).then_some((DType::I16, convolution.input.fill)),
+            None => (self.target.layouts.widen && dtype.size() == 1)
+                .then_some((DType::I16, convolution.input.fill)),
         }
     }
 

@@ -145,9 +145,10 @@ impl Graph {
         target: &str,
         always_tuple: bool,
     ) -> PyResult<Option<Kernel>> {
-        let target = Target::by_name(target).filter(|it| it.streams_from_bytes.is_some() && it.runs_here());
+        let target =
+            Target::by_name(target).filter(|it| it.caches.streams_from_bytes.is_some() && it.runs_here());
         let Some(target) = target else { return Ok(None) };
-        let streaming = Target { streams_from_bytes: Some(0), ..target };
+        let streaming = target.with(|it| it.caches.streams_from_bytes = Some(0));
         let compile = |options| unstable::compile_for(&self.0, streaming, &options);
         options.kernel(py, always_tuple, compile, |_| Ok(self.0.clone())).map(Some)
     }

@@ -14,19 +14,15 @@ impl Target {
 
     /// Any 64-bit Arm processor. It multiplies 8-bit values in 16 bits.
     pub fn aarch64_neon() -> Self {
-        Self {
-            name: "aarch64-neon".to_owned(),
-            machine: Machine::Aarch64,
-            isa: Isa::Neon,
-            lanes: vec![4],
-            registers: 32,
-            dots_accumulate: true,
-            fma: true,
-            widen: true,
-            products: Products::ByLane,
-            rounding: Rounding::Shift,
-            ..Self::generic()
-        }
+        Self { name: "aarch64-neon".to_owned(), machine: Machine::Aarch64, isa: Isa::Neon, ..Self::generic() }
+            .with(|target| {
+                (target.vectors.lanes, target.vectors.registers) = (vec![4], 32);
+                target.multiplies.products = Products::ByLane;
+                target.multiplies.dots_accumulate = true;
+                target.multiplies.fma = true;
+                target.rescales.rounding = Rounding::Shift;
+                target.layouts.widen = true;
+            })
     }
 
     /// 64-bit Arm with `sdot`.
@@ -34,9 +30,9 @@ impl Target {
         Self {
             name: "aarch64-dotprod".to_owned(),
             c_flags: flags(&["-march=armv8.2-a+dotprod"]),
-            dots: vec![Dot::I8],
             ..Self::aarch64_neon()
         }
+        .with(|target| target.multiplies.dots = vec![Dot::I8])
     }
 
     /// 64-bit Arm with `sdot` and `smmla`.
@@ -44,9 +40,9 @@ impl Target {
         Self {
             name: "aarch64-i8mm".to_owned(),
             c_flags: flags(&["-march=armv8.2-a+dotprod+i8mm"]),
-            products: Products::Matrix,
             ..Self::aarch64_dotprod()
         }
+        .with(|target| target.multiplies.products = Products::Matrix)
     }
 
     /// Armv7E-M: the DSP instructions work on pairs of 16 bits in the general registers.
@@ -56,11 +52,13 @@ impl Target {
             machine: Machine::CortexM4,
             isa: Isa::ArmDsp,
             c_flags: flags(&["-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard"]),
-            products: Products::Unpacked,
-            rounding: Rounding::MultiplyHigh,
             small: true,
             ..Self::generic()
         }
+        .with(|target| {
+            target.multiplies.products = Products::Unpacked;
+            target.rescales.rounding = Rounding::MultiplyHigh;
+        })
     }
 
     /// Armv8.1-M with Helium.
@@ -70,14 +68,15 @@ impl Target {
             machine: Machine::CortexM55,
             isa: Isa::Helium,
             c_flags: flags(&["-mcpu=cortex-m55", "-mthumb", "-mfloat-abi=hard"]),
-            lanes: vec![4],
-            registers: 8,
-            fma: true,
-            products: Products::Across,
-            rounding: Rounding::Shift,
             small: true,
             ..Self::generic()
         }
+        .with(|target| {
+            (target.vectors.lanes, target.vectors.registers) = (vec![4], 8);
+            target.multiplies.products = Products::Across;
+            target.multiplies.fma = true;
+            target.rescales.rounding = Rounding::Shift;
+        })
     }
 }
 
@@ -85,8 +84,8 @@ impl Target {
 #[cfg(target_arch = "aarch64")]
 pub(crate) fn has_neon_for(target: &Target) -> bool {
     use std::arch::is_aarch64_feature_detected;
-    (target.dots.is_empty() || is_aarch64_feature_detected!("dotprod"))
-        && (target.products != Products::Matrix || is_aarch64_feature_detected!("i8mm"))
+    (target.multiplies.dots.is_empty() || is_aarch64_feature_detected!("dotprod"))
+        && (target.multiplies.products != Products::Matrix || is_aarch64_feature_detected!("i8mm"))
 }
 
 #[cfg(not(target_arch = "aarch64"))]

@@ -1,6 +1,9 @@
 //! The targets that tosac ships, and which of them this machine runs.
 
-use crate::{Dot, Isa, Machine, PairOrder, Products, Rounding, Target, arm};
+use crate::{
+    Caches, Dot, Isa, Layouts, Machine, Multiplies, PairOrder, Products, Rescales, Rounding, Target, Vectors,
+    arm,
+};
 
 /// Results must not depend on whether the C compiler likes to fuse a multiply and an add.
 const COMMON_FLAGS: [&str; 3] = ["-O2", "-ffp-contract=off", "-fno-math-errno"];
@@ -32,6 +35,7 @@ impl Target {
         vec![
             Self::generic(),
             Self::x86_avx2(),
+            Self::x86_avxvnni(),
             Self::x86_avx512(),
             Self::aarch64(),
             Self::aarch64_neon(),
@@ -57,17 +61,20 @@ impl Target {
         }
     }
 
-    /// The fastest target that this machine runs, with the costs of its core.
+    /// The fastest target that this machine runs, with the costs and the caches of its core.
     pub fn host() -> Self {
         let fastest = Self::all().into_iter().rfind(Self::runs_here).unwrap_or_else(Self::generic);
-        Self { scarce_multiplier: is_early_zen(), ..fastest }
+        fastest.with(|target| {
+            target.multiplies.scarce = is_early_zen();
+            target.caches = target.caches.of_this_machine();
+        })
     }
 
     /// Whether this machine's processor has the target's instructions.
     pub fn runs_here(&self) -> bool {
         match self.isa {
             Isa::Portable => self.machine.is_native(),
-            Isa::Avx2 => has_avx2(),
+            Isa::Avx2 => has_avx2() && (!self.multiplies.dots_accumulate || has_avx_vnni()),
             Isa::Avx512 if self.stand_in => has_avx2(),
             Isa::Avx512 => has_avx2() && has_avx512(),
             Isa::Neon => arm::has_neon_for(self),
@@ -83,24 +90,25 @@ impl Target {
             isa: Isa::Portable,
             c_flags: flags(&[]),
             gcc_flags: Vec::new(),
-            lanes: vec![1],
-            registers: 14,
-            dots: Vec::new(),
-            dots_accumulate: false,
-            scarce_multiplier: false,
-            products: Products::Repeated,
-            rounding: Rounding::None,
+            vectors: Vectors {
+                lanes: vec![1],
+                registers: 14,
+                integers_only: false,
+                whole_accesses: false,
+                pair_order: PairOrder::Halves,
+                shuffled_table_lanes: None,
+            },
+            multiplies: Multiplies {
+                products: Products::Repeated,
+                dots: Vec::new(),
+                dots_accumulate: false,
+                scarce: false,
+                fma: false,
+            },
+            rescales: Rescales { rounding: Rounding::None, in_floats: false },
+            layouts: Layouts { widen: false, block: None },
+            caches: Caches { l1_bytes: 32 << 10, l2_bytes: 256 << 10, streams_from_bytes: None },
             small: false,
-            integer_vectors: false,
-            fma: false,
-            rescales_in_floats: false,
-            shuffled_table_lanes: None,
-            pair_order: PairOrder::Halves,
-            widen: false,
-            block: None,
-            l1_bytes: 32 << 10,
-            l2_bytes: 256 << 10,
-            streams_from_bytes: None,
             stand_in: false,
             gpu: None,
         }
@@ -108,38 +116,44 @@ impl Target {
 
     /// x86-64 with AVX2, FMA and F16C.
     pub fn x86_avx2() -> Self {
+        let generic = Self::generic();
         Self {
             name: "x86-avx2".to_owned(),
             machine: Machine::X86_64,
             isa: Isa::Avx2,
             c_flags: flags(&["-mavx2", "-mfma", "-mf16c", "-Wno-psabi"]),
             gcc_flags: GCC_VECTOR_FLAGS.into_iter().chain([GCC_X86_FLAG]).map(String::from).collect(),
-            lanes: vec![8, 4],
-            registers: 16,
-            dots: vec![Dot::I16],
-            fma: true,
-            rescales_in_floats: true,
-            shuffled_table_lanes: Some(8),
-            pair_order: PairOrder::Runs(4),
-            widen: true,
-            l2_bytes: 512 << 10,
-            streams_from_bytes: Some(32 << 20),
-            ..Self::generic()
+            vectors: Vectors {
+                lanes: vec![8, 4],
+                registers: 16,
+                pair_order: PairOrder::Runs(4),
+                shuffled_table_lanes: Some(8),
+                ..generic.vectors
+            },
+            multiplies: Multiplies { dots: vec![Dot::I16], fma: true, ..generic.multiplies },
+            rescales: Rescales { in_floats: true, ..generic.rescales },
+            layouts: Layouts { widen: true, block: None },
+            caches: Caches { l2_bytes: 512 << 10, streams_from_bytes: Some(32 << 20), ..generic.caches },
+            ..generic
         }
+    }
+
+    /// x86-64 with AVX2 and AVX-VNNI, whose dot products take bytes.
+    pub fn x86_avxvnni() -> Self {
+        Self { name: "x86-avxvnni".to_owned(), ..Self::x86_avx2() }.with(|target| {
+            target.c_flags.push("-mavxvnni".to_owned());
+            target.multiplies.dots = vec![Dot::U8, Dot::I16];
+            target.multiplies.dots_accumulate = true;
+            target.caches.l2_bytes = 1 << 20;
+        })
     }
 
     /// x86-64 with AVX-512 and VNNI.
     pub fn x86_avx512() -> Self {
-        let mut target = Self {
-            name: "x86-avx512".to_owned(),
-            isa: Isa::Avx512,
-            lanes: vec![16, 8, 4],
-            registers: 32,
-            dots: vec![Dot::U8, Dot::I16],
-            dots_accumulate: true,
-            l2_bytes: 1 << 20,
-            ..Self::x86_avx2()
-        };
+        let (Self { multiplies, caches, .. }, avx2) = (Self::x86_avxvnni(), Self::x86_avx2());
+        let vectors = Vectors { lanes: vec![16, 8, 4], registers: 32, ..avx2.vectors };
+        let mut target =
+            Self { name: "x86-avx512".to_owned(), isa: Isa::Avx512, vectors, multiplies, caches, ..avx2 };
         let extensions = ["f", "bw", "dq", "vl", "vnni"];
         target.c_flags.extend(extensions.map(|extension| format!("-mavx512{extension}")));
         target
@@ -154,6 +168,11 @@ impl Target {
 #[cfg(target_arch = "x86_64")]
 fn has_avx2() -> bool {
     is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c")
+}
+
+#[cfg(target_arch = "x86_64")]
+fn has_avx_vnni() -> bool {
+    is_x86_feature_detected!("avxvnni")
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -182,6 +201,11 @@ fn is_early_zen() -> bool {
 
 #[cfg(not(target_arch = "x86_64"))]
 fn has_avx2() -> bool {
+    false
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn has_avx_vnni() -> bool {
     false
 }
 

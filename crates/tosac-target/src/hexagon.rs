@@ -10,14 +10,16 @@ impl Target {
             name: "hexagon".to_owned(),
             isa: Isa::Hvx,
             c_flags: flags(&["-mv66", "-mhvx", "-mhvx-length=128b"]),
-            lanes: vec![32],
-            registers: 32,
-            dots: vec![Dot::U8],
-            dots_accumulate: true,
-            integer_vectors: true,
-            block: Some([8, 8, 32]),
             ..Self::hexagon_scalar()
         }
+        .with(|target| {
+            (target.vectors.lanes, target.vectors.registers) = (vec![32], 32);
+            target.vectors.integers_only = true;
+            target.vectors.whole_accesses = true;
+            target.multiplies.dots = vec![Dot::U8];
+            target.multiplies.dots_accumulate = true;
+            target.layouts.block = Some([8, 8, 32]);
+        })
     }
 
     /// Hexagon v66 without vectors: plain C.
@@ -28,10 +30,5 @@ impl Target {
             c_flags: flags(&["-mv66"]),
             ..Self::generic()
         }
-    }
-
-    /// Whether a block has as many channels as a vector has lanes, so that a vector of bytes is four pixels.
-    pub fn packs_pixels(&self) -> bool {
-        self.block.is_some_and(|block| block[2] == self.widest())
     }
 }

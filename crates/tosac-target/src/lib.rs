@@ -4,10 +4,12 @@
 //! program.
 
 mod arm;
+mod caches;
 mod catalogue;
 mod gpu;
 mod hexagon;
 
+pub use caches::Caches;
 pub use gpu::{Gpu, Language};
 use serde::Serialize;
 
@@ -24,44 +26,68 @@ pub struct Target {
     pub c_flags: Vec<String>,
     /// What suits gcc alone. These come after `c_flags`.
     pub gcc_flags: Vec<String>,
-    /// The vector lengths on offer, in 32-bit lanes, widest first. `[1]` is scalar code.
+    pub vectors: Vectors,
+    pub multiplies: Multiplies,
+    pub rescales: Rescales,
+    pub layouts: Layouts,
+    pub caches: Caches,
+    /// Whether memory and code size come before speed: `--optimize size`.
+    pub small: bool,
+    /// Replaces the instructions that this machine lacks with scalar C, to test the target without them.
+    pub stand_in: bool,
+    /// The adapter, if kernels are shaders rather than C.
+    pub gpu: Option<Gpu>,
+}
+
+/// What decides the width of a loop and the size of a tile.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Vectors {
+    /// The lengths on offer, in 32-bit lanes, widest first. `[1]` is scalar code.
     pub lanes: Vec<usize>,
     /// Vector registers, or general ones for scalar code.
     pub registers: usize,
+    /// Whether they hold only integers of up to 32 bits. Kernels with other values are then scalar.
+    pub integers_only: bool,
+    /// Whether memory is fast only in whole vectors. Loops then take as many at a time as fill one with bytes,
+    /// and their narrow loads and stores are joined.
+    pub whole_accesses: bool,
+    /// How the halves of a widened vector share its elements.
+    pub pair_order: PairOrder,
+    /// The length at which a pair of vectors reads a table of bytes faster by shuffles than by gathers.
+    pub shuffled_table_lanes: Option<usize>,
+}
+
+/// What decides the inner loop of a convolution.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Multiplies {
+    /// How activations meet weights.
+    pub products: Products,
     /// Integer dot products, fastest first.
     pub dots: Vec<Dot>,
     /// Whether a dot product adds to its accumulator in the same instruction.
     pub dots_accumulate: bool,
     /// Whether the core adds vectors of integers about three times as fast as it multiplies them.
-    pub scarce_multiplier: bool,
-    /// How a convolution's activations meet its weights.
-    pub products: Products,
-    /// The instruction that shortens fixed-point scaling.
-    pub rounding: Rounding,
-    /// Whether memory and code size come before speed: `--optimize size`.
-    pub small: bool,
-    /// Whether vectors hold only integers of up to 32 bits. Kernels with other values are then scalar.
-    pub integer_vectors: bool,
+    pub scarce: bool,
     /// Whether a fused multiply-add is one instruction.
     pub fma: bool,
-    /// Whether two conversions and a fused multiply-add cost less than a fixed-point rescale.
-    pub rescales_in_floats: bool,
-    /// The length at which a pair of vectors reads a table of bytes faster by shuffles than by gathers.
-    pub shuffled_table_lanes: Option<usize>,
-    /// How the halves of a widened vector share its elements.
-    pub pair_order: PairOrder,
+}
+
+/// What decides how a sum is scaled down to a narrow integer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Rescales {
+    /// The instruction that shortens fixed-point scaling.
+    pub rounding: Rounding,
+    /// Whether two conversions and a fused multiply-add cost less than that.
+    pub in_floats: bool,
+}
+
+/// What decides how tensors lie in memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Layouts {
     /// Whether 8-bit activations may be stored in 16 bits with their zero point taken off.
     pub widen: bool,
     /// Rows, columns and channels of the blocks in which convolutions want their input.
     pub block: Option<[usize; 3]>,
-    pub l1_bytes: usize,
-    pub l2_bytes: usize,
-    /// The size from which element-wise results are stored past the caches, if the target can do that.
-    pub streams_from_bytes: Option<usize>,
-    /// Replaces the instructions that this machine lacks with scalar C, to test the target without them.
-    pub stand_in: bool,
-    /// The adapter, if kernels are shaders rather than C.
-    pub gpu: Option<Gpu>,
 }
 
 /// A kind of processor, with the system that it usually runs under.
@@ -97,6 +123,7 @@ impl Machine {
 pub enum Isa {
     /// Plain C. Vectors, if the target asks for any, are loops over their lanes.
     Portable,
+    /// With AVX-VNNI if dot products accumulate.
     Avx2,
     /// AVX-512 F, BW, DQ, VL and VNNI.
     Avx512,
@@ -179,26 +206,33 @@ impl PairOrder {
 impl Target {
     /// The widest vector, in 32-bit lanes.
     pub fn widest(&self) -> usize {
-        self.lanes[0]
+        self.vectors.lanes[0]
     }
 
     /// The narrowest vector that holds `elements`, or else the widest.
     pub fn lanes_for(&self, elements: usize) -> usize {
-        self.lanes.iter().copied().rfind(|&lanes| lanes >= elements).unwrap_or(self.widest())
+        self.vectors.lanes.iter().copied().rfind(|&lanes| lanes >= elements).unwrap_or(self.widest())
+    }
+
+    /// The same machine with a change to its description.
+    pub fn with(mut self, change: impl FnOnce(&mut Self)) -> Self {
+        change(&mut self);
+        self
     }
 
     /// The same machine under `--optimize size` or, if not `small`, `--optimize speed`.
     pub fn optimized(self, small: bool) -> Self {
-        Self { small, widen: self.widen && !small, ..self }
+        Self { small, layouts: Layouts { widen: self.layouts.widen && !small, ..self.layouts }, ..self }
     }
 
     /// Whether convolutions copy the input rows that they need to a workspace, in place of asking for a layout.
     pub fn stages_rows(&self) -> bool {
-        self.block.is_none() && (self.small || matches!(self.products, Products::Across | Products::Unpacked))
+        self.layouts.block.is_none()
+            && (self.small || matches!(self.multiplies.products, Products::Across | Products::Unpacked))
     }
 
     pub fn multiplies_by_lane(&self) -> bool {
-        matches!(self.products, Products::ByLane | Products::Matrix)
+        matches!(self.multiplies.products, Products::ByLane | Products::Matrix)
     }
 
     /// The alignment of buffers: a cache line where there are vectors and caches.

@@ -14,9 +14,9 @@ const DOTPROD: &str = "defined(__ARM_FEATURE_DOTPROD)";
 const I8MM: &str = "defined(__ARM_FEATURE_MATMUL_INT8)";
 
 fn header(target: &Target) -> String {
-    let needs = match target.products {
+    let needs = match target.multiplies.products {
         Products::Matrix => format!("{DOTPROD} && {I8MM}"),
-        _ if target.dots.is_empty() => "defined(__aarch64__)".to_owned(),
+        _ if target.multiplies.dots.is_empty() => "defined(__aarch64__)".to_owned(),
         _ => DOTPROD.to_owned(),
     };
     let warning = portable::slow_without(&needs, target);

@@ -96,7 +96,7 @@ pub fn spell(library: &mut Library, helper: Helper) -> String {
         }
         Helper::Interleave { part, lanes } => {
             let pair = |lane: usize| {
-                let element = library.target.pair_order.element(lanes, part, lane);
+                let element = library.target.vectors.pair_order.element(lanes, part, lane);
                 let (word, shift) = (element / 2, element % 2 * 16);
                 format!("(i32)(((u32)a[{word}] >> {shift} & 0xffff) | (u32)b[{word}] >> {shift} << 16)")
             };
@@ -106,7 +106,8 @@ pub fn spell(library: &mut Library, helper: Helper) -> String {
 }
 
 fn table_pair(library: &Library, result: Type, lanes: usize) -> String {
-    let element = |at: usize| library.target.pair_order.element(lanes, at / lanes, at % lanes).to_string();
+    let element =
+        |at: usize| library.target.vectors.pair_order.element(lanes, at / lanes, at % lanes).to_string();
     let elements: Vec<String> = (0..2 * lanes).map(element).collect();
     format!(
         "const int elements[] = {{{}}};\n{result} r = {{0}};\nfor (int i = 0; i < 2 * {lanes}; i++) {{\n  \
@@ -199,8 +200,11 @@ fn store(
     let mut lines = vec!["(void)b;".to_owned(); usize::from(parts > 1)];
     for (part, name) in ('a'..).take(parts).enumerate() {
         for lane in 0..ty.lanes {
-            let element =
-                if parts == 1 { lane } else { library.target.pair_order.element(ty.lanes, part, lane) };
+            let element = if parts == 1 {
+                lane
+            } else {
+                library.target.vectors.pair_order.element(ty.lanes, part, lane)
+            };
             lines.extend(
                 (element < count)
                     .then(|| format!("{each}(p + {}, {name}[{lane}]{bounds});", element * storage.size())),

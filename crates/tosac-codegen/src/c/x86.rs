@@ -15,7 +15,7 @@ fn header(target: &Target) -> String {
     let (avx2, unpinned) = (include_str!("avx2.h"), "#define TOSAC_PIN(accumulator)\n");
     let intrinsics = match target.isa {
         Isa::Avx512 if target.stand_in => [avx2, include_str!("avx512_stand_in.h"), unpinned].concat(),
-        Isa::Avx512 => ["#include <immintrin.h>\n", unpinned].concat(),
+        _ if target.multiplies.dots_accumulate => ["#include <immintrin.h>\n", unpinned].concat(),
         _ => [avx2, unpinned].concat(),
     };
     intrinsics + include_str!("x86_stream.h")
@@ -45,7 +45,7 @@ impl Register {
 }
 
 fn spell(library: &mut Library, helper: Helper) -> Option<String> {
-    let (result, vnni) = (helper.result(), library.target.isa == Isa::Avx512);
+    let (result, vnni) = (helper.result(), library.target.multiplies.dots_accumulate);
     let lanes = match helper {
         Helper::Apply(_, Type { kind: Kind::I64, .. })
         | Helper::Store { ty: Type { kind: Kind::I64, .. }, .. } => return None,
@@ -108,7 +108,8 @@ fn spell(library: &mut Library, helper: Helper) -> Option<String> {
         ),
         Helper::Dot(dot @ (Dot::I16 | Dot::U8), _) if vnni => {
             let name = if dot == Dot::U8 { "dpbusd" } else { "dpwssd" };
-            (String::new(), format!("{mm}_{name}_epi32(({int})a, ({int})b, ({int})c)"))
+            let encoding = if library.target.isa == Isa::Avx2 { "_avx" } else { "" };
+            (String::new(), format!("{mm}_{name}{encoding}_epi32(({int})a, ({int})b, ({int})c)"))
         }
         Helper::Interleave { part, .. } => {
             (String::new(), format!("{mm}_unpack{}_epi16(({int})a, ({int})b)", ["lo", "hi"][part]))

@@ -23,7 +23,7 @@ impl Context<'_> {
     /// Whether the kernel computes a blocked destination point for point, with a vector for a block's channels.
     pub(super) fn fills_blocks(&self) -> bool {
         let (kernel, edge) = (self.kernel, self.graph.edge(self.kernel.destination));
-        self.target.packs_pixels()
+        self.target.vectors.whole_accesses
             && edge.layout.block.is_some()
             && kernel.shape == edge.ty.shape
             && kernel.coordinates == Index::counters(0, &kernel.shape)
@@ -32,7 +32,7 @@ impl Context<'_> {
     /// Covers the shape in tiles of `pixels` by one block of channels. A task is one row of blocks.
     pub(super) fn block_tiles(&mut self, pixels: usize, body: &mut dyn FnMut(&mut Self, &[Cell])) {
         let (shape, lanes) = (&self.kernel.shape, self.target.widest());
-        let rows = self.target.block.map_or(1, |block| block[0]);
+        let rows = self.target.layouts.block.map_or(1, |block| block[0]);
         self.tasks(&[shape[0], shape[1].div_ceil(rows)], |cx, task| {
             let top = task[1].clone() * rows;
             let height = (Index::from(shape[1]) - top.clone()).clamped(0, rows as i64);
@@ -142,7 +142,7 @@ impl Context<'_> {
             return None;
         };
         let (ty, first) = (self.b.ty(offsets), base.as_constant()? + least);
-        if !self.target.integer_vectors || ty.lanes == 1 || most - least > 255 {
+        if !self.target.vectors.integers_only || ty.lanes == 1 || most - least > 255 {
             return None;
         }
         let lowest = body.range(id).0;

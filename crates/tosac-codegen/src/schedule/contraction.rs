@@ -100,7 +100,7 @@ impl Context<'_> {
         let (channels, pixels, block) = (shape[3], nest.tile.pixels, nest.block());
         // The inner of the two loops streams its operand again for every round of the outer one.
         let activations = self.graph.edge(convolution.input.tensor).bytes();
-        let most = activations.min(self.target.l2_bytes / 2).max(self.target.l1_bytes);
+        let most = activations.min(self.target.caches.l2_bytes / 2).max(self.target.caches.l1_bytes);
         let heavy = self.data.len() > most && channels > block;
         if heavy != self.variant.other_order || all <= pixels {
             let bands = self.bands(activations, all / pixels).min(if nest.flat { all } else { rows });
@@ -142,7 +142,8 @@ impl Context<'_> {
     fn bands(&self, activations: usize, tiles: usize) -> usize {
         let moved = activations + self.graph.edge(self.kernel.destination).bytes();
         let by_pixels = tiles >= 2 * self.threads && self.data.len() <= WEIGHTS_PER_MOVED_BYTE * moved;
-        let cached = activations.div_ceil(self.target.l2_bytes / 2).min(tiles / LEAST_BAND_TILES).max(1);
+        let cached =
+            activations.div_ceil(self.target.caches.l2_bytes / 2).min(tiles / LEAST_BAND_TILES).max(1);
         cached.next_multiple_of(if by_pixels { self.threads } else { 1 })
     }
 
@@ -182,9 +183,11 @@ impl Context<'_> {
             corner.bytes.complexity() == 0 && !self.fills_blocks() && (centred.is_some() || shape[0] == 1);
         let interleaved = centred.is_none() && group > 1;
         let narrowed = self.graph.edge(self.kernel.destination).layout.storage.size() <= 2;
-        let pairs = interleaved || narrowed && self.target.widest() > 1 && !self.target.packs_pixels();
-        let memory_bound =
-            all <= FEW_PIXELS && 4 * steps * channels > self.target.l1_bytes && self.target.widest() > 1;
+        let pairs =
+            interleaved || narrowed && self.target.widest() > 1 && !self.target.vectors.whole_accesses;
+        let memory_bound = all <= FEW_PIXELS
+            && 4 * steps * channels > self.target.caches.l1_bytes
+            && self.target.widest() > 1;
         let storage = match (dot, &centred) {
             (None, Some(centred)) => centred.storage(*kind),
             (Some(Dot::I16), _) if !memory_bound => DType::I16,

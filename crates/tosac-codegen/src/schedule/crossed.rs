@@ -34,9 +34,9 @@ impl Context<'_> {
         let possible = exact
             && self.is_padded(it.input.tensor)
             && edge.layout.block.is_none()
-            && self.target.lanes.contains(&LANES);
+            && self.target.vectors.lanes.contains(&LANES);
         let pays =
-            self.target.scarce_multiplier && run >= LEAST_RUN && self.kernel.shape[3] >= LEAST_CHANNELS;
+            self.target.multiplies.scarce && run >= LEAST_RUN && self.kernel.shape[3] >= LEAST_CHANNELS;
         if possible && pays != self.variant.other_products { run / (4 * LANES) * LANES } else { 0 }
     }
 

@@ -25,7 +25,7 @@ impl Context<'_> {
         let mut values = [Values::new(), Values::new()];
         let needed = body.needed(&[root]);
         // What a skipped branch computes is not known outside it.
-        if self.target.shuffled_table_lanes != Some(lanes) || !rare::find(body, &needed).is_empty() {
+        if self.target.vectors.shuffled_table_lanes != Some(lanes) || !rare::find(body, &needed).is_empty() {
             return values;
         }
         let ty = Type { kind: Kind::I32, lanes };

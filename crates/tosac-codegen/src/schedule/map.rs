@@ -75,13 +75,16 @@ impl Context<'_> {
         }
         let (axis, lanes) = (self.kernel.shape.len() - 1, self.target.widest());
         let terms = self.kernel.terms().len();
-        let unrolls = !(self.target.small || self.target.packs_pixels());
+        let unrolls = !(self.target.small || self.target.vectors.whole_accesses);
         let chained = lanes > 1
             && unrolls
             && (SHORT_BODY + 1..=LONG_BODY).contains(&terms)
             && self.kernel.shape.iter().product::<usize>() >= LEAST_CHAINED_POINTS;
-        let vectors =
-            if chained || self.target.packs_pixels() || lanes > 1 && terms <= SHORT_BODY { 4 } else { 1 };
+        let vectors = if chained || self.target.vectors.whole_accesses || lanes > 1 && terms <= SHORT_BODY {
+            4
+        } else {
+            1
+        };
         let packed_vectors = if unrolls && terms <= SHORT_PACKED_BODY { 4 } else { 1 };
         let round = self.packed_width(axis).map_or(0, |width| width * packed_vectors).max(lanes * vectors);
         self.spread(axis, round, &mut |cx, first, count| {

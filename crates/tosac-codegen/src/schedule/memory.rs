@@ -38,7 +38,7 @@ impl Span {
 impl Context<'_> {
     /// Which of a span's elements is in a lane of one of its vectors.
     pub(super) fn element(&self, span: Span, part: usize, lane: usize) -> usize {
-        if span.paired { self.target.pair_order.element(span.lanes, part, lane) } else { lane }
+        if span.paired { self.target.vectors.pair_order.element(span.lanes, part, lane) } else { lane }
     }
 
     /// Cuts `count` elements into spans of one vector, each with its first element.

@@ -59,15 +59,15 @@ pub fn schedule(
     threads: usize,
 ) -> (Function, Scheduled) {
     let mut kernel = legalized(graph, kernel, target);
-    if target.integer_vectors && converts_floats(graph, &kernel) {
+    if target.vectors.integers_only && converts_floats(graph, &kernel) {
         let mut soft = kernel.clone();
         soft.rebuild(without_floats);
         if has_only_words(&soft) {
             kernel = soft;
         }
     }
-    let scalar = (target.integer_vectors && !has_only_words(&kernel))
-        .then(|| Target { lanes: vec![1], ..target.clone() });
+    let scalar = (target.vectors.integers_only && !has_only_words(&kernel))
+        .then(|| target.clone().with(|it| (it.vectors.lanes, it.vectors.whole_accesses) = (vec![1], false)));
     let target = scalar.as_ref().unwrap_or(target);
     if let Anchor::Window(it) = &mut kernel.anchor
         && scalar.is_some()
@@ -83,14 +83,15 @@ pub fn schedule(
         Anchor::Window(convolution) if cx.suits_padded() => cx.padded_window(convolution),
         Anchor::Contraction(convolution) if cx.suits_winograd(convolution) => cx.winograd(convolution),
         Anchor::Contraction(convolution) => cx.contraction(convolution),
-        Anchor::Window(it) if target.packs_pixels() && it.dot.is_some() => cx.blocked_window(it),
+        Anchor::Window(it) if target.vectors.whole_accesses && it.dot.is_some() => cx.blocked_window(it),
         Anchor::Window(convolution) => cx.window(convolution),
     }
     let (mut function, scheduled) = cx.scheduled();
     // An ordinary store first reads its cache line, which is wasted on a result that no cache could keep.
-    let vast = target.streams_from_bytes.is_some_and(|least| graph.edge(kernel.destination).bytes() >= least);
+    let vast =
+        target.caches.streams_from_bytes.is_some_and(|least| graph.edge(kernel.destination).bytes() >= least);
     function.streams = vast && matches!(kernel.anchor, Anchor::None) && kernel.shape.len() == 1;
-    if target.packs_pixels() {
+    if target.vectors.whole_accesses {
         function.merge_accesses();
     }
     (function, Scheduled { scalar: scalar.is_some(), ..scheduled })
@@ -142,7 +143,7 @@ fn has_only_words(kernel: &Kernel) -> bool {
 /// How far past a tensor in the arena or the constants a kernel may read.
 pub fn over_read_bytes(target: &Target) -> usize {
     match target.widest() {
-        1 if target.dots.is_empty() => 0,
+        1 if target.multiplies.dots.is_empty() => 0,
         lanes => 8 * lanes,
     }
 }

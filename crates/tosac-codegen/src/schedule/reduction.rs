@@ -79,7 +79,7 @@ impl Context<'_> {
             return self.block_tiles(VECTOR_PIXELS, &mut |cx, cells| cx.reduce_cells(reduction, cells, 3));
         }
         let short = reduction.extents.iter().product::<usize>() <= UNROLLED_POINTS;
-        let vectors = if short && !self.target.packs_pixels() { 1 } else { ACCUMULATORS };
+        let vectors = if short && !self.target.vectors.whole_accesses { 1 } else { ACCUMULATORS };
         self.spread(axis, self.target.widest() * vectors, &mut |cx, first, count| {
             let cell = |(start, span): (usize, Span)| {
                 let mut at = first.to_vec();

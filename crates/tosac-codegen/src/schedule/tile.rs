@@ -41,8 +41,8 @@ impl Problem<'_> {
     /// Whether multiplying and adding is one instruction, which needs no register for the product.
     fn is_fused(&self) -> bool {
         match self.convolution.kind {
-            Kind::F32 => self.target.fma,
-            _ => self.convolution.dot.is_some() && self.target.dots_accumulate,
+            Kind::F32 => self.target.multiplies.fma,
+            _ => self.convolution.dot.is_some() && self.target.multiplies.dots_accumulate,
         }
     }
 
@@ -51,12 +51,12 @@ impl Problem<'_> {
     fn fits(&self, pixels: usize, vectors: usize) -> bool {
         let columns = vectors + self.extra;
         let operands = if self.crossed { 4 } else { pixels.min(columns) + 1 + usize::from(!self.is_fused()) };
-        pixels * columns + operands <= self.target.registers
+        pixels * columns + operands <= self.target.vectors.registers
     }
 
     /// Whether tiles of this height start at whole vectors of a block, and stay inside it.
     fn is_aligned(&self, pixels: usize) -> bool {
-        !self.target.packs_pixels()
+        !self.target.vectors.whole_accesses
             || [VECTOR_PIXELS, 2 * VECTOR_PIXELS].contains(&pixels)
             || pixels == self.pixels.min(2 * VECTOR_PIXELS)
     }
@@ -103,9 +103,9 @@ impl Problem<'_> {
     }
 
     fn cheapest(&self, cycles: impl Fn(MicroTile) -> f64) -> MicroTile {
-        let most = self.target.registers / 2;
+        let most = self.target.vectors.registers / 2;
         let mut tiles = Vec::new();
-        for &lanes in &self.target.lanes {
+        for &lanes in &self.target.vectors.lanes {
             let unit = 1 + usize::from(self.interleaved);
             for vectors in
                 (1..=self.channels.div_ceil(lanes * unit).min(most / unit)).map(|units| units * unit)

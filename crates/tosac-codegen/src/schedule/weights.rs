@@ -82,7 +82,7 @@ impl Context<'_> {
         let (activation, weight) = (self.b.splat(activation, ty.lanes), self.b.splat(weight, ty.lanes));
         let sum = match dot {
             Some(dot) => Expr::Dot(dot, [accumulator, activation, weight]),
-            None if ty.kind == Kind::F32 && self.target.fma => {
+            None if ty.kind == Kind::F32 && self.target.multiplies.fma => {
                 Expr::Apply(Op::Fma, vec![activation, weight, accumulator])
             }
             None => Expr::Apply(Op::Add, vec![accumulator, self.b.apply(Op::Mul, &[activation, weight])]),

@@ -70,7 +70,7 @@ impl Context<'_> {
         let block = self.target.widest() * parts;
         let nest = self.plan_window(it, block);
         // Half of the registers hold accumulators. Even tiles keep the last one of a row from being a stub.
-        let most = (self.target.registers / 2 / parts).min(8);
+        let most = (self.target.vectors.registers / 2 / parts).min(8);
         let others = [most * 3 / 4, most / 2, most * 5 / 4];
         let most =
             self.variant.tile.checked_sub(1).and_then(|rank| others.get(rank)).map_or(most, |&it| it.max(1));

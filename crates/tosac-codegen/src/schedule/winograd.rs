@@ -70,11 +70,13 @@ impl Context<'_> {
             && it.ranges.iter().all(|range| range.within(quarter));
         let weight_bytes = POSITIONS * channels[0] * channels[1] * edge.layout.storage.size();
         let pays = channels.iter().all(|&channels| channels >= LEAST_CHANNELS)
-            && patches >= LEAST_PATCHES * if weight_bytes > 4 * target.l2_bytes { 2 } else { 1 };
+            && patches >= LEAST_PATCHES * if weight_bytes > 4 * target.caches.l2_bytes { 2 } else { 1 };
         (exact || it.kind == Kind::F32 && !it.local_bound)
             && (it.kernel, it.stride, it.dilation) == ([3, 3], [1, 1], [1, 1])
             && matches!(it.weights, Weights::Constant(_))
-            && (target.products == Products::Repeated && target.widest() > 1 && edge.layout.block.is_none())
+            && (target.multiplies.products == Products::Repeated
+                && target.widest() > 1
+                && edge.layout.block.is_none())
             && self.kernel.shape[1..3].iter().all(|&extent| extent >= 4)
             && pays != (exact && self.variant.other_algorithm)
             && self.is_padded(it.input.tensor)
@@ -179,8 +181,8 @@ impl Context<'_> {
         // keeps them out of each other's cache sets.
         let depth = inputs.next_multiple_of(self.target.widest() * group);
         let patch_bytes = POSITIONS * depth * storage.size() + 64;
-        let most = if self.data.len() > self.target.l2_bytes / 2 {
-            self.target.l2_bytes / 2 / patch_bytes
+        let most = if self.data.len() > self.target.caches.l2_bytes / 2 {
+            self.target.caches.l2_bytes / 2 / patch_bytes
         } else {
             0
         };

@@ -24,7 +24,7 @@ pub fn legalize(target: &Target, channels: &[Range]) -> impl Fn(&Body, &mut Body
                 && rescale.factors.len() == channels.len()
                 && rescale.channel == Index::counter(3, channels.len());
             let inputs = if direct { channels } else { &[] };
-            let fitted = target.rescales_in_floats.then(|| body.rescale_in_floats(&rescale, inputs));
+            let fitted = target.rescales.in_floats.then(|| body.rescale_in_floats(&rescale, inputs));
             Some(fitted.flatten().unwrap_or_else(|| body.lower_rescale(&rescale)))
         }
         Term::Apply(Op::FromBf16, _) => {

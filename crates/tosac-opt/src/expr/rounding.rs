@@ -8,7 +8,7 @@ use crate::index::Index;
 /// A rule for [`Body::rebuild`].
 pub fn select_rounding(target: &Target) -> impl Fn(&Body, &mut Body, Id, &[Id]) -> Option<Id> {
     |old, body, id, operands| {
-        let (op, operands) = match (old.term(id), target.rounding) {
+        let (op, operands) = match (old.term(id), target.rescales.rounding) {
             (Term::Apply(Op::Shr, _), Rounding::Shift) if old.kind(id) == Kind::I32 => {
                 (Op::ShlRounded, body.unrounded(operands[0], operands[1])?)
             }

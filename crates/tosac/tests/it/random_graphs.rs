@@ -204,26 +204,30 @@ mod variants {
 
     #[test]
     fn widened_layouts() {
-        check(Target { widen: true, ..Target::generic() }, 9);
+        check(Target::generic().with(|it| it.layouts.widen = true), 9);
     }
 
     #[test]
     fn blocked_layouts() {
-        check(Target { block: Some([8, 8, 32]), ..Target::generic() }, 9);
+        check(Target::generic().with(|it| it.layouts.block = Some([8, 8, 32])), 9);
     }
 
     /// The portable spelling of every vector operation, which any target falls back on.
     #[test]
     fn portable_vectors_and_dot_products() {
         use tosac_target::{Dot, PairOrder};
-        let (dots, pair_order) = (vec![Dot::I8, Dot::I16], PairOrder::Runs(1));
-        check(Target { lanes: vec![4], dots, pair_order, widen: true, ..Target::generic() }, 9);
+        let target = Target::generic().with(|it| {
+            (it.vectors.lanes, it.vectors.pair_order) = (vec![4], PairOrder::Runs(1));
+            it.multiplies.dots = vec![Dot::I8, Dot::I16];
+            it.layouts.widen = true;
+        });
+        check(target, 9);
     }
 
     /// In AVX2 where this machine has it, and the reverse of what its core prefers.
     #[test]
     fn crossed_or_plain_products() {
-        let avx2 = Target { scarce_multiplier: !Target::host().scarce_multiplier, ..Target::x86_avx2() };
+        let avx2 = Target::x86_avx2().with(|it| it.multiplies.scarce = !Target::host().multiplies.scarce);
         check(if avx2.runs_here() { avx2 } else { in_portable_c(avx2) }, 9);
     }
 

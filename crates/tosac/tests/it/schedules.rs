@@ -86,7 +86,8 @@ fn crossed_products_are_exact() {
     let shapes =
         [([1, 5, 7, 32], 1, 40), ([1, 5, 7, 27], 1, 19), ([1, 3, 7, 12], 3, 16), ([1, 3, 3, 200], 1, 192)];
     for (number, (input, taps, channels)) in shapes.into_iter().enumerate() {
-        let target = Target { scarce_multiplier: true, ..if number == 1 { portable_avx2() } else { avx2() } };
+        let target =
+            if number == 1 { portable_avx2() } else { avx2() }.with(|it| it.multiplies.scarce = true);
         check(&layer(input, taps, channels, |_, x| Ok(x)), &target, 1, "crossed dot");
     }
 }

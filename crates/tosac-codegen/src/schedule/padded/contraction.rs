@@ -74,7 +74,8 @@ impl Context<'_> {
         // The inner of the two loops streams its operand again for every round of the outer one.
         let activations = self.graph.edge(it.input.tensor).bytes();
         let few = self.kernel.shape[..3].iter().product::<usize>() <= size;
-        let outside = ones.is_none() && (few || self.data.len() > activations.max(self.target.l1_bytes));
+        let outside =
+            ones.is_none() && (few || self.data.len() > activations.max(self.target.caches.l1_bytes));
         self.cover(&nest.image, size, outside.then_some(block), &mut |cx, pixels, first, count| {
             // Weights that were shifted into bytes add `shift · Σ activations`.
             let corrections: Option<Vec<Var>> = ones.as_ref().map(|ones| {
@@ -248,7 +249,7 @@ impl Context<'_> {
     pub(super) fn finish_pixel(&mut self, pixel: &Pixel, channel: &Index, width: usize, sums: &[Var]) {
         let lanes = self.target.widest();
         let narrowed = self.graph.edge(self.kernel.destination).layout.storage.size() <= 2;
-        let pairs = narrowed && lanes > 1 && self.target.pair_order == PairOrder::Halves;
+        let pairs = narrowed && lanes > 1 && self.target.vectors.pair_order == PairOrder::Halves;
         let step = if pairs { 2 * lanes } else { lanes };
         for first in (0..width).step_by(step) {
             let count = step.min(width - first);

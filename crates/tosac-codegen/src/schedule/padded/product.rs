@@ -55,9 +55,10 @@ impl Product {
             _ if it.input == storage => true,
             _ => target.stages_rows() && it.input.size() == 1,
         };
-        let has = |dot: Dot, storage: DType| it.bytes && target.dots.contains(&dot) && holds(storage);
+        let has =
+            |dot: Dot, storage: DType| it.bytes && target.multiplies.dots.contains(&dot) && holds(storage);
         let fills_matrices = it.pixels > 1 && it.padded && (it.run >= 32 || it.run.is_multiple_of(8));
-        match target.products {
+        match target.multiplies.products {
             Products::Unpacked if it.bytes && holds(DType::I16) => Self::Unpacked,
             Products::Across if it.bytes && holds(DType::I8) => Self::Across,
             Products::Matrix if has(Dot::I8, DType::I8) && fills_matrices => Self::Matrix,
@@ -132,7 +133,7 @@ impl Product {
             _ => pixels + columns.min(4) + SPARE_REGISTERS,
         };
         let addresses = if target.widest() == 1 { ADDRESS_REGISTERS } else { 0 };
-        rows * columns + operands + addresses <= target.registers
+        rows * columns + operands + addresses <= target.vectors.registers
     }
 
     /// Instructions for one group of a tile.
@@ -147,7 +148,7 @@ impl Product {
             Self::Single | Self::Word(_) | Self::Across => (1.0, 1.0, 1.0),
         };
         // Too few accumulators wait for each other, where there is a pipeline to fill.
-        let sums = (rows * columns).max(target.registers / 4);
+        let sums = (rows * columns).max(target.vectors.registers / 4);
         sums as f64 * product + rows as f64 * activation + columns as f64 * weight
     }
 }

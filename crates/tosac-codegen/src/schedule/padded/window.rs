@@ -66,7 +66,7 @@ impl Context<'_> {
     fn choose_pixels(&self, image: &Image, parts: usize) -> usize {
         let ([rows, columns], stride) = (image.convolution.kernel, image.convolution.stride[1]);
         let reserved = if self.target.widest() == 1 { 9 } else { 5 };
-        let most = (self.target.registers.saturating_sub(reserved) / parts).clamp(1, MOST_PIXELS);
+        let most = (self.target.vectors.registers.saturating_sub(reserved) / parts).clamp(1, MOST_PIXELS);
         let tile_cost = |pixels: usize| {
             let loads = columns + (pixels * columns).min((pixels - 1) * stride + columns);
             (rows * (loads + pixels * columns * parts) + 7 * pixels * parts + 10) as f64
