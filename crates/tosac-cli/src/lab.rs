@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use tosac_lab::profile::Unit;
-use tosac_lab::store::{self, Measurement, Run, Store};
 use tosac_lab::sweep::Runner;
+use tosac_track::store::{self, Measurement, Run, Store};
 
 use crate::model::ModelArguments;
 use crate::output::ReaderLeft;

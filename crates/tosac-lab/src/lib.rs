@@ -1,19 +1,15 @@
-//! The performance lab: profiles, traces, sweeps and the tracker.
+//! The performance lab's instruments: profiles, traces and sweeps, here or on a cluster.
 //!
-//! It parses no command line.
+//! Their results go to `tosac-track`, which keeps the history. It parses no command line.
 
-mod child;
 #[cfg(feature = "cluster")]
 pub mod cluster;
-pub mod dashboard;
-pub mod git;
-mod http;
-pub mod machine;
+pub mod database;
 pub mod profile;
 pub mod record;
-pub mod store;
 pub mod sweep;
-pub mod table;
 pub mod trace;
-pub mod track;
+mod tracking;
 pub mod ttperf;
+
+pub use tracking::Lab;

@@ -69,7 +69,8 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
             &unstable::device(&model).0,
         );
         let name = crate::lab::model_name(&subject);
-        let mut median = tosac_lab::store::Measurement::timed(name, vec![measurement.percentile(50) as f64]);
+        let mut median =
+            tosac_track::store::Measurement::timed(name, vec![measurement.percentile(50) as f64]);
         median.unit = measurement.unit.name().to_owned();
         arguments.recording.record("bench", &target, || vec![median])?;
     }

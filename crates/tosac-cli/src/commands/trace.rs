@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use tosac_lab::store::Store;
+use tosac_lab::database;
 use tosac_lab::trace::{self, Trace, Traced};
+use tosac_track::store::Store;
 
 use crate::exit::Outcome;
 use crate::lab::{self, Database, shortened};
@@ -91,17 +92,17 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
     match arguments.command {
         Command::Add { files, compiling } => {
             let trace = read_all(&files, &compiling)?;
-            let added = Store::open(db)?.write(|db| trace::add(db, &trace))?;
+            let added = database::open(db)?.write(|db| trace::add(db, &trace))?;
             let trace::Added { models, configurations, new } = added;
             output::print(format!("{configurations} configurations in {models} model(s); {new} are new"))?;
         }
-        Command::List { json, selection } => list(&selection.load(&Store::open_existing(db)?)?, json)?,
+        Command::List { json, selection } => list(&selection.load(&database::open_existing(db)?)?, json)?,
         Command::Export { output, selection } => {
-            let trace = selection.load(&Store::open_existing(db)?)?;
+            let trace = selection.load(&database::open_existing(db)?)?;
             lab::stream_to(&output, |out| trace::write_json(&trace, out))?;
         }
         Command::Remove { models } => {
-            Store::open_existing(db)?
+            database::open_existing(db)?
                 .write(|db| models.iter().try_for_each(|model| trace::remove(db, model)))?;
         }
     }

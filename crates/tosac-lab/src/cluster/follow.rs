@@ -8,13 +8,13 @@ use k8s_openapi::api::batch::v1::{Job, JobStatus};
 use k8s_openapi::api::core::v1::{ConfigMap, Event as ClusterEvent, Pod};
 use kube::ResourceExt;
 use kube::api::ListParams;
+use tosac_track::store::Store;
+use tosac_track::web;
 
 use super::api::{Cluster, unless_status};
 use super::manifests::UPLOAD_ANNOTATION;
 use super::{SWEEP_LABEL, parcel, selector};
-use crate::store::Store;
 use crate::sweep::{self, Results, Spec};
-use crate::track::web;
 
 const POLL: Duration = Duration::from_secs(1);
 /// A tracker sends all of a sweep's results each time, so it is asked less often.
@@ -65,7 +65,7 @@ fn trouble(pod: &Pod, is_stalled: bool) -> Option<String> {
     if status.phase.as_deref() == Some("Failed") {
         let ended = state.and_then(|state| state.terminated.as_ref());
         let why = ended.map(|ended| {
-            let last_words = crate::child::tail(ended.message.as_deref().unwrap_or_default(), 1);
+            let last_words = tosac_track::child::tail(ended.message.as_deref().unwrap_or_default(), 1);
             format!("{} {} {last_words}", ended.reason.as_deref().unwrap_or("exit status"), ended.exit_code)
         });
         return Some(format!(

@@ -8,13 +8,13 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use serde_json::{Value, json};
+use tosac_track::config::is_web_address;
 use yaml_rust2::{YamlEmitter, YamlLoader};
 
 use super::parcel::{self, PIECE_BYTES};
 use super::placement::Placement;
 use super::{PLACEMENT_ANNOTATION, ROLE_LABEL, SWEEP_LABEL, job_name};
 use crate::sweep::Spec;
-use crate::track::config::is_web_address;
 
 /// On the Job: the tracker that its workers upload to.
 pub(super) const UPLOAD_ANNOTATION: &str = "tosac/upload";

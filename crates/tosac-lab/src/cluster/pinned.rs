@@ -15,9 +15,8 @@ use rustls::client::{WebPkiServerVerifier, verify_server_name};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use tosac_track::web;
 use tower::{BoxError, ServiceBuilder};
-
-use crate::track::web;
 
 /// The usual checks, and besides them one certificate that stands for itself.
 #[derive(Debug)]

@@ -8,13 +8,13 @@ use k8s_openapi::api::core::v1::{ConfigMap, Node, ServiceAccount};
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
+use tosac_track::words;
 
 use super::api::{Cluster, status_of, unless_status};
 use super::manifests::{Plan, WORKER_ACCOUNT, owned_by_job};
 use super::placement::{NodeFacts, Placement};
 use super::{SWEEP_LABEL, job_name, parcel, selector};
 use crate::sweep::Spec;
-use crate::track::words;
 
 /// On a Job whose ConfigMaps are not all there yet.
 const UNFINISHED_ANNOTATION: &str = "tosac/submitting";

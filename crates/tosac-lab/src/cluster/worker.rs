@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::PostParams;
+use tosac_track::{digest, web};
 
 use super::api::{Cluster, unless_status};
 use super::job_name;
 use super::manifests::{config_map, owned_by_job};
 use super::parcel::{self, PIECE_BYTES};
 use crate::sweep::{CaseResult, Results, Runner, Spec, Sweep};
-use crate::track::{digest, web};
 
 /// Results are sent as soon as there is one, and then this often, or when there are this many.
 const SEND_INTERVAL: Duration = Duration::from_secs(10);

@@ -7,12 +7,13 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use tosac_track::store::Measurement;
+use tosac_track::table::CsvWriter;
+use tosac_track::text;
 
 use super::Unit;
 use super::compare::Comparison;
 use super::model::{Op, Profile};
-use crate::store::Measurement;
-use crate::table::{CsvWriter, decode_text};
 
 /// Writes a profile or a comparison. Counts never pass for time: their keys end in the unit's name,
 /// as in `total_packets`.
@@ -31,7 +32,7 @@ pub fn write_json(value: &impl Serialize, unit: Unit, mut out: impl Write) -> Re
 
 /// Reads a profile that [`write_json`] wrote.
 pub fn read_json(path: &Path) -> Result<Profile> {
-    let read = || from_json(serde_json::from_str(&decode_text(&std::fs::read(path)?))?);
+    let read = || from_json(serde_json::from_str(&text::read(path)?)?);
     read().with_context(|| format!("cannot read the profile {}", path.display()))
 }
 

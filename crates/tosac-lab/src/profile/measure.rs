@@ -7,9 +7,9 @@ use tosac::unstable::{self, Device, Launch, Target, Toolchain};
 use tosac::{Model, Options};
 use tosac_launch::{Runner, Session, Standalone};
 use tosac_runtime::{Cache, Key};
+use tosac_track::machine::Machine;
 
 use super::roofs::{ComputeRoof, MemoryRoof, Roofs};
-use crate::machine::Machine;
 
 pub(super) const FLOAT: &str = "f32";
 pub(super) const INTEGER: &str = "integer";

@@ -9,14 +9,14 @@ use tosac::unstable::{self, CallProfile, Device, INTERPRETER, LoopProfile, Span}
 use tosac::{Model, Tensor};
 use tosac_interp::Interpreter;
 use tosac_ir::Module;
+use tosac_track::machine::Machine;
+use tosac_track::store::median;
 
 use super::Unit;
 use super::balance::Balance;
 use super::measure::{FLOAT, INTEGER};
 use super::model::{Op, Part, Profile, Slice};
 use super::roofs::{Roofline, Roofs};
-use crate::machine::Machine;
-use crate::store::median;
 
 const LEAST_RUNS: usize = 3;
 /// Interruptions hit few kernels but most runs, which then take this many times their kernels' medians.

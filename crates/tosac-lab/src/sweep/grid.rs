@@ -77,7 +77,7 @@ impl Grid {
         if path == Path::new(Self::READY_MADE) && !path.is_file() {
             return Grid::parse(include_str!("elementwise.toml"));
         }
-        let read = || Grid::parse(&crate::table::decode_text(&std::fs::read(path)?));
+        let read = || Grid::parse(&tosac_track::text::read(path)?);
         read().with_context(|| format!("cannot read the grid {}", path.display()))
     }
 

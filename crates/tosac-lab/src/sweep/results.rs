@@ -5,12 +5,12 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
+use tosac_track::child::quoted;
+use tosac_track::machine::Machine;
+use tosac_track::store::{Measurement, Run};
 
 use super::spec::{Case, Recipe, Settings, Sweep};
-use crate::child::quoted;
-use crate::machine::Machine;
 use crate::profile::Unit;
-use crate::store::{Measurement, Run};
 use crate::trace::coverage::Test;
 
 /// How a case ended.
@@ -131,7 +131,7 @@ impl Results {
 
     /// Reads what `tosac sweep export` wrote.
     pub fn read(path: &Path) -> Result<Results> {
-        let read = || anyhow::Ok(serde_json::from_str(&crate::table::decode_text(&std::fs::read(path)?))?);
+        let read = || anyhow::Ok(serde_json::from_str(&tosac_track::text::read(path)?)?);
         read().with_context(|| format!("cannot read the sweep results {}", path.display()))
     }
 }

@@ -7,12 +7,13 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use tosac_track::child;
 
 use super::results::{CaseResult, Verdict};
 use super::spec::{Case, Recipe, Settings};
 use super::worker::{Answer, Job, Task};
+use crate::record;
 use crate::trace::coverage::Test;
-use crate::{child, record};
 
 /// Each of the parallel processes checks this many cases before all are timed and reported.
 const CASES_PER_ROUND: usize = 4;

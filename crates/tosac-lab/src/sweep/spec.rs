@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tosac::unstable::{Device, Target, usual_device};
 use tosac_ir::{DType, Module};
+use tosac_track::git::Revision;
 
-use crate::git::Revision;
 use crate::trace::{Configuration, Trace, digest};
 
 /// How every case of a sweep is compiled and timed.
@@ -178,7 +178,7 @@ impl Spec {
     /// seconds. A case without one is taken to be typical.
     pub fn balanced(&self, count: usize, costs: &HashMap<String, f64>) -> Vec<Spec> {
         let known: Vec<f64> = self.cases.iter().filter_map(|case| costs.get(&case.id).copied()).collect();
-        let typical = crate::store::median(&known).unwrap_or(1.0);
+        let typical = tosac_track::store::median(&known).unwrap_or(1.0);
         let cost = |case: &Case| costs.get(&case.id).copied().unwrap_or(typical);
         let mut longest_first: Vec<&Case> = self.cases.iter().collect();
         longest_first.sort_by(|a, b| cost(b).total_cmp(&cost(a)));

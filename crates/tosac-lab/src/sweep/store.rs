@@ -6,11 +6,11 @@ use anyhow::{Context, Result, bail, ensure};
 use rusqlite::{Connection, OptionalExtension, Row, params};
 use serde::de::DeserializeOwned;
 use serde_json::json;
+use tosac_track::machine::Machine;
+use tosac_track::store::{machine_id, record_runs};
 
 use super::results::{CaseResult, Results};
 use super::spec::{Case, Spec, Sweep};
-use crate::machine::Machine;
-use crate::store::{machine_id, record_runs};
 use crate::trace::coverage::Test;
 use crate::trace::{configuration_at, digest, insert_configuration};
 

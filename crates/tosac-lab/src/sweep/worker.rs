@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use tosac::unstable::{self, Device, INTERPRETER, Launch, Probes, Toolchain};
 use tosac::{ErrorKind, Model, Options, Tensor};
 use tosac_ir::{DType, Module, ValueId};
+use tosac_track::machine::Machine;
 
 use super::results::Verdict;
 use super::spec::{Case, Settings};
-use crate::machine::Machine;
 use crate::profile::Unit;
 use crate::trace::coverage::Test;
 

@@ -7,9 +7,9 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tosac_track::text;
 
 use super::configuration::{Configuration, Extra, Trace};
-use crate::table::decode_text;
 
 #[derive(Serialize, Deserialize)]
 struct File {
@@ -46,7 +46,7 @@ struct Execution {
 /// Reads our own export or a file of tt-metal's tracer. Uses that name no model are the file's.
 pub fn read_json(path: &Path) -> Result<Trace> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let read = || parse(&decode_text(&std::fs::read(path)?), &name);
+    let read = || parse(&text::read(path)?, &name);
     read().with_context(|| format!("cannot read the trace {}", path.display()))
 }
 

@@ -4,8 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, bail, ensure};
-
-use crate::child::{is_plain_word, quoted};
+use tosac_track::child::{is_plain_word, quoted};
 
 const MODULE: &str = "tools/tracy/__main__.py";
 /// A wrapper of the module that announces its own removal. It is used only where the module is absent.

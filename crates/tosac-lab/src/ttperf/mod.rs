@@ -12,17 +12,17 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use tosac_track::child::{self, Finished};
+use tosac_track::store::median;
+use tosac_track::table::CsvWriter;
 
 pub use checkout::Checkout;
 pub use report::{CaseReport, Report, Status};
 pub use settings::{Settings, Subject, Tensors};
 
-use crate::child::{self, Finished};
 use crate::profile::tt_metal::{self, DURATION, OWN_KERNELS, Totals};
 use crate::record::{Kernel, Mode, Recording};
-use crate::store::median;
 use crate::sweep::{self, Case, Recipe, Runner, Verdict};
-use crate::table::CsvWriter;
 
 /// How many lines of a failed test's output are kept.
 const DETAIL_LINES: usize = 40;

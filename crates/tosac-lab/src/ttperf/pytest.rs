@@ -5,9 +5,9 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Result;
+use tosac_track::child;
 
 use super::report::Status;
-use crate::child;
 
 const COLLECTION_LIMIT: Duration = Duration::from_secs(600);
 

@@ -4,9 +4,9 @@ use std::fmt::{self, Display};
 use std::path::PathBuf;
 
 use serde::Serialize;
+use tosac_track::store::Measurement;
 
 use crate::profile::tt_metal::DURATION;
-use crate::store::Measurement;
 
 /// How a test ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]

@@ -3,9 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use tosac_track::text;
 use yaml_rust2::{Yaml, YamlLoader};
-
-use crate::table::decode_text;
 
 const DEFAULTS_FILE: &str = ".ttperf.yaml";
 const MOST_DEFAULTS_BYTES: usize = 4096;
@@ -70,7 +69,7 @@ impl Settings {
         else {
             return Ok(Settings::default());
         };
-        let read = || Settings::parse(&decode_text(&std::fs::read(&path)?));
+        let read = || Settings::parse(&text::read(&path)?);
         read().with_context(|| format!("cannot read {}", path.display()))
     }
 

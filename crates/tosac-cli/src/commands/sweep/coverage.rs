@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::Value;
-use tosac_lab::store::Store;
+use tosac_lab::database;
 use tosac_lab::sweep::{self, Grid};
 use tosac_lab::trace::coverage::{Counts, Coverage, Gap, Test};
 
@@ -44,7 +44,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, db: &Path) -> Result<Outcome> {
-    let store = Store::open_existing(db)?;
+    let store = database::open_existing(db)?;
     let models = arguments.selection.load(&store)?;
     let tests = match &arguments.tests[..] {
         [] => store.read(|db| sweep::latest_tests(db, arguments.target.as_deref()))?,

@@ -8,7 +8,7 @@ mod run;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use tosac_lab::store::Store;
+use tosac_lab::database;
 use tosac_lab::sweep::{self, Results};
 
 use crate::exit::Outcome;
@@ -56,13 +56,14 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
         Command::Run(arguments) => return run::run(&arguments, db),
         Command::Coverage(arguments) => return coverage::run(&arguments, db),
         Command::Export { id, output } => {
-            let results = Store::open_existing(db)?.read(|db| sweep::export(db, &id.unwrap_or_default()))?;
+            let results =
+                database::open_existing(db)?.read(|db| sweep::export(db, &id.unwrap_or_default()))?;
             lab::stream_to(&output, |out| results.write(out))?;
         }
         Command::Import { files } => {
             let all: Vec<Results> = files.iter().map(|path| Results::read(path)).collect::<Result<_>>()?;
             let new: usize =
-                Store::open(db)?.write(|db| all.iter().map(|results| sweep::import(db, results)).sum())?;
+                database::open(db)?.write(|db| all.iter().map(|results| sweep::import(db, results)).sum())?;
             let count: usize = all.iter().map(|file| file.results.len()).sum();
             output::print(format!("{count} results; {new} are new"))?;
         }

@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
-use tosac_lab::store::{Store, median};
+use tosac_lab::database;
 use tosac_lab::sweep::{self, Case, CaseResult, Grid, Recipe, Results, Settings, Shard, Spec, Verdict};
+use tosac_track::store::{Store, median};
 
 use crate::commands::trace::Selection;
 use crate::exit::Outcome;
@@ -107,23 +108,23 @@ impl Arguments {
     fn prepare(&self, db: &Path) -> Result<(Store, Spec)> {
         let (store, suite, cases) = if let Some(path) = &self.grid {
             let cases = self.grid_cases(path)?;
-            (Store::open(db)?, format!("grid {}", path.display()), cases)
+            (database::open(db)?, format!("grid {}", path.display()), cases)
         } else if let Some(command) = &self.command {
             (
-                Store::open(db)?,
+                database::open(db)?,
                 format!("command {command}"),
                 vec![Case::new(Recipe::Command(command.clone()))],
             )
         } else if let Some(id) = &self.case {
-            let case = Store::open_existing(db)?.read(|db| sweep::find_case(db, id))?;
+            let case = database::open_existing(db)?.read(|db| sweep::find_case(db, id))?;
             // An imported result must not be a way to have a command run.
             ensure!(
                 !matches!(case.recipe, Recipe::Command(_)),
                 "that case is a command: run it with --command"
             );
-            (Store::in_memory()?, "case".to_owned(), vec![case])
+            (database::in_memory()?, "case".to_owned(), vec![case])
         } else {
-            let store = Store::open_existing(db)?;
+            let store = database::open_existing(db)?;
             let trace = self.selection.load(&store)?;
             let cases = Case::all_of(&trace);
             ensure!(!cases.is_empty(), "all these configurations are tt-metal's, which tosac cannot run");

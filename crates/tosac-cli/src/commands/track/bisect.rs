@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tosac_lab::track::alerts::Direction;
-use tosac_lab::track::bisect::{self, Ending, Finding, Request};
-use tosac_lab::track::detect::Analysis;
-use tosac_lab::track::probe::Recipe;
-use tosac_lab::track::words;
+use tosac_track::alerts::Direction;
+use tosac_track::bisect::{self, Ending, Finding, Request};
+use tosac_track::detect::Analysis;
+use tosac_track::probe::Recipe;
+use tosac_track::words;
 
 use super::{Files, Testbeds};
 use crate::exit::{Outcome, usage};
@@ -37,6 +37,7 @@ impl Measuring {
             command: command.to_owned(),
             wall_time: self.wall_time,
             timeout: self.timeout,
+            extension: &tosac_lab::Lab,
         }
     }
 }

@@ -4,13 +4,13 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use tosac_lab::git;
-use tosac_lab::track::check::{self, Ancestry, Check};
-use tosac_lab::track::commits::Repository;
-use tosac_lab::track::config::Config;
-use tosac_lab::track::detect::Analysis;
-use tosac_lab::track::history::Selection;
-use tosac_lab::track::{import, words};
+use tosac_track::check::{self, Ancestry, Check};
+use tosac_track::commits::Repository;
+use tosac_track::config::Config;
+use tosac_track::detect::Analysis;
+use tosac_track::git;
+use tosac_track::history::Selection;
+use tosac_track::{import, words};
 
 use super::Files;
 use super::bisect::{Measuring, show_progress};
@@ -113,7 +113,7 @@ fn against_history(files: &Files, arguments: &Arguments, config: &Config) -> Res
     for path in &arguments.paths {
         for batch in import::read_path(path, &options)? {
             batch.warnings.iter().for_each(|warning| output::note(printable(warning)));
-            runs.extend(batch.into_runs());
+            runs.extend(batch.runs);
         }
     }
     if arguments.paths.is_empty() {

@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use serde_json::json;
-use tosac_lab::git::Revision;
-use tosac_lab::machine::Machine;
-use tosac_lab::store::{Recorded, Store, remove_run};
-use tosac_lab::table::DecimalMark;
-use tosac_lab::track::import::{self, Batch, DateOrder};
-use tosac_lab::track::{Timestamp, export, history, words};
+use tosac_lab::database;
+use tosac_track::git::Revision;
+use tosac_track::import::{self, Batch, DateOrder};
+use tosac_track::machine::Machine;
+use tosac_track::store::{Recorded, remove_run};
+use tosac_track::table::DecimalMark;
+use tosac_track::text::Encoding;
+use tosac_track::{Timestamp, export, history, words};
 
 use super::{Files, Testbeds, date};
 use crate::lab;
@@ -50,6 +52,14 @@ pub struct Reading {
     /// How to read a number such as 1,234
     #[arg(long, value_name = "MARK")]
     decimal: Option<Decimal>,
+    /// The encoding of text that is not UTF-8 or UTF-16, such as windows-1252
+    #[arg(long, value_name = "NAME", value_parser = encoding)]
+    encoding: Option<&'static Encoding>,
+}
+
+fn encoding(label: &str) -> Result<&'static Encoding, &'static str> {
+    Encoding::for_label_no_replacement(label.as_bytes())
+        .ok_or("expected a name such as windows-1252 or shift_jis")
 }
 
 impl Reading {
@@ -67,6 +77,8 @@ impl Reading {
                 Decimal::Point => DecimalMark::Point,
                 Decimal::Comma => DecimalMark::Comma,
             }),
+            encoding: self.encoding,
+            extension: &tosac_lab::Lab,
             local: Some((Machine::current(), Revision::current())),
             ..import::Options::default()
         }
@@ -101,7 +113,7 @@ pub fn import(files: &Files, arguments: ImportArguments) -> Result<()> {
         .iter()
         .map(|path| Ok((path.as_path(), import::read_path(path, &options)?)))
         .collect::<Result<_>>()?;
-    let counts: Vec<Recorded> = Store::open(files.db())?.write(|db| {
+    let counts: Vec<Recorded> = database::open(files.db())?.write(|db| {
         let store = |(path, batches): &mut (&Path, Vec<Batch>)| {
             let counts: Result<Recorded> = batches.iter_mut().map(|batch| batch.store(db)).sum();
             counts.with_context(|| format!("cannot import {}", path.display()))

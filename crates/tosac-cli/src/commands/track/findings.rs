@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use tosac_lab::track::alerts::{self, Acknowledgement, Change};
-use tosac_lab::track::commits::Suspect;
-use tosac_lab::track::config::Pattern;
-use tosac_lab::track::report::{self, Period};
-use tosac_lab::track::{Timestamp, words};
+use tosac_track::alerts::{self, Acknowledgement, Change};
+use tosac_track::commits::Suspect;
+use tosac_track::config::Pattern;
+use tosac_track::report::{self, Period};
+use tosac_track::{Timestamp, words};
 
 use super::{Files, Scope, date, deliver};
 use crate::output::{self, printable};

@@ -10,13 +10,14 @@ mod serve;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use tosac_lab::store::Store;
-use tosac_lab::track::commits::Repository;
-use tosac_lab::track::config::Config;
-use tosac_lab::track::detect::Analysis;
-use tosac_lab::track::history::Selection;
-use tosac_lab::track::import::parse_date;
-use tosac_lab::track::{Timestamp, words};
+use tosac_lab::database;
+use tosac_track::commits::Repository;
+use tosac_track::config::Config;
+use tosac_track::detect::Analysis;
+use tosac_track::history::Selection;
+use tosac_track::import::parse_date;
+use tosac_track::store::Store;
+use tosac_track::{Timestamp, words};
 
 use crate::exit::Outcome;
 use crate::lab::Database;
@@ -73,7 +74,7 @@ impl Files {
     }
 
     fn open(&self) -> Result<Store> {
-        Store::open_existing(self.db())
+        database::open_existing(self.db())
     }
 
     fn config(&self) -> Result<Config> {

@@ -1,8 +1,8 @@
 //! `tosac track notify`.
 
 use anyhow::Result;
-use tosac_lab::track::config::Subscriber;
-use tosac_lab::track::{Timestamp, notify, words};
+use tosac_track::config::Subscriber;
+use tosac_track::{Timestamp, notify, words};
 
 use super::{Analysed, Files, Scope, date};
 use crate::exit::{Outcome, usage};

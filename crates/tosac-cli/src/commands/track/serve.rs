@@ -4,8 +4,9 @@ use std::net::{IpAddr, TcpListener};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use tosac_lab::dashboard::{self, ServerOptions, Site};
-use tosac_lab::store::Store;
+use tosac_lab::Lab;
+use tosac_lab::database;
+use tosac_track::dashboard::{self, ServerOptions, Site};
 
 use super::{Detection, Files};
 use crate::output;
@@ -36,7 +37,7 @@ pub struct Arguments {
 pub fn run(files: &Files, arguments: Arguments) -> Result<()> {
     let (config, repository) = arguments.detection.prepare(files)?;
     if let Some(folder) = &arguments.export {
-        dashboard::write_static_site(&mut Site::new(files.open()?, config, repository), folder)?;
+        dashboard::write_static_site(&mut Site::new(files.open()?, config, repository, &Lab), folder)?;
         return output::print(folder.join("index.html").display());
     }
     let given = match &arguments.token_file {
@@ -54,7 +55,7 @@ pub fn run(files: &Files, arguments: Arguments) -> Result<()> {
         .with_context(|| format!("cannot listen on port {} of {}", arguments.port, arguments.host))?;
     let url = format!("http://{}/", listener.local_addr()?);
     let with_token = given.is_none().then(|| format!("to acknowledge alerts, open {url}#token={token}"));
-    let site = Site::new(Store::open(files.db())?, config, repository);
+    let site = Site::new(database::open(files.db())?, config, repository, &Lab);
     let options = ServerOptions {
         database: files.db().to_owned(),
         token,

@@ -14,13 +14,13 @@ use anyhow::Result;
 use axum::Router;
 use axum::extract::{Request, State};
 use axum::routing::{get, post};
+use tosac_track::http::{self, Refusal, Reply, blocking, json_reply};
+use tosac_track::machines::MachineRecord;
 
 pub use sources::RecordSource;
 
 use super::api::Connection;
 use super::placement::NodeFacts;
-use crate::http::{self, Refusal, Reply, blocking, json_reply};
-use crate::track::machines::MachineRecord;
 
 /// Whole Node objects of a large cluster come to tens of megabytes.
 const MAX_BODY_BYTES: usize = 256 << 20;

@@ -10,14 +10,14 @@ use k8s_openapi::api::core::v1::Node;
 use kube::api::{ListParams, WatchEvent, WatchParams};
 use kube::{Api, ResourceExt};
 use serde::Deserialize;
+use tosac_track::config::Config;
+use tosac_track::history::{self, Selection};
+use tosac_track::machines::{self, MachineRecord};
+use tosac_track::store::{Store, history_edits};
+use tosac_track::web;
 
 use super::{Knowledge, Shared};
 use crate::cluster::api::{Cluster, Connection};
-use crate::store::{Store, history_edits};
-use crate::track::config::Config;
-use crate::track::history::{self, Selection};
-use crate::track::machines::{self, MachineRecord};
-use crate::track::web;
 
 const DATABASE_POLL: Duration = Duration::from_secs(1);
 const TRACKER_POLL: Duration = Duration::from_secs(15);

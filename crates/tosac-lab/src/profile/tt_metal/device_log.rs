@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::{Context, Result, bail, ensure};
+use tosac_track::table::{Header, TableReader};
 
 use super::rows::{Execution, OpsFile, Row};
 use crate::profile::balance::Balance;
 use crate::profile::model::{Op, Slice};
-use crate::table::{Header, TableReader};
 
 const TIME: &str = "time[cycles since reset]";
 

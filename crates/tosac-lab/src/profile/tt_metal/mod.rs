@@ -12,6 +12,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
+use tosac_track::table::TableReader;
 
 pub use arch::Arch;
 pub(crate) use arch::OWN_KERNELS;
@@ -20,7 +21,6 @@ pub use rows::{DURATION, is_ops_header};
 use rows::{Kind, OpsFile};
 
 use super::model::{Group, Profile};
-use crate::table::TableReader;
 
 /// Which part of a report to profile, and how. The default is all of it, with devices merged.
 #[derive(Clone, Debug, Default, PartialEq)]

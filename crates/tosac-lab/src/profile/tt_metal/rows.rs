@@ -3,11 +3,11 @@
 use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Result, bail, ensure};
+use tosac_track::table::{self, Header, TableReader};
 
 use super::tensor::{self, Tensor, TensorColumns};
 use crate::profile::balance::{Balance, Sharing};
 use crate::profile::model::{Op, Part};
-use crate::table::{self, Header, TableReader};
 
 /// The column that every total is made of.
 pub const DURATION: &str = "DEVICE KERNEL DURATION [ns]";
@@ -137,7 +137,7 @@ fn number(row: table::Row, column: Option<usize>) -> Result<Option<f64>> {
 }
 
 fn text(row: table::Row, column: Option<usize>) -> String {
-    column.map(|column| row.text(column).into_owned()).unwrap_or_default()
+    column.map(|column| row.text(column).to_owned()).unwrap_or_default()
 }
 
 /// The profiler sometimes pairs an operator with a stale start, which shows as a large negative gap.

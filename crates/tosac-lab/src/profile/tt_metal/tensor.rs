@@ -1,8 +1,7 @@
 //! The tensor columns of a report, and the work that they imply.
 
 use anyhow::Result;
-
-use crate::table::{Header, Row};
+use tosac_track::table::{Header, Row};
 
 /// Where one input or output is described.
 pub(super) struct TensorColumns {
@@ -34,7 +33,7 @@ impl TensorColumns {
         for (axis, &column) in self.dimensions.iter().enumerate() {
             // Newer reports write `padded[logical]`.
             let cell = row.text(column);
-            let (outer, inner) = cell.trim_end_matches(']').split_once('[').unwrap_or((&cell, &cell));
+            let (outer, inner) = cell.trim_end_matches(']').split_once('[').unwrap_or((cell, cell));
             let extent = |text: &str| row.number_in(column, text.trim());
             let (Some(outer), Some(inner)) = (extent(outer)?, extent(inner)?) else { return Ok(None) };
             (padded[axis], logical[axis]) = (outer as u64, inner as u64);

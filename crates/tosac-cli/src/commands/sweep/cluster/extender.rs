@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use tosac_lab::cluster::extender::{self, RecordSource};
-use tosac_lab::store::Store;
+use tosac_track::store::Store;
 
 use super::Address;
 use crate::output::{self, printable};

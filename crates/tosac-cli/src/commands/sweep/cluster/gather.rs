@@ -5,8 +5,8 @@ use std::time::Instant;
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 use tosac_lab::cluster::{Cluster, Event, Progress, Source};
-use tosac_lab::store::Store;
 use tosac_lab::sweep::Spec;
+use tosac_track::store::Store;
 
 use super::HEADING;
 use crate::commands::sweep::run::PROGRESS_INTERVAL;

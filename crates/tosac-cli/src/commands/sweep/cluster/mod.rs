@@ -11,7 +11,7 @@ use anyhow::{Result, bail, ensure};
 use gather::Gathering;
 pub use submit::{Common, RunArguments};
 use tosac_lab::cluster::{Cluster, Connection};
-use tosac_lab::store::Store;
+use tosac_lab::database;
 use tosac_lab::sweep;
 
 use super::run::report;
@@ -81,7 +81,7 @@ impl Command {
             Self::Attach { id, address, gathering, json } => {
                 let cluster = address.connect()?;
                 let spec = cluster.spec(&id.map_or_else(|| only_sweep(&cluster), Ok)?)?;
-                let mut store = Store::open(db)?;
+                let mut store = database::open(db)?;
                 store.write(|db| {
                     sweep::import(db, &sweep::Results { sweep: spec.sweep.clone(), results: Vec::new() })
                 })?;

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tosac_lab::cluster::{Placement, Plan, Upload};
-use tosac_lab::store::Store;
 use tosac_lab::sweep::{self, Spec};
+use tosac_track::store::Store;
 
 use super::{Address, Gathering, HEADING};
 use crate::commands::sweep::run::report;

@@ -1,3 +1,0 @@
-mod store;
-mod table;
-mod track;

@@ -1,0 +1,105 @@
+//! Units as sources spell them. Every time is stored in nanoseconds.
+
+use crate::store::Measurement;
+use crate::table::DecimalMark;
+
+fn nanoseconds_in(unit: &str) -> Option<f64> {
+    let unit = unit.trim().to_lowercase();
+    Some(match unit.trim_end_matches("/iter").trim_end_matches("/op") {
+        "ps" => 1e-3,
+        "ns" | "nsec" | "nanosecond" | "nanoseconds" => 1.0,
+        "us" | "µs" | "μs" | "usec" | "microsecond" | "microseconds" => 1e3,
+        "ms" | "msec" | "millisecond" | "milliseconds" => 1e6,
+        "s" | "sec" | "secs" | "second" | "seconds" => 1e9,
+        _ => return None,
+    })
+}
+
+pub(super) fn is_time(unit: &str) -> bool {
+    nanoseconds_in(unit).is_some()
+}
+
+fn is_rate(unit: &str) -> bool {
+    let unit = unit.to_lowercase();
+    ["/s", "/sec", "/second", "per second", "hz", "flops", "fps", "qps", "bps"]
+        .iter()
+        .any(|end| unit.ends_with(end))
+}
+
+/// Samples in `unit`, as they are stored.
+pub fn measurement(benchmark: impl Into<String>, mut samples: Vec<f64>, unit: &str) -> Measurement {
+    if let Some(factor) = nanoseconds_in(unit) {
+        // Through decimal text, so that 1.1 us and 1100 ns are the same sample.
+        let exponent = factor.log10().round();
+        for sample in samples.iter_mut().filter(|_| factor != 1.0) {
+            *sample = format!("{sample}e{exponent}").parse().unwrap_or(f64::NAN);
+        }
+        return Measurement::timed(benchmark, samples);
+    }
+    Measurement {
+        unit: unit.to_owned(),
+        higher_is_better: is_rate(unit),
+        ..Measurement::timed(benchmark, samples)
+    }
+}
+
+/// Splits `time (ms)`, `time [GB/s]` or `time_ms` into the name and the unit.
+pub(super) fn split_heading(heading: &str) -> (&str, Option<&str>) {
+    let bracketed = heading.strip_suffix([')', ']']).and_then(|open| open.rsplit_once(['(', '[']));
+    let split = match bracketed {
+        Some((_, unit)) => bracketed.filter(|_| is_time(unit) || is_rate(unit) || is_count(unit)),
+        None => heading.rsplit_once(['_', ' ']).filter(|(_, unit)| is_time(unit) && *unit != "s"),
+    };
+    match split {
+        Some((name, unit)) if !name.trim().is_empty() => (name.trim(), Some(unit.trim())),
+        _ => (heading, None),
+    }
+}
+
+fn is_count(unit: &str) -> bool {
+    ["cycles", "instructions", "bytes", "b", "kb", "mb", "gb", "kib", "mib", "gib", "%"]
+        .contains(&unit.trim().to_lowercase().as_str())
+}
+
+/// Splits a cell such as `1,5 ms` into the number and the unit.
+pub(super) fn split_cell(cell: &str) -> (&str, Option<&str>) {
+    let number = cell.trim_end_matches(|c: char| c.is_alphabetic() || "/%".contains(c));
+    match &cell[number.len()..] {
+        "" => (cell, None),
+        unit if !number.is_empty() && (is_time(unit) || is_rate(unit) || is_count(unit)) => {
+            (number.trim_end(), Some(unit))
+        }
+        _ => (cell, None),
+    }
+}
+
+/// The name of the result that [`last_number`] finds.
+pub(crate) const PRINTED_NUMBER: &str = "printed value";
+
+/// The last number that stands alone in a program's output, with the unit after it if there is one.
+pub(crate) fn last_number(output: &str) -> Option<Measurement> {
+    output.lines().rev().find_map(|line| {
+        let words: Vec<&str> = line.split([' ', '\t', '=', ':']).filter(|word| !word.is_empty()).collect();
+        words.iter().enumerate().rev().find_map(|(index, word)| {
+            let (number, attached) = split_cell(word.trim_end_matches([',', ';', '.']));
+            let value = DecimalMark::Point.parse(number)?;
+            let following = words.get(index + 1).copied().filter(|unit| is_time(unit) || is_rate(unit));
+            Some(measurement(PRINTED_NUMBER, vec![value], attached.or(following).unwrap_or_default()))
+        })
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn finds_the_figure_in_a_programs_output() {
+        let read = |output| super::last_number(output).map(|result| (result.samples[0], result.unit));
+        assert_eq!(
+            read("DEVICE KERNEL DURATION [ns] total: 11398328.00 ns\ndone\n"),
+            Some((11398328.0, "ns".into()))
+        );
+        assert_eq!(read("run 3 took=1.1us"), Some((1100.0, "ns".into())));
+        assert_eq!(read("1,250 ops/s"), Some((1250.0, "ops/s".into())));
+        assert_eq!(read("built v2 for x86"), None);
+    }
+}

@@ -1,0 +1,28 @@
+mod bisect;
+mod detect;
+mod import;
+mod store;
+mod table;
+
+use jiff::{SignedDuration, Timestamp};
+use tosac_track::config::Config;
+use tosac_track::detect::Analysis;
+use tosac_track::history::Selection;
+use tosac_track::store::{Measurement, Run, Store};
+
+/// Roughly normal noise with this standard deviation, as a factor.
+fn noise(rng: &mut fastrand::Rng, deviation: f64) -> f64 {
+    1.0 + deviation * ((0..12).map(|_| rng.f64()).sum::<f64>() - 6.0)
+}
+
+/// The run of day `day`, at the commit `cDAY`.
+fn run(day: usize, results: Vec<Measurement>) -> Run {
+    let date = Timestamp::UNIX_EPOCH + SignedDuration::from_hours(24 * day as i64);
+    Run { date, commit: format!("c{day}"), results, ..Run::default() }
+}
+
+fn analyse(runs: &[Run], settings: &str) -> Vec<Analysis> {
+    let mut store = Store::in_memory().unwrap();
+    store.record(runs).unwrap();
+    Analysis::load(&store, &Config::parse(settings).unwrap(), &Selection::default()).unwrap()
+}
