@@ -1,13 +1,18 @@
 """What every conformance test shares: the command under test, the outside material and `--long`."""
 
 import os
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pytest
+
+if TYPE_CHECKING:
+    from playwright.sync_api import Browser
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -78,6 +83,19 @@ def shared() -> Path:
 def digits() -> Path:
     """The project's own small classifier. seven.png and labels.txt are beside it."""
     return ROOT / "examples/digits/digits.tflite"
+
+
+@pytest.fixture(scope="module")
+def browser() -> Iterator["Browser"]:
+    """One Chromium for all of a file's tests."""
+    from playwright.sync_api import expect, sync_playwright
+
+    # Only a failing test waits this long; a busy machine must not cause one.
+    expect.set_options(timeout=60_000)
+    path = shutil.which("chromium") or pytest.fail("the browser tests need chromium on PATH")
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-gpu"]
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path, args=quiet) as it:
+        yield it
 
 
 @pytest.fixture(scope="session")

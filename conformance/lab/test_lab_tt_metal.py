@@ -92,7 +92,7 @@ def test_rooflines_agree_with_the_profilers_own_model(tosac, data):
 def test_every_output_holds_the_same_kernels(tosac, data, tmp_path, stored):
     table, trace, db = tmp_path / "ops.csv", tmp_path / "trace.json", tmp_path / "lab.db"
     text = tosac("profile", data / DEEPSEEK, "--csv", table, "--trace", trace, "--db", db).stdout
-    assert "11,676,150 ns) in 26 kernels" in text and "79,468,720 ns" in text
+    assert "11676150 ns in 26 kernels" in text and "79468720 ns" in text
     durations = [float(row["duration_ns"]) for row in csv.DictReader(table.read_text().splitlines())]
     assert round(sum(durations)) == round(stored(db)["bh_8xp150_deepseek_v3_d_p/total"]) == 11676150
 

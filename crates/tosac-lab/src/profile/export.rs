@@ -112,11 +112,14 @@ pub fn write_csv(profile: &Profile, out: impl Write) -> Result<()> {
 /// Writes one row for each pair of kernels.
 pub fn write_comparison_csv(comparison: &Comparison, out: impl Write) -> Result<()> {
     let mut csv = CsvWriter::new(out);
-    let headings = ["name", "operator", "duration_*", "baseline_*", "change"];
+    let headings =
+        ["name", "operator", "duration_*", "baseline_*", "change", "id", "baseline_id", "inputs", "outputs"];
     csv.row(headings.map(|heading| heading.replace('*', comparison.unit.name())))?;
     for pair in &comparison.ops {
         let figures = [pair.duration_ns, pair.baseline_ns, pair.change].map(number);
-        csv.row([&pair.name, &pair.operator].into_iter().chain(&figures))?;
+        let ids = [pair.id, pair.baseline_id].map(|id| id.map(|id| id.to_string()).unwrap_or_default());
+        let shapes = [pair.inputs.join(" "), pair.outputs.join(" ")];
+        csv.row([&pair.name, &pair.operator].into_iter().chain(&figures).chain(&ids).chain(&shapes))?;
     }
     Ok(csv.finish()?.flush()?)
 }

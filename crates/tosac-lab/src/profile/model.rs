@@ -18,6 +18,9 @@ pub struct Profile {
     pub machine: String,
     /// The target or the chip, as the tracker names it.
     pub target: String,
+    /// The part of a report that was kept, such as `after "decode", lines 5-90`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cut: Option<String>,
     pub unit: Unit,
     /// The sum over [`Profile::ops`].
     pub total_ns: f64,
@@ -35,6 +38,8 @@ pub struct Profile {
     /// What a reader of the figures should know: assumptions, and rows left out.
     pub notes: Vec<String>,
     pub by_operator: Vec<Group>,
+    /// Empty for a report that names only operators.
+    pub by_layer: Vec<LayerSum>,
     /// Work that stayed on the host. It is no part of the total.
     pub host: Vec<Group>,
     pub signposts: Vec<Signpost>,
@@ -86,6 +91,11 @@ impl Op {
     /// The operator with those fused into it, such as `CONV_2D+ADD`.
     pub fn operators(&self) -> String {
         std::iter::once(&self.operator).chain(&self.fused).map(String::as_str).collect::<Vec<_>>().join("+")
+    }
+
+    /// The index of its layer. Kernels that have only their operator's name belong to none.
+    fn layer(&self) -> Option<usize> {
+        (self.name != self.operator).then_some(self.id)
     }
 }
 
@@ -153,36 +163,86 @@ impl Group {
     }
 }
 
+/// All kernels of one of the model's layers.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct LayerSum {
+    /// None for the kernels that no layer asked for, which are summed by their kind.
+    pub id: Option<usize>,
+    pub name: String,
+    pub operator: String,
+    pub count: usize,
+    pub duration_ns: f64,
+    pub share: f64,
+    /// The position of its slowest kernel.
+    #[serde(skip)]
+    pub(super) slowest: usize,
+}
+
+impl LayerSum {
+    /// The largest first.
+    fn collect(ops: &[Op], total_ns: f64) -> Vec<LayerSum> {
+        if ops.iter().all(|op| op.layer().is_none()) {
+            return Vec::new();
+        }
+        let mut sums = BTreeMap::new();
+        for (position, op) in ops.iter().enumerate() {
+            let sum = sums.entry((op.layer(), &op.name)).or_insert_with(|| LayerSum {
+                id: op.layer(),
+                name: op.name.clone(),
+                operator: op.operator.clone(),
+                slowest: position,
+                ..LayerSum::default()
+            });
+            sum.count += 1;
+            sum.duration_ns += op.duration_ns;
+            sum.share = fraction(sum.duration_ns, total_ns);
+            if op.duration_ns > ops[sum.slowest].duration_ns {
+                sum.slowest = position;
+            }
+        }
+        let mut sums: Vec<LayerSum> = sums.into_values().collect();
+        sums.sort_by(|a, b| b.duration_ns.total_cmp(&a.duration_ns));
+        sums
+    }
+}
+
 /// `part / whole`, and zero for an empty whole.
 pub(super) fn fraction(part: f64, whole: f64) -> f64 {
     if whole > 0.0 { part / whole } else { 0.0 }
 }
 
 impl Profile {
-    /// Derives the total, the shares and the totals by operator from the kernels.
+    /// Derives the total, the shares and the totals by operator and layer from the kernels.
     pub(super) fn summarise(&mut self) {
         self.total_ns = self.ops.iter().fold(0.0, |sum, op| sum + op.duration_ns);
         for op in &mut self.ops {
             op.share = fraction(op.duration_ns, self.total_ns);
         }
         self.by_operator = Group::collect(self.ops.iter().map(|op| (op.operator.as_str(), op.duration_ns)));
+        self.by_layer = LayerSum::collect(&self.ops, self.total_ns);
     }
 
-    /// The `count` slowest kernels, in the order that they ran.
-    pub fn slowest(&self, count: usize) -> Vec<&Op> {
+    /// What ran where, and which part of it this is.
+    pub fn title(&self) -> String {
+        let cut = self.cut.as_ref().map(|cut| format!(", {cut},")).unwrap_or_default();
+        format!("{}{cut} on {}", self.name, self.machine)
+    }
+
+    /// The positions of the `count` slowest kernels, in the order that they ran.
+    pub(super) fn slowest(&self, count: usize) -> Vec<usize> {
         let mut order: Vec<usize> = (0..self.ops.len()).collect();
         order.sort_by(|&a, &b| self.ops[b].duration_ns.total_cmp(&self.ops[a].duration_ns));
         order.truncate(count);
         order.sort_unstable();
-        order.into_iter().map(|index| &self.ops[index]).collect()
+        order
     }
 
-    /// The kernels with an uneven load, those that lose the most time to it first.
-    pub fn uneven(&self) -> Vec<(&Op, &Balance)> {
-        let mut found: Vec<(&Op, &Balance)> = self
-            .ops
-            .iter()
-            .flat_map(|op| [&op.cores, &op.devices].into_iter().flatten().map(move |load| (op, &**load)))
+    /// The positions of the kernels with an uneven load, those that lose the most time to it first.
+    pub(super) fn uneven(&self) -> Vec<(usize, &Balance)> {
+        let mut found: Vec<(usize, &Balance)> = (self.ops.iter().enumerate())
+            .flat_map(|(at, op)| {
+                [&op.cores, &op.devices].into_iter().flatten().map(move |load| (at, &**load))
+            })
             .filter(|(_, load)| load.cause.is_some())
             .collect();
         found.sort_by(|(_, a), (_, b)| b.lost_ns().total_cmp(&a.lost_ns()));

@@ -21,6 +21,8 @@ use super::roofs::{Roofline, Roofs};
 const LEAST_RUNS: usize = 3;
 /// Interruptions hit few kernels but most runs, which then take this many times their kernels' medians.
 const DISTURBED: f64 = 1.5;
+/// From this many times a plain run, the total says more about the probes than about the model.
+const INFLATED: f64 = 1.25;
 /// Bounds the memory of the runs that are kept.
 const MOST_CALLS: usize = 500_000;
 
@@ -100,6 +102,8 @@ pub fn profile_model(model: &Model, roofs: Roofs, sampling: &Sampling) -> Result
             .push("kernels have the device's own timestamps; a whole run adds copies and waiting".to_owned());
     } else if profile.unprofiled_ns.is_some_and(|whole| whole > DISTURBED * profile.total_ns) {
         profile.notes.push("whole runs took much longer than their kernels; is the machine busy?".to_owned());
+    } else if profile.unprofiled_ns.is_some_and(|whole| profile.total_ns > INFLATED * whole) {
+        profile.notes.push("probes add much to kernels this short; go by the unprofiled time".to_owned());
     }
     Ok(profile)
 }

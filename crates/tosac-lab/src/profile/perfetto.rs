@@ -14,8 +14,8 @@ const KERNELS: usize = 0;
 /// Writes one track of kernels and one for each lane. A count is drawn as one nanosecond each.
 pub fn write_trace(profile: &Profile, mut out: impl Write) -> Result<()> {
     let title = match profile.unit {
-        Unit::Nanoseconds => format!("{} on {}", profile.name, profile.machine),
-        unit => format!("{} on {} ({}, not time)", profile.name, profile.machine, unit.name()),
+        Unit::Nanoseconds => profile.title(),
+        unit => format!("{} ({}, not time)", profile.title(), unit.name()),
     };
     let process = json!({"ph": "M", "name": "process_name", "pid": 1, "args": {"name": title}});
     write!(out, "{{\"displayTimeUnit\": \"ns\", \"traceEvents\": [\n{process}")?;

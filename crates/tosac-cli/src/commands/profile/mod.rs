@@ -37,7 +37,7 @@ pub struct Arguments {
     /// Show the changes from a baseline: another model, report or saved profile
     #[arg(long, value_name = "FILE")]
     compare: Option<PathBuf>,
-    /// List only the slowest N kernels in the table; 0 lists all
+    /// List only the slowest N kernels and layers in the tables; 0 lists all
     #[arg(long, value_name = "N", default_value_t = 100)]
     top: usize,
     /// How long to run a model for
@@ -126,8 +126,8 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
     let profile = arguments.profile(&arguments.model.model, &arguments.report.more)?;
     let baseline = arguments.compare.as_ref().map(|path| arguments.profile(path, &[])).transpose()?;
     let comparison = baseline.map(|baseline| Comparison::new(&profile, &baseline)).transpose()?;
-    for note in &profile.notes {
-        output::note(output::printable(note));
+    for note in profile.notes.iter().cloned().chain(comparison.iter().flat_map(Comparison::notes)) {
+        output::note(output::printable(&note));
     }
     arguments.recording.record("profile", &profile.target, || profile.measurements(profile.series()))?;
     if let Some(path) = &arguments.html {
@@ -144,7 +144,7 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
             None => profile::write_csv(&profile, out),
         })?;
     }
-    let top = if arguments.top == 0 { usize::MAX } else { arguments.top };
+    let top = (arguments.top > 0).then_some(arguments.top);
     match (&comparison, arguments.json) {
         _ if arguments.streams_to_stdout() > 0 => {}
         (Some(changes), true) => {

@@ -1,9 +1,10 @@
 "use strict";
-// The data, number formats, and the one selected kernel that every view shows.
+// The data, and the one selected kernel that every view shows. Figures arrive as the command prints
+// them; only the axes and the filter's sum are put into words here.
 
-const { profile, comparison } = JSON.parse(document.getElementById("data").textContent);
-const isTime = profile.unit === "ns";
+const profile = JSON.parse(document.getElementById("data").textContent);
 const byId = (id) => document.getElementById(id);
+profile.kernels.forEach((kernel, position) => (kernel.position = position));
 
 /** Builds an element. Children that are strings become text, never markup. */
 function element(tag, properties = {}, ...children) {
@@ -21,37 +22,30 @@ function scaled(value, suffixes, figures = 3) {
   return Number(value.toPrecision(figures)) + suffixes[step];
 }
 const showCount = (value, figures) => scaled(value, ["", " k", " M", " G", " T"], figures);
-const showBytes = (value) => scaled(value, [" B", " kB", " MB", " GB", " TB"]);
 const showDuration = (value, figures) =>
-  isTime ? scaled(value, [" ns", " µs", " ms", " s"], figures) : showCount(value, figures);
-const showPercent = (value) => `${(100 * value).toFixed(1)} %`;
-const showChange = (value) => (value > 0 ? "+" : "") + showPercent(value);
-const showMacRate = (gmacs) => scaled(gmacs, [" GMAC/s", " TMAC/s"]);
-const showByteRate = (gbs) => scaled(gbs, [" GB/s", " TB/s"]);
-/** Converters join the names of all that they fused with semicolons. The first is the layer's own. */
-const layerOf = (op) => op.name.split(";")[0];
-const operatorsOf = (op) => [op.operator, ...(op.fused ?? [])].join("+");
+  profile.unit === "ns" ? scaled(value, [" ns", " µs", " ms", " s"], figures) : showCount(value, figures);
 
 const PALETTE = ["#4c78e0", "#f09437", "#35a886", "#dc5f6b", "#9772d9", "#3eb1d1", "#c4a432", "#d977b8"];
-const colours = new Map(profile.by_operator.map((group, rank) => [group.operator, PALETTE[rank]]));
+const operators = profile.sheets.find((sheet) => sheet.key === "operators")?.rows ?? [];
+const colours = new Map(operators.map(({ cells: [[name]] }, rank) => [name, PALETTE[rank]]));
 const colourOf = (operator) => colours.get(operator) ?? "#8d96a8";
 
 const selection = {
-  op: null,
+  kernel: null,
   listeners: [],
-  /** With `reveal`, views also move to the kernel. */
-  set(op, reveal = false) {
-    this.op = op;
-    for (const listener of this.listeners) listener(op, reveal);
+  /** Every view but the `source` moves to the kernel. Without a source none does. */
+  set(kernel, source = null) {
+    this.kernel = kernel;
+    for (const listener of this.listeners) listener(kernel, source);
   },
 };
 
-function showTooltip(event, op, extra = "") {
+function showTooltip(event, kernel, extra = "") {
   const tooltip = byId("tooltip");
-  tooltip.hidden = !op;
-  if (!op) return;
-  const figures = `${operatorsOf(op)}, ${showDuration(op.duration_ns)} (${showPercent(op.share)})`;
-  tooltip.textContent = `${layerOf(op)}\n${figures}\n${extra}`.trim();
+  tooltip.hidden = !kernel || event.pointerType === "touch";
+  if (tooltip.hidden) return;
+  const [[, time], [, operator]] = kernel.facts;
+  tooltip.textContent = `${kernel.layer}\n${operator}\n${time}\n${extra}`.trim();
   tooltip.style.left = `${Math.max(0, Math.min(event.clientX + 14, innerWidth - tooltip.offsetWidth - 8))}px`;
   tooltip.style.top = `${event.clientY + 16}px`;
 }

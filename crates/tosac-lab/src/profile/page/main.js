@@ -1,46 +1,50 @@
 // Fills the page.
 
-function drawCards(slowest) {
-  const sum = (of) => profile.ops.reduce((total, op) => total + of(op), 0);
-  const shareBoundBy = (bound) => sum((op) => (op.roofline?.bound === bound ? op.share : 0));
-  const lost = sum((op) => (op.cores ? op.cores.max_ns - op.cores.mean_ns : 0));
-  const macs = sum((op) => op.macs);
-  const [compute, memory] = [shareBoundBy("compute"), shareBoundBy("memory")];
-  const cards = [
-    [isTime ? "Total" : `Total ${profile.unit}`, showDuration(profile.total_ns), `${profile.ops.length} kernels`],
-    comparison?.change != null && ["Change", showChange(comparison.change), `from ${showDuration(comparison.baseline_ns)}`],
-    slowest && ["Slowest kernel", showPercent(slowest.share), layerOf(slowest)],
-    macs && isTime && ["Rate", showMacRate(macs / profile.total_ns), `${showCount(macs)} MACs`],
-    compute + memory && ["Compute-bound", showPercent(compute), `${showPercent(memory)} memory-bound`],
-    lost && ["Lost to imbalance", showPercent(lost / profile.total_ns), showDuration(lost)],
-  ];
-  for (const [title, figure, remark] of cards.filter(Boolean)) {
-    const muted = (text) => element("p", { className: "muted", title: text }, text);
-    byId("cards").append(element("div", { className: "card" }, muted(title), element("strong", {}, figure), muted(remark)));
-  }
+function cards(figures) {
+  const card = ({ title, value, remark, tone }) => {
+    const parts = [element("p", { className: "muted" }, title), element("strong", { className: tone ?? "" }, value)];
+    return element("div", { className: "card" }, ...parts, element("p", { className: "muted remark" }, remark));
+  };
+  return figures.filter((figure) => figure.value).map(card);
+}
+
+/** Text with a long word gets the whole width. */
+const described = (title, text) => [element("dt", {}, title), element("dd", { className: /\S{24}/.test(text) ? "wide" : "" }, text)];
+
+/** On a wide screen it stays beside the page; on a narrow one it opens over its foot. */
+function drawDetail(kernel, source) {
+  byId("detail-name").textContent = kernel.layer;
+  byId("facts").replaceChildren(...kernel.facts.flatMap(([title, text]) => described(title, text)));
+  byId("detail").hidden = false;
+  byId("detail").classList.toggle("open", source !== null);
 }
 
 function drawPage() {
+  const { comparison, kernels } = profile;
   document.title = `${profile.name} · tosac profile`;
   byId("name").textContent = profile.name;
-  byId("machine").textContent = profile.machine + (profile.runs > 1 ? ` · medians of ${profile.runs} runs` : "");
+  byId("setting").textContent = profile.setting;
   byId("notes").append(...profile.notes.map((note) => element("li", {}, note)));
-  const slowest = profile.ops.reduce((worst, op) => (op.share > worst.share ? op : worst), profile.ops[0]);
-  drawCards(slowest);
+  byId("cards").append(...cards(profile.figures));
+  byId("remarks").append(...profile.figures.filter((it) => !it.value).flatMap((it) => described(it.title, it.remark)));
+  if (comparison) {
+    byId("comparison").hidden = byId("this").hidden = false;
+    byId("baseline").textContent = `Against ${comparison.baseline}`;
+    byId("changes").append(...cards(comparison.figures));
+    byId("comparison").append(...comparison.sheets.map((sheet) => new Table(sheet).panel));
+  }
 
   const timeline = new Timeline(byId("timeline"));
   byId("gaps").onchange = (event) => timeline.layOut(event.target.checked);
   byId("zoom-in").onclick = () => timeline.zoom(0.5);
   byId("zoom-out").onclick = () => timeline.zoom(2);
   byId("zoom-all").onclick = () => timeline.show(0, Infinity);
-
+  for (const sheet of profile.sheets) byId(sheet.key === "operators" ? "charts" : "main").append(new Table(sheet).panel);
   byId("roofline-panel").hidden = !drawRoofline(byId("roofline"));
-  byId("roof-origin").textContent = profile.roofs.origin;
-  drawOperators();
-  drawKernels();
-  if (comparison) drawComparison();
+
+  byId("close").onclick = () => byId("detail").classList.remove("open");
   selection.listeners.push(drawDetail);
-  if (slowest) selection.set(slowest);
+  if (kernels.length) selection.set(kernels.reduce((worst, kernel) => (kernel.share > worst.share ? kernel : worst)));
 }
 
 drawPage();

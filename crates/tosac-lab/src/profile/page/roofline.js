@@ -1,5 +1,7 @@
 // The roofline plot: arithmetic intensity against achieved rate, both on logarithmic axes.
 
+const MOST_DOTS = 2000;
+
 function svgElement(parent, tag, attributes, text = "") {
   const node = document.createElementNS(parent.namespaceURI, tag);
   for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
@@ -28,53 +30,58 @@ function drawRoofs(svg, x, y) {
   for (const { name, gmacs } of compute) {
     line(Math.max(x.least, gmacs / widest), gmacs, x.most, gmacs);
     const place = { x: x.at(x.most) - 4, y: y.at(gmacs) - 4, "text-anchor": "end" };
-    svgElement(svg, "text", place, `${name} ${showMacRate(gmacs)}`);
+    svgElement(svg, "text", place, `${name} ${scaled(gmacs, [" GMAC/s", " TMAC/s"])}`);
   }
   const angle = (Math.atan2(y.at(10) - y.at(1), x.at(10) - x.at(1)) * 180) / Math.PI;
   for (const { name, gbs } of memory) {
     const left = Math.max(x.least, y.least / gbs);
     line(left, left * gbs, peak / gbs, peak);
     const transform = `translate(${x.at(left)} ${y.at(left * gbs)}) rotate(${angle}) translate(12 -4)`;
-    svgElement(svg, "text", { transform }, `${name} ${showByteRate(gbs)}`);
+    svgElement(svg, "text", { transform }, `${name} ${scaled(gbs, [" GB/s", " TB/s"])}`);
   }
 }
 
 /** Draws the plot, and says whether any kernel could be placed on it. */
 function drawRoofline(svg) {
-  const { compute, memory } = profile.roofs;
-  const ops = profile.ops.filter((op) => op.roofline && op.macs > 0 && op.bytes > 0);
-  if (!ops.length) return false;
-  const intensity = (op) => op.macs / op.bytes;
+  const { compute, memory, origin } = profile.roofs;
+  // Small dots are drawn last, so that large ones do not hide them.
+  const placed = profile.kernels.filter((kernel) => kernel.point).sort((a, b) => b.share - a.share);
+  if (!placed.length) return false;
+  const cut = placed.length > MOST_DOTS && `the slowest ${WHOLE.format(MOST_DOTS)} of ${WHOLE.format(placed.length)} kernels`;
+  byId("roof-origin").textContent = [origin, cut].filter(Boolean).join("; ");
+  // The plot is laid out for its real width, so that its text stays legible on a phone.
+  const [left, right, top, bottom] = [60, Math.max(280, svg.clientWidth) - 16, 10, 316];
+  svg.setAttribute("viewBox", `0 0 ${right + 16} 360`);
   const ridges = compute.flatMap(({ gmacs }) => memory.map(({ gbs }) => gmacs / gbs));
-  const x = logAxis([...ops.map(intensity), ...ridges, ...ridges.map((ridge) => ridge / 4)], 58, 618);
-  const y = logAxis([...ops.map((op) => op.roofline.gmacs), ...compute.map((roof) => roof.gmacs)], 336, 10);
+  const x = logAxis([...placed.map(({ point }) => point[0]), ...ridges, ...ridges.map((ridge) => ridge / 4)], left, right);
+  const y = logAxis([...placed.map(({ point }) => point[1]), ...compute.map((roof) => roof.gmacs)], bottom, top);
   for (const tick of x.ticks) {
-    svgElement(svg, "line", { class: "grid", x1: x.at(tick), x2: x.at(tick), y1: 10, y2: 336 });
-    svgElement(svg, "text", { x: x.at(tick), y: 353, "text-anchor": "middle" }, showCount(tick));
+    svgElement(svg, "line", { class: "grid", x1: x.at(tick), x2: x.at(tick), y1: top, y2: bottom });
+    svgElement(svg, "text", { x: x.at(tick), y: bottom + 17, "text-anchor": "middle" }, showCount(tick));
   }
   for (const tick of y.ticks) {
-    svgElement(svg, "line", { class: "grid", x1: 58, x2: 618, y1: y.at(tick), y2: y.at(tick) });
-    svgElement(svg, "text", { x: 52, y: y.at(tick) + 4, "text-anchor": "end" }, showCount(tick));
+    svgElement(svg, "line", { class: "grid", x1: left, x2: right, y1: y.at(tick), y2: y.at(tick) });
+    svgElement(svg, "text", { x: left - 6, y: y.at(tick) + 4, "text-anchor": "end" }, showCount(tick));
   }
-  svgElement(svg, "text", { x: 338, y: 374, "text-anchor": "middle" }, "MACs per byte");
-  svgElement(svg, "text", { transform: "translate(12 173) rotate(-90)", "text-anchor": "middle" }, "GMAC/s");
+  svgElement(svg, "text", { x: (left + right) / 2, y: bottom + 38, "text-anchor": "middle" }, "MACs per byte");
+  svgElement(svg, "text", { transform: "translate(10 163) rotate(-90)", "text-anchor": "middle" }, "GMAC/s");
   if (ridges.length) drawRoofs(svg, x, y);
 
-  // Small dots are drawn last, so that large ones do not hide them.
-  ops.sort((a, b) => b.share - a.share);
-  const dots = new Map();
-  for (const op of ops.slice(0, 2000)) {
-    const r = 3 + 8 * Math.sqrt(op.share / ops[0].share);
-    const place = { cx: x.at(intensity(op)), cy: y.at(op.roofline.gmacs), r, fill: colourOf(op.operator) };
-    const dot = svgElement(svg, "circle", place);
-    dot.onpointermove = (event) => showTooltip(event, op, showMacRate(op.roofline.gmacs));
+  for (const kernel of placed.slice(0, MOST_DOTS)) {
+    const dot = svgElement(svg, "circle", { ...dotOf(kernel), fill: colourOf(kernel.operator) });
+    dot.onpointermove = (event) => showTooltip(event, kernel);
     dot.onpointerleave = (event) => showTooltip(event, null);
-    dot.onclick = () => selection.set(op, true);
-    dots.set(op, dot);
+    dot.onclick = () => selection.set(kernel, svg);
   }
-  selection.listeners.push((op) => {
-    svg.querySelector(".chosen")?.classList.remove("chosen");
-    dots.get(op)?.classList.add("chosen");
+  const ring = svgElement(svg, "path", { class: "ring" });
+  selection.listeners.push((kernel) => {
+    if (!kernel.point) return ring.removeAttribute("d");
+    const { cx, cy, r } = dotOf(kernel);
+    ring.setAttribute("d", `M ${cx - r} ${cy} a ${r} ${r} 0 1 0 ${2 * r} 0 a ${r} ${r} 0 1 0 ${-2 * r} 0`);
   });
   return true;
+
+  function dotOf({ point, share }) {
+    return { cx: x.at(point[0]), cy: y.at(point[1]), r: 3 + 8 * Math.sqrt(share / placed[0].share) };
+  }
 }

@@ -1,176 +1,138 @@
-// Sortable tables, and the panel that describes the selected kernel.
+// The command's tables, with sorting, a filter and pages.
 
-const MOST_ROWS = 1000;
+const PAGE_ROWS = 500;
+/** A shortened name keeps this much of its end, where names differ. */
+const KEPT_END = 16;
+const WHOLE = new Intl.NumberFormat("en");
+const isFigure = (content) => ["number", "change", "share"].includes(content);
 
-/** A column has a title, a `value` to sort by, and for numbers a `show` that formats it. */
-class Table {
-  constructor(node, columns, rows, onPick = null) {
-    const filled = ({ value }) => rows.some((row) => value(row) || value(row) === 0);
-    Object.assign(this, { node, columns: columns.filter(filled), rows, onPick, sorted: null, direction: 1 });
-    this.headings = this.columns.map((column) => {
-      const button = element("button", { onclick: () => this.sortBy(column) }, column.title);
-      return element("th", { className: column.show ? "number" : "", scope: "col" }, button);
-    });
-    this.body = element("tbody");
-    node.append(element("thead", {}, element("tr", {}, ...this.headings)), this.body);
-    this.draw();
-  }
-
-  sortBy(column) {
-    this.direction = this.sorted === column ? -this.direction : column.show ? -1 : 1;
-    this.sorted = column;
-    this.headings.forEach((heading, index) => {
-      const order = this.direction > 0 ? "ascending" : "descending";
-      heading.setAttribute("aria-sort", this.columns[index] === column ? order : "none");
-    });
-    this.draw();
-  }
-
-  draw() {
-    const rows = [...this.rows];
-    if (this.sorted) {
-      const key = (row) => this.sorted.value(row) ?? (this.sorted.show ? -Infinity : "");
-      rows.sort((a, b) => this.direction * ((key(a) > key(b)) - (key(a) < key(b))));
-    }
-    this.drawn = new Map(rows.slice(0, MOST_ROWS).map((row) => [row, this.line(row)]));
-    this.body.replaceChildren(...this.drawn.values());
-    this.mark(selection.op);
-  }
-
-  line(row) {
-    const cells = this.columns.map(({ value, show, decorate }) => {
-      const text = value(row) == null ? "" : (show ?? String)(value(row));
-      const cell = element("td", { className: show ? "number" : "", title: show ? "" : text }, text);
-      decorate?.(cell, row);
-      return cell;
-    });
-    const line = element("tr", {}, ...cells);
-    if (this.onPick) {
-      line.tabIndex = 0;
-      line.onclick = () => this.onPick(row);
-      line.onkeydown = (event) => event.key === "Enter" && this.onPick(row);
-    }
-    return line;
-  }
-
-  mark(row) {
-    this.body.querySelector(".chosen")?.classList.remove("chosen");
-    this.drawn.get(row)?.classList.add("chosen");
-  }
+/** Text that loses its middle where there is no room. */
+function shortenable(text) {
+  const letters = [...text];
+  const end = letters.splice(-KEPT_END).join("");
+  return element("span", { className: "name", title: text }, element("span", {}, letters.join("")), element("span", {}, end));
 }
 
-function painted(node, operator) {
+function painted(className, operator) {
+  const node = element("span", { className });
   node.style.background = colourOf(operator);
   return node;
 }
 
-const DURATION_TITLE = isTime ? "Time" : profile.unit[0].toUpperCase() + profile.unit.slice(1);
-const durationColumn = (title, value) => ({ title, value, show: showDuration });
-const operatorColumn = {
-  title: "Operator",
-  value: operatorsOf,
-  decorate: (cell, row) => cell.prepend(painted(element("span", { className: "swatch" }), row.operator)),
-};
-const nameColumn = { title: "Layer", value: (row) => (row.name === row.operator ? null : layerOf(row)) };
+class Table {
+  constructor(sheet) {
+    Object.assign(this, { sheet, rows: sheet.rows, sorted: null, direction: 1, first: 0 });
+    this.shareColumn = sheet.columns.findIndex(([, content]) => content === "share");
+    this.largestShare = sheet.rows.reduce((most, row) => Math.max(most, this.shareOf(row)), 1e-9);
+    this.headings = sheet.columns.map(([title, content], column) => {
+      const button = element("button", { onclick: () => this.sortBy(column) }, title);
+      return element("th", { className: content, scope: "col" }, button);
+    });
+    this.body = element("tbody");
+    this.status = element("span", { className: "muted hint", role: "status" });
+    const turn = (text, by) => element("button", { onclick: () => this.draw(this.first + by * PAGE_ROWS) }, text);
+    this.turns = [turn("Previous", -1), turn("Next", 1)];
+    const label = `Filter: ${sheet.title}`;
+    this.filter = element("input", { type: "search", placeholder: "Filter", ariaLabel: label, oninput: () => this.choose() });
+    this.filter.hidden = !/kernels|layers/.test(sheet.key);
+    const head = element("thead", {}, element("tr", {}, ...this.headings));
+    this.box = element("div", { className: "scroll" }, element("table", {}, head, this.body));
+    const heading = element("div", { className: "heading" }, element("h2", {}, sheet.title), this.status, ...this.turns, this.filter);
+    this.panel = element("section", { className: "panel", id: sheet.key }, heading, this.box);
+    this.draw(0);
+    if (/kernels$/.test(sheet.key)) selection.listeners.push((kernel, source) => this.follow(kernel, source));
+  }
 
-function shareColumn(rows) {
-  const largest = rows.reduce((most, row) => Math.max(most, row.share), 1e-9);
-  const decorate = (cell, row) => {
-    const fill = painted(element("span"), row.operator);
-    fill.style.width = `${(100 * row.share) / largest}%`;
-    cell.append(element("span", { className: "bar" }, fill));
-  };
-  return { title: "Share", value: (row) => row.share, show: showPercent, decorate };
-}
+  shareOf(row) {
+    return row.cells[this.shareColumn]?.[1] ?? 0;
+  }
 
-function drawOperators() {
-  const columns = [
-    operatorColumn,
-    { title: "Calls", value: (group) => group.count, show: String },
-    durationColumn(DURATION_TITLE, (group) => group.duration_ns),
-    { title: "Share", value: (group) => group.share, show: showPercent },
-  ];
-  new Table(byId("operators"), columns, profile.by_operator);
-}
+  sortBy(column) {
+    this.direction = this.sorted === column ? -this.direction : isFigure(this.sheet.columns[column][1]) ? -1 : 1;
+    this.sorted = column;
+    const order = this.direction > 0 ? "ascending" : "descending";
+    this.headings.forEach((heading, index) => heading.setAttribute("aria-sort", index === column ? order : "none"));
+    this.choose();
+  }
 
-function drawKernels() {
-  const columns = [
-    { title: "Id", value: (op) => op.id, show: String },
-    operatorColumn,
-    nameColumn,
-    durationColumn(DURATION_TITLE, (op) => op.duration_ns),
-    shareColumn(profile.ops),
-    { title: "Output", value: (op) => op.outputs.join(" ") },
-    { title: "GMAC/s", value: (op) => op.roofline?.gmacs || null, show: showCount },
-    { title: "GB/s", value: (op) => op.roofline?.gbs || null, show: showCount },
-    { title: "Bound", value: (op) => op.roofline?.bound },
-    { title: "Of roof", value: (op) => op.roofline?.of_roof, show: showPercent },
-    { title: "Imbalance", value: (op) => op.cores?.imbalance, show: showPercent },
-    { title: "Cause", value: (op) => op.cores?.cause ?? op.devices?.cause },
-  ];
-  const table = new Table(byId("kernels"), columns, profile.ops, (op) => selection.set(op, true));
-  selection.listeners.push((op) => table.mark(op));
-  const applyFilter = () => {
-    const wanted = byId("filter").value.toLowerCase();
-    const textOf = (op) => [op.name, operatorsOf(op), ...op.inputs, ...op.outputs].join(" ").toLowerCase();
-    table.rows = profile.ops.filter((op) => textOf(op).includes(wanted));
-    table.draw();
-    const share = table.rows.reduce((sum, op) => sum + op.share, 0);
-    const cut = table.rows.length > MOST_ROWS ? `; the first ${MOST_ROWS} are listed` : "";
-    byId("shown").textContent = `${table.rows.length} of ${profile.ops.length}, ${showPercent(share)} of the total${cut}`;
-  };
-  byId("filter").oninput = applyFilter;
-  applyFilter();
-}
+  /** Filters by the words that the table shows, and sorts. */
+  choose() {
+    const words = this.filter.value.toLowerCase().split(/\s+/);
+    const textOf = (row) => row.cells.filter((cell) => cell.length === 1).join("\n").toLowerCase();
+    this.rows = this.sheet.rows.filter((row) => words.every((word) => (row.text ??= textOf(row)).includes(word)));
+    if (this.sorted !== null) {
+      const byNumber = isFigure(this.sheet.columns[this.sorted][1]);
+      const key = ({ cells }) => (byNumber ? (cells[this.sorted][1] ?? this.direction * Infinity) : cells[this.sorted][0]);
+      this.rows.sort((a, b) => this.direction * ((key(a) > key(b)) - (key(a) < key(b))));
+    }
+    this.draw(0);
+  }
 
-function drawComparison() {
-  const difference = (pair) => (pair.duration_ns ?? 0) - (pair.baseline_ns ?? 0);
-  const decorate = (cell, pair) => cell.classList.add(difference(pair) > 0 ? "worse" : "better");
-  const columns = [
-    operatorColumn,
-    nameColumn,
-    durationColumn("Baseline", (pair) => pair.baseline_ns),
-    durationColumn("This profile", (pair) => pair.duration_ns),
-    { ...durationColumn("Difference", difference), decorate },
-    { title: "Change", value: (pair) => pair.change, show: showChange, decorate },
-  ];
-  byId("comparison-panel").hidden = false;
-  byId("baseline").textContent = `against ${comparison.baseline}`;
-  new Table(byId("comparison"), columns, comparison.ops);
-}
+  draw(first) {
+    const page = this.rows.slice(first, first + PAGE_ROWS);
+    this.first = first;
+    this.lines = new Map();
+    this.body.replaceChildren(...page.map((row) => this.line(row)));
+    this.box.scrollTop = 0;
+    this.mark();
+    const [found, all] = [this.rows.length, this.sheet.rows.length];
+    const share = this.rows.reduce((sum, row) => sum + this.shareOf(row), 0);
+    this.status.textContent = [
+      found < all ? `${WHOLE.format(found)} of ${WHOLE.format(all)}` : !this.filter.hidden && `${WHOLE.format(all)} in all`,
+      found < all && this.shareColumn >= 0 && `${(100 * share).toFixed(1)} % of the total`,
+      found > PAGE_ROWS && `rows ${WHOLE.format(first + 1)} to ${WHOLE.format(first + page.length)}`,
+    ].filter(Boolean).join(", ");
+    this.turns.forEach((button) => (button.hidden = found <= PAGE_ROWS));
+    this.turns[0].disabled = first === 0;
+    this.turns[1].disabled = first + PAGE_ROWS >= found;
+  }
 
-function describeLoad(title, load) {
-  if (!load) return [];
-  const [least, mean, most] = [load.min_ns, load.mean_ns, load.max_ns].map((value) => showDuration(value));
-  return [
-    [title, `${load.count}: min ${least}, mean ${mean}, max ${most}`],
-    ["Waiting", `${showDuration(load.waiting_ns)} each, on average`],
-    ["Imbalance", showPercent(load.imbalance) + (load.cause ? ` (${load.cause})` : "")],
-    ["Slowest", load.slowest],
-  ];
-}
+  line(row) {
+    const kernel = profile.kernels[row.kernel];
+    const cells = this.sheet.columns.map(([, content], column) => {
+      const [text, value] = row.cells[column];
+      const cell = element("td", { className: content }, /name|shapes/.test(content) ? shortenable(text) : text);
+      if (content === "operator") Object.assign(cell, { title: text }).prepend(painted("swatch", kernel?.operator ?? text));
+      if (content === "change" && row.tone) cell.classList.add(row.tone);
+      if (content === "share") {
+        const fill = painted("", kernel.operator);
+        fill.style.width = `${(100 * value) / this.largestShare}%`;
+        cell.append(element("span", { className: "bar" }, fill));
+      }
+      return cell;
+    });
+    const line = element("tr", {}, ...cells);
+    if (kernel) {
+      line.tabIndex = 0;
+      line.onclick = () => {
+        selection.set(kernel, this);
+        // On a phone the details have just opened over the foot of the page.
+        const covered = line.getBoundingClientRect().bottom - byId("detail").getBoundingClientRect().top;
+        if (covered > 0 && getComputedStyle(byId("detail")).position === "fixed") scrollBy(0, covered + 20);
+      };
+      line.onkeydown = (event) => event.key === "Enter" && line.click();
+      this.lines.set(kernel, line);
+    }
+    return line;
+  }
 
-function drawDetail(op) {
-  const roofline = op.roofline;
-  const rate = (show, achieved, roof) => (achieved ? `, ${show(achieved)}${roof ? ` of ${show(roof)}` : ""}` : "");
-  const position = profile.ops.indexOf(op);
-  const facts = [
-    ["Operator", `${operatorsOf(op)} (id ${op.id})`],
-    ["Schedule", op.schedule],
-    ["After", profile.signposts.findLast((signpost) => signpost.position <= position)?.name],
-    [DURATION_TITLE, `${showDuration(op.duration_ns)}, ${showPercent(op.share)} of the total`],
-    ["Gap before", op.gap_ns && showDuration(op.gap_ns)],
-    ["Inputs", op.inputs.join(", ")],
-    ["Outputs", op.outputs.join(", ")],
-    ["MACs", op.macs && showCount(op.macs) + rate(showMacRate, roofline?.gmacs, roofline?.roof_gmacs)],
-    ["Bytes", op.bytes && showBytes(op.bytes) + rate(showByteRate, roofline?.gbs, roofline?.roof_gbs)],
-    ["Bound by", roofline?.bound && `${roofline.bound}, at ${showPercent(roofline.of_roof)} of the nearest roof`],
-    ...(op.cores ? describeLoad("Cores", op.cores) : [["Cores", op.core_count]]),
-    ...describeLoad("Devices", op.devices),
-    ...(op.parts ?? []).map((part) => [part.name, showDuration(part.duration_ns)]),
-  ];
-  const items = facts
-    .filter(([, value]) => value)
-    .flatMap(([title, value]) => [element("dt", {}, title), element("dd", {}, String(value))]);
-  byId("detail").replaceChildren(element("h2", { title: op.name }, layerOf(op)), element("dl", {}, ...items));
+  mark() {
+    this.body.querySelector(".chosen")?.classList.remove("chosen");
+    if (/kernels$/.test(this.sheet.key)) this.lines.get(selection.kernel)?.classList.add("chosen");
+  }
+
+  /** Turns and scrolls to a kernel that was chosen elsewhere, without moving the page. */
+  follow(kernel, source) {
+    if (source && source !== this) {
+      const place = () => this.rows.findIndex((row) => row.kernel === kernel.position);
+      if (place() < 0) {
+        this.filter.value = "";
+        this.choose();
+      }
+      if (!this.lines.has(kernel)) this.draw(place() - (place() % PAGE_ROWS));
+      const [line, box] = [this.lines.get(kernel), this.box].map((node) => node.getBoundingClientRect());
+      this.box.scrollTop += line.top - box.top - Math.min(120, box.height / 2);
+    }
+    this.mark();
+  }
 }

@@ -1,7 +1,8 @@
 // The timeline: a row of whole kernels, and below it a row for each core or device.
 
 class Timeline {
-  static GUTTER = 104;
+  /** The room for the lanes' names. */
+  static GUTTER = Math.min(104, 14 + 7 * profile.lanes.reduce((most, name) => Math.max(most, name.length), 7));
   static AXIS = 22;
   static KERNEL_ROW = 34;
 
@@ -21,10 +22,10 @@ class Timeline {
   /** Places the kernels end to end, or with the idle time between them. */
   layOut(withGaps) {
     let now = 0;
-    this.starts = profile.ops.map((op) => {
-      const start = now + (withGaps ? op.gap_ns : 0);
-      const ends = (op.slices ?? []).map((slice) => slice.offset_ns + slice.duration_ns);
-      now = start + Math.max(op.duration_ns, ...ends);
+    this.starts = profile.kernels.map((kernel) => {
+      const start = now + (withGaps ? kernel.gap : 0);
+      const ends = kernel.slices.map((slice) => slice.offset_ns + slice.duration_ns);
+      now = start + Math.max(kernel.duration, ...ends);
       return start;
     });
     this.end = Math.max(now, 1);
@@ -57,12 +58,12 @@ class Timeline {
   hit(event) {
     const time = this.timeAt(event.offsetX);
     const index = this.starts.findLastIndex((start) => start <= time);
-    const op = profile.ops[index];
-    if (!op || event.offsetX < Timeline.GUTTER || time > this.starts[index] + op.duration_ns) return [];
+    const kernel = profile.kernels[index];
+    if (!kernel || event.offsetX < Timeline.GUTTER || time > this.starts[index] + kernel.duration) return [];
     const lane = Math.floor((event.offsetY - this.laneTop(0)) / this.laneHeight);
-    const slices = (op.slices ?? []).filter((slice) => slice.lane === lane);
+    const slices = kernel.slices.filter((slice) => slice.lane === lane);
     const busy = slices.reduce((sum, slice) => sum + slice.duration_ns, 0);
-    return [op, slices.length ? `${profile.lanes[lane]}: ${showDuration(busy)}` : ""];
+    return [kernel, slices.length ? `${profile.lanes[lane]}: ${showDuration(busy)}` : ""];
   }
 
   listen() {
@@ -78,8 +79,8 @@ class Timeline {
       this.show(drag.from - (event.clientX - drag.x) / this.scale, this.span);
     };
     canvas.onpointerup = (event) => {
-      const [op] = this.hit(event);
-      if (op && !drag?.moved) selection.set(op);
+      const [kernel] = this.hit(event);
+      if (kernel && !drag?.moved) selection.set(kernel, this);
       drag = null;
     };
     canvas.onpointercancel = () => (drag = null);
@@ -91,15 +92,15 @@ class Timeline {
     };
     canvas.onkeydown = (event) => {
       const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-      const next = step && profile.ops[profile.ops.indexOf(selection.op) + step];
-      if (next) selection.set(next, true);
+      const next = step && profile.kernels[selection.kernel?.position + step];
+      if (next) selection.set(next, canvas);
       const factor = { "+": 0.5, "=": 0.5, "-": 2 }[event.key];
       if (factor) this.zoom(factor);
     };
-    selection.listeners.push((op, reveal) => {
-      const span = Math.min(Math.max(this.span, op.duration_ns * 1.5), op.duration_ns * 40);
-      const middle = this.starts[profile.ops.indexOf(op)] + op.duration_ns / 2;
-      if (reveal) this.show(middle - span / 2, span);
+    selection.listeners.push((kernel, source) => {
+      const span = Math.min(Math.max(this.span, kernel.duration * 1.5), kernel.duration * 40);
+      const middle = this.starts[kernel.position] + kernel.duration / 2;
+      if (source && source !== this) this.show(middle - span / 2, span);
       else this.draw();
     });
     new ResizeObserver(() => this.draw()).observe(canvas);
@@ -147,7 +148,8 @@ class Timeline {
       context.fillStyle = theme("line");
       context.fillRect(this.xOf(time), 4, 1, this.height);
       context.fillStyle = theme("muted");
-      context.fillText(showDuration(time, 7), this.xOf(time) + 5, 10);
+      const [label, left] = [showDuration(time, 7), this.xOf(time) + 5];
+      if (left + context.measureText(label).width < this.canvas.clientWidth) context.fillText(label, left, 10);
     }
   }
 
@@ -156,22 +158,22 @@ class Timeline {
     const xOf = (time) => Timeline.GUTTER + (time - this.from) * scale;
     // Wide bars lose a pixel so that neighbours of one colour stay apart.
     const widthOf = (duration) => (duration * scale > 3 ? duration * scale - 1 : duration * scale);
-    profile.ops.forEach((op, index) => {
+    profile.kernels.forEach((kernel, index) => {
       const start = this.starts[index];
-      if (start > this.from + this.span || start + op.duration_ns < this.from) return;
-      const [left, width] = [xOf(start), Math.max(0.5, widthOf(op.duration_ns))];
-      context.fillStyle = colourOf(op.operator);
+      if (start > this.from + this.span || start + kernel.duration < this.from) return;
+      const [left, width] = [xOf(start), Math.max(0.5, widthOf(kernel.duration))];
+      context.fillStyle = colourOf(kernel.operator);
       context.fillRect(left, Timeline.AXIS, width, Timeline.KERNEL_ROW);
-      for (const slice of op.slices ?? []) {
+      for (const slice of kernel.slices) {
         const sliceWidth = Math.max(0.5, widthOf(slice.duration_ns));
         context.fillRect(xOf(start + slice.offset_ns), this.laneTop(slice.lane), sliceWidth, this.laneHeight - 1);
       }
       const textLeft = Math.max(left, Timeline.GUTTER) + 5;
       const room = left + width - textLeft - 4;
-      const label = room > 20 && [layerOf(op), op.operator].find((text) => context.measureText(text).width < room);
+      const label = room > 20 && [kernel.layer, kernel.operator].find((text) => context.measureText(text).width < room);
       context.fillStyle = "#fff";
       if (label) context.fillText(label, textLeft, Timeline.AXIS + Timeline.KERNEL_ROW / 2);
-      if (op === selection.op) {
+      if (kernel === selection.kernel) {
         context.strokeStyle = theme("text");
         context.lineWidth = 1.5;
         context.strokeRect(left, Timeline.AXIS - 1, width, this.height - Timeline.AXIS);

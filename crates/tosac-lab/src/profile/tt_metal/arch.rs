@@ -83,15 +83,30 @@ impl FromStr for Arch {
     }
 }
 
-/// The chip that the user chose, that the file names, or that its clock suggests.
-pub(super) fn identify(chosen: Option<Arch>, file: Option<&OpsFile>, notes: &mut Vec<String>) -> Arch {
-    let named = file.and_then(|file| file.arch.as_ref()?.parse().ok());
-    chosen.or(named).unwrap_or_else(|| {
-        let clock = file.and_then(|file| file.clock_ghz).unwrap_or(1.0);
-        let arch = Arch(if (clock - BLACKHOLE_GHZ).abs() < 0.05 { &BLACKHOLE } else { &WORMHOLE });
-        notes.push(format!("the file names no known chip, so the roofs assume {}; see --arch", arch.title()));
-        arch
-    })
+/// The chip that the user chose, that the file names, or that its clock suggests; and its name for
+/// people, which says how much of that is a guess.
+pub(super) fn identify(
+    chosen: Option<Arch>,
+    file: Option<&OpsFile>,
+    notes: &mut Vec<String>,
+) -> (Arch, String) {
+    let named = file.and_then(|file| file.arch.as_deref());
+    if chosen.is_none() && named.is_some_and(|name| name.eq_ignore_ascii_case(BLACKHOLE.spellings[0])) {
+        notes
+            .push("the file names only the chip's family, so the roofs assume a P150; see --arch".to_owned());
+        return (Arch(&BLACKHOLE), "Blackhole".to_owned());
+    }
+    if let Some(arch) = chosen.or(named.and_then(|name| name.parse().ok())) {
+        return (arch, arch.title().to_owned());
+    }
+    let clock = file.and_then(|file| file.clock_ghz).unwrap_or(1.0);
+    let (chip, family) = if (clock - BLACKHOLE_GHZ).abs() < 0.05 {
+        (&BLACKHOLE, "Blackhole")
+    } else {
+        (&WORMHOLE, "Wormhole")
+    };
+    notes.push(format!("the file names no known chip, so the roofs assume {}; see --arch", chip.title));
+    (Arch(chip), format!("{family} (a guess)"))
 }
 
 impl Arch {
@@ -114,7 +129,10 @@ impl Arch {
             gmacs: self.0.core_gmacs[index] * cores as f64,
         };
         Roofs {
-            origin: format!("published peaks of {cores} cores; bytes count DRAM traffic only"),
+            origin: format!(
+                "published peaks of {cores} cores of {}; bytes count DRAM traffic only",
+                self.title()
+            ),
             compute: used.map(roof).collect(),
             memory: vec![MemoryRoof { name: "DRAM".to_owned(), gbs: self.0.dram_gbs, capacity: None }],
         }

@@ -33,6 +33,19 @@ pub(super) fn between_signposts(rows: &mut Vec<Row>, options: &Options) -> Resul
     Ok(())
 }
 
+/// What the options keep, unless that is everything.
+pub(super) fn describe(options: &Options) -> Option<String> {
+    let lines = options.ids.as_ref().map(|ids| match (*ids.start(), *ids.end()) {
+        (first, usize::MAX) => format!("from line {first}"),
+        (0, last) => format!("up to line {last}"),
+        (first, last) => format!("lines {first}-{last}"),
+    });
+    let after = options.start_signpost.as_ref().map(|name| format!("after {name:?}"));
+    let before = options.end_signpost.as_ref().map(|name| format!("before {name:?}"));
+    let limits: Vec<String> = [after, before, lines].into_iter().flatten().collect();
+    (!limits.is_empty()).then(|| limits.join(", "))
+}
+
 fn find(rows: &[Row], name: &str, place: &str) -> Result<usize> {
     let signposts = || rows.iter().enumerate().filter(|(_, row)| row.kind == Kind::Signpost);
     let found = signposts()

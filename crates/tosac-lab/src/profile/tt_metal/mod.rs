@@ -102,7 +102,7 @@ pub fn totals(path: &Path) -> Result<Totals> {
 fn analyse(name: &str, files: Vec<OpsFile>, log: Option<&DeviceLog>, options: &Options) -> Result<Profile> {
     let mut notes = Vec::new();
     let first = files.first();
-    let chip = arch::identify(options.arch, first, &mut notes);
+    let (chip, chip_name) = arch::identify(options.arch, first, &mut notes);
     let worker_cores = first.and_then(|file| file.worker_cores).unwrap_or(chip.worker_cores());
 
     let mut rows = Vec::new();
@@ -126,9 +126,11 @@ fn analyse(name: &str, files: Vec<OpsFile>, log: Option<&DeviceLog>, options: &O
     let mut profile = Profile {
         name: name.to_owned(),
         machine: match devices.len() {
-            0 | 1 => chip.title().to_owned(),
-            count => format!("{count} x {}", chip.title()),
+            0 | 1 => chip_name,
+            count if options.separate_devices => format!("{count} x {chip_name}, not merged"),
+            count => format!("{count} x {chip_name}"),
         },
+        cut: cut::describe(options),
         target: chip.title().to_owned(),
         runs: 1,
         roofs: chip.roofs(worker_cores, &rows),
