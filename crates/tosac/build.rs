@@ -5,10 +5,11 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 use std::{fs, io};
 
-const SOURCES: [&str; 9] = [
+const SOURCES: &[&str] = &[
     "src",
     "../tosac-ir/src",
     "../tosac-interp/src",
+    "../tosac-legalize/src",
     "../tosac-ops/src",
     "../tosac-formats/src",
     "../tosac-target/src",

@@ -13,6 +13,12 @@ pub struct OutOfBounds {
     length: usize,
 }
 
+impl From<OutOfBounds> for tosac_legalize::Error {
+    fn from(error: OutOfBounds) -> Self {
+        Self::invalid(error.to_string())
+    }
+}
+
 type Result<T> = std::result::Result<T, OutOfBounds>;
 
 fn span(file: &[u8], start: usize, length: usize) -> Result<&[u8]> {

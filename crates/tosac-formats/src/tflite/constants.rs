@@ -1,8 +1,8 @@
 //! The file's element types and constant data in the IR's terms.
 
 use tosac_ir::{DType, TensorType};
+use tosac_legalize::{Emitter, Value};
 
-use super::value::{Emitter, Value};
 use super::{ElementType, Result, Tensor, unsupported};
 
 impl ElementType {

@@ -1,10 +1,10 @@
 //! What the legalization of one operator can see: its operands, its options and the graph.
 
 use tosac_ir::{DType, Op};
+use tosac_legalize::{Emitter, Value, sizes};
 
 use super::legalize::Frame;
 use super::quantization::Affine;
-use super::value::{Emitter, Value};
 use super::{Operator, Reference, Result, Tensor, ensure, invalid, unsupported};
 use crate::flatbuffer::Number;
 
@@ -177,15 +177,6 @@ impl Context<'_> {
 
 /// The most integers that an operand which lists shapes, axes or sizes may hold.
 const MAX_LIST: usize = 1 << 16;
-
-/// Integers from the file as extents or counts.
-pub fn sizes(values: &[i64], what: &str) -> Result<Vec<usize>> {
-    let most = tosac_ir::limits::MAX_ELEMENTS as i64;
-    if let Some(value) = values.iter().find(|value| !(0..=most).contains(value)) {
-        invalid!("{value} is out of range for {what}; expected 0 to {most}");
-    }
-    Ok(values.iter().map(|&value| value as usize).collect())
-}
 
 /// Options, by their field number in the operator's options table.
 impl Context<'_> {

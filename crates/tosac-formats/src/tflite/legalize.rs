@@ -1,15 +1,15 @@
 //! Walks a model's subgraphs, legalizing each operator by its row of the table.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use tosac_ir::{DType, Module, Op, Origin, Port, TensorType, ValueId, Variable, limits};
+use tosac_legalize::{Budget, Emitter, Lacking, Value};
 
 use super::context::Context;
 use super::ops::list::ListWrites;
 use super::ops::resource::Resources;
-use super::value::{Budget, Emitter, Value};
 use super::{
     ElementType, Error, Model, Options, Reference, Result, Subgraph, Tensor, ensure, invalid, table,
     unsupported,
@@ -17,8 +17,6 @@ use super::{
 
 /// Operators that one model may hold, counting those of a subgraph each time it is called.
 const MAX_OPERATORS: usize = 1 << 18;
-/// How many places to name for one thing that is not supported.
-const PLACES_SHOWN: usize = 5;
 
 /// The inputs or outputs of the module: a name and a tensor index for each.
 type Ends = Vec<(String, usize)>;
@@ -50,7 +48,7 @@ impl Model<'_> {
             };
             outputs.iter().map(read).collect::<Result<Vec<_>>>()
         });
-        session.report_unsupported()?;
+        session.lacking.report()?;
 
         let ports =
             |ends: Ends| ends.into_iter().map(|(name, index)| port(name, &subgraph.tensors[index])).collect();
@@ -128,8 +126,7 @@ pub struct Session<'g> {
     pub resources: RefCell<Resources>,
     /// The variable of each state tensor, by subgraph and tensor index.
     states: RefCell<HashMap<(usize, usize), usize>>,
-    /// The places that need each thing which is not supported.
-    unsupported: RefCell<BTreeMap<String, Vec<String>>>,
+    pub lacking: Lacking,
     depth: Cell<usize>,
     operators: Cell<usize>,
 }
@@ -143,7 +140,7 @@ impl<'g> Session<'g> {
             variables: RefCell::default(),
             resources: RefCell::default(),
             states: RefCell::default(),
-            unsupported: RefCell::default(),
+            lacking: Lacking::default(),
             depth: Cell::new(0),
             operators: Cell::new(0),
         }
@@ -174,18 +171,6 @@ impl<'g> Session<'g> {
         outputs.map_err(|error| error.at(format!("subgraph {subgraph}")))
     }
 
-    /// The result of `work` if it succeeds and lacks nothing. What it lacks is not reported.
-    pub fn attempt<T>(&self, work: impl FnOnce() -> Result<T>) -> Option<T> {
-        let earlier = self.unsupported.take();
-        let result = work().ok();
-        let lacking = self.unsupported.replace(earlier);
-        result.filter(|_| lacking.is_empty())
-    }
-
-    pub fn lacks_something(&self) -> bool {
-        !self.unsupported.borrow().is_empty()
-    }
-
     pub fn count_operator(&self) -> Result<()> {
         self.operators.set(self.operators.get() + 1);
         ensure!(self.operators.get() <= MAX_OPERATORS, "the limit is {MAX_OPERATORS} operators");
@@ -195,26 +180,9 @@ impl<'g> Session<'g> {
     /// The type of an input or output. One that users cannot pass is noted, and a stand-in lets the walk go on.
     fn port_type(&self, element: ElementType, place: String) -> DType {
         if element.dtype().is_err() || element == ElementType::Complex64 || element.bits() < Some(8) {
-            self.note(format!("inputs and outputs of type {element}"), place);
+            self.lacking.note(format!("inputs and outputs of type {element}"), place);
         }
         element.dtype().unwrap_or(DType::U8)
-    }
-
-    fn note(&self, thing: String, place: String) {
-        let mut unsupported = self.unsupported.borrow_mut();
-        let places = unsupported.entry(thing).or_default();
-        if !places.iter().take(PLACES_SHOWN).any(|known| *known == place) {
-            places.push(place);
-        }
-    }
-
-    fn report_unsupported(&self) -> Result<()> {
-        let line = |(thing, places): (String, Vec<String>)| match places.len().saturating_sub(PLACES_SHOWN) {
-            0 => format!("{thing} ({})", places.join(", ")),
-            more => format!("{thing} ({} and {more} more)", places[..PLACES_SHOWN].join(", ")),
-        };
-        let lines: Vec<String> = self.unsupported.take().into_iter().map(line).collect();
-        if lines.is_empty() { Ok(()) } else { Err(Error::lacking(lines)) }
     }
 }
 
@@ -300,10 +268,10 @@ impl<'g> Frame<'g> {
             let label =
                 if operator.is_custom { format!("{:?}", operator.name) } else { operator.name.clone() };
             for reason in error.unsupported() {
-                session.note(format!("{label}: {reason}"), place.clone());
+                session.lacking.note(format!("{label}: {reason}"), place.clone());
             }
             // Once something is missing, other errors may only follow from the stand-ins below.
-            if !session.lacks_something() {
+            if session.lacking.is_empty() {
                 return Err(error.at(origin));
             }
             for &tensor in &operator.outputs {

@@ -5,7 +5,6 @@
 
 mod constants;
 mod context;
-mod error;
 mod fixed_point;
 mod flexbuffer;
 mod legalize;
@@ -14,20 +13,18 @@ mod names;
 mod ops;
 mod quantization;
 mod read;
-mod region;
 mod sparse;
 mod table;
-mod value;
 
-use error::{Result, ensure, invalid, unsupported};
+use tosac_legalize::{Result, ensure, invalid, unsupported};
 
-pub use error::Error;
 pub use model::{
     BlockQuantization, ElementType, Model, Operator, Quantization, Signature, SparseDimension, Sparsity,
     Subgraph, Tensor,
 };
 pub use read::is_tflite;
 pub use table::operators_markdown;
+pub use tosac_legalize::Error;
 
 /// Whose bits to reproduce. The two round some operators differently.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -1,8 +1,8 @@
 //! Scales, zero points, and the multipliers that the reference kernels derive from them.
 
 use tosac_ir::{DType, Op, Rounding};
+use tosac_legalize::Value;
 
-use super::value::Value;
 use super::{Result, Tensor, ensure, invalid};
 
 /// The quantization of a whole tensor.

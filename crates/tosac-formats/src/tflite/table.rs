@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use tosac_ir::{DType, NanMode, Op};
+use tosac_legalize::Value;
 
 use super::ElementType::{
     self, BF16, Bool, Complex64, F16, F32, I2, I4, I8, I16, I32, I64, U4, U8, U16, U32,
@@ -11,7 +12,6 @@ use super::context::Context;
 use super::ops::curve::Sigmoid;
 use super::ops::scatter::Combine;
 use super::ops::*;
-use super::value::Value;
 use super::{Result, names, unsupported};
 
 #[derive(Clone, Copy)]

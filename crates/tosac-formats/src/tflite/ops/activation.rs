@@ -1,11 +1,11 @@
 //! The piecewise linear activations, alone and fused into other operators.
 
 use tosac_ir::{DType, Op};
+use tosac_legalize::Value;
 
 use super::curve::table_of;
 use crate::tflite::context::Context;
 use crate::tflite::quantization::{Affine, Multiplier, rescale};
-use crate::tflite::value::Value;
 use crate::tflite::{Result, ensure, invalid, unsupported};
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,13 +1,13 @@
 //! Element-wise arithmetic on two tensors.
 
 use tosac_ir::{DType, Op};
+use tosac_legalize::Value;
 
 use super::activation::Activation;
 use super::convert::{dequantize_with, quantize_with};
 use super::library;
 use crate::tflite::context::Context;
 use crate::tflite::quantization::{Affine, Multiplier, Rule, exact_log2, rescale, rescale_by};
-use crate::tflite::value::Value;
 use crate::tflite::{Result, fixed_point};
 
 /// `function` of the two inputs. Where one is a single constant, that is a function of the other alone.

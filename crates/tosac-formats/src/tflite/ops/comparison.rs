@@ -1,11 +1,11 @@
 //! Comparisons and choices.
 
 use tosac_ir::{DType, Op};
+use tosac_legalize::Value;
 
 use super::arithmetic::to_common_scale;
 use crate::tflite::context::Context;
 use crate::tflite::quantization::split_float;
-use crate::tflite::value::Value;
 use crate::tflite::{Result, ensure};
 
 /// The two inputs in one scale. `ordered` says that the test is for more than equality.

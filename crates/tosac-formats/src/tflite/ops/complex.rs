@@ -2,10 +2,10 @@
 //! holds the bits of the real part.
 
 use tosac_ir::{DType, Op};
+use tosac_legalize::Value;
 
 use super::library;
 use crate::tflite::context::Context;
-use crate::tflite::value::Value;
 use crate::tflite::{Result, ensure};
 
 pub fn join<'g>(real: Value<'g>, imaginary: Value<'g>) -> Result<Value<'g>> {

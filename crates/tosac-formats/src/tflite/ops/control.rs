@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use tosac_ir::{DType, Graph, Op, TensorType};
+use tosac_legalize::{Emitter, Value, sizes};
 
-use crate::tflite::context::{Context, sizes};
-use crate::tflite::value::{Emitter, Value};
+use crate::tflite::context::Context;
 use crate::tflite::{ElementType, Result, ensure, invalid, unsupported};
 
 /// The index of the subgraph that an option names.
@@ -122,7 +122,7 @@ pub fn case(cx: Context) -> Result<Vec<Value>> {
 pub fn while_loop(cx: Context) -> Result<Vec<Value>> {
     let (session, test, body) = (cx.frame.session, callee(cx, 0)?, callee(cx, 1)?);
     let mut values = cx.inputs()?;
-    if let Some(results) = session.attempt(|| as_loop(cx, test, body, &values)) {
+    if let Some(results) = session.lacking.attempt(|| as_loop(cx, test, body, &values)) {
         return Ok(results);
     }
     loop {
@@ -138,7 +138,7 @@ pub fn while_loop(cx: Context) -> Result<Vec<Value>> {
             return Ok(values);
         }
         values = session.call(cx.graph, body, &values)?;
-        if session.lacks_something() {
+        if !session.lacking.is_empty() {
             return Ok(values);
         }
     }

@@ -1,10 +1,10 @@
 //! Changes of type and of quantization.
 
 use tosac_ir::{DType, Op};
+use tosac_legalize::Value;
 
 use crate::tflite::context::Context;
 use crate::tflite::quantization::{Affine, Multiplier, rescale};
-use crate::tflite::value::Value;
 use crate::tflite::{ElementType, Result, Tensor, ensure, invalid, unsupported};
 
 /// The nearest whole number, with ties away from zero.

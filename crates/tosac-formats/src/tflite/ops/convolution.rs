@@ -1,12 +1,11 @@
 //! Convolutions: plain, grouped, depthwise, transposed and three-dimensional.
 
 use tosac_ir::Op;
+use tosac_legalize::{Value, dilate_axis};
 
 use super::layer::{Layer, Layout};
-use super::padding::dilate_axis;
 use super::window::{Placement, Window, sides};
 use crate::tflite::context::Context;
-use crate::tflite::value::Value;
 use crate::tflite::{Result, ensure, invalid};
 
 const CONV: Layout = Layout {

@@ -3,11 +3,11 @@
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use tosac_ir::{DType, Op};
+use tosac_legalize::Value;
 
 use super::library;
 use crate::tflite::context::Context;
 use crate::tflite::quantization::{Affine, Multiplier, exact_log2, split_float};
-use crate::tflite::value::Value;
 use crate::tflite::{Result, fixed_point};
 
 /// Stored values that one segment of a 16-bit table spans.

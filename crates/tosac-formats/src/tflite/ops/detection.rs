@@ -1,13 +1,13 @@
 //! TFLite_Detection_PostProcess, which ends SSD models: decodes boxes against their anchors and keeps the best.
 
 use tosac_ir::{DType, NanMode, Op};
+use tosac_legalize::Value;
 
 use super::convert::dequantize_with;
 use super::suppression::{Candidates, DROPPED, Rule, Sides};
 use super::top_k::largest;
 use crate::tflite::context::Context;
 use crate::tflite::flexbuffer::NumberMap;
-use crate::tflite::value::Value;
 use crate::tflite::{Result, ensure};
 
 /// The most boxes, classes or detections that an option may ask for.

@@ -4,13 +4,12 @@
 use std::ops::Range;
 
 use tosac_ir::{DType, NanMode, Op};
+use tosac_legalize::{Value, batch_sums};
 
 use super::convert::round_half_away;
-use super::dense::batch_sums;
 use super::layer::Layout;
 use crate::tflite::context::Context;
 use crate::tflite::quantization::channel_scales;
-use crate::tflite::value::Value;
 use crate::tflite::{Result, Tensor};
 
 /// Which range is spread over the 8-bit steps.

@@ -1,43 +1,11 @@
 //! Reading by index. As in LiteRT, an index that is out of range stops the run.
 
 use tosac_ir::{DType, NanMode, Op};
+use tosac_legalize::{Value, checked_indices, flat_indices, resolve_axis};
 
 use super::convert::dequantize_with;
 use crate::tflite::context::Context;
-use crate::tflite::value::{Value, resolve_axis};
 use crate::tflite::{Result, ensure, invalid};
-
-/// `indices` as `i32`, checked against `extents`: one for all, or one for each index of their last axis.
-pub fn checked_indices<'g>(indices: Value<'g>, extents: &[usize]) -> Result<Value<'g>> {
-    ensure!(indices.dtype().is_integer(), "its indices are {}; expected integers", indices.ty());
-    let indices =
-        if indices.dtype().bits() > 32 { indices.saturate(DType::I32)? } else { indices.cast(DType::I32)? };
-    let shape: &[usize] = if extents.len() == 1 { &[] } else { &[extents.len()] };
-    let limits = indices.graph.generate(DType::I32, shape, |axis| extents[axis] as i64)?;
-    indices
-        .at_least(0)?
-        .and(indices.less(limits)?)?
-        .assert(format!("an index is out of range for extents of {extents:?}"))?;
-    Ok(indices)
-}
-
-/// Row-major positions among the leading axes of `shape`, from coordinates along the last axis of `indices`.
-/// Also returns how many axes that covers.
-pub fn flat_indices<'g>(indices: Value<'g>, shape: &[usize]) -> Result<(Value<'g>, usize)> {
-    let mut outer = indices.shape();
-    let Some(extents) = outer.pop().and_then(|depth| shape.get(..depth)) else {
-        invalid!("indices of {} do not fit the shape {shape:?}", indices.ty());
-    };
-    let stride = |axis: usize| extents[axis + 1..].iter().product::<usize>() as i64;
-    let coordinates = checked_indices(indices, extents)?;
-    let positions = match extents.len() {
-        1 => coordinates,
-        depth => {
-            coordinates.times(indices.graph.generate(DType::I32, &[depth], stride)?)?.sum(outer.len())?
-        }
-    };
-    Ok((positions.reshape(&outer)?, extents.len()))
-}
 
 pub fn gather(cx: Context) -> Result<Value> {
     let (x, indices) = (cx.input(0)?, cx.input(1)?);

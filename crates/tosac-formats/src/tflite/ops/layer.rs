@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use tosac_ir::{DType, Op};
+use tosac_legalize::Value;
 
 use super::activation::Activation;
 use super::convert::dequantize_with;
@@ -10,7 +11,6 @@ use super::dynamic::{self, Scaling};
 use super::rounding::round_product;
 use crate::tflite::context::Context;
 use crate::tflite::quantization::{Affine, Multiplier, Rule, channel_scales, rescale_by};
-use crate::tflite::value::Value;
 use crate::tflite::{ElementType, Result, ensure};
 
 /// Where an operator keeps what a layer needs.

@@ -6,9 +6,9 @@
 use std::collections::{HashMap, HashSet};
 
 use tosac_ir::DType;
+use tosac_legalize::Value;
 
 use crate::tflite::context::Context;
-use crate::tflite::value::Value;
 use crate::tflite::{Operator, Result, Subgraph, ensure};
 
 /// The list writes of one subgraph.

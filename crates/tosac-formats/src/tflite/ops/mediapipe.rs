@@ -1,9 +1,9 @@
 //! MediaPipe's custom operators.
 
 use tosac_ir::{DType, Op};
+use tosac_legalize::Value;
 
 use crate::tflite::context::Context;
-use crate::tflite::value::Value;
 use crate::tflite::{Result, ensure, invalid};
 
 const SAME: i32 = 1;

@@ -34,8 +34,9 @@ pub mod top_k;
 pub mod unary;
 pub mod window;
 
+use tosac_legalize::Value;
+
 use super::Result;
-use super::value::Value;
 
 /// A function of the element-wise library.
 fn library<'g>(name: &str, operands: &[Value<'g>]) -> Result<Value<'g>> {

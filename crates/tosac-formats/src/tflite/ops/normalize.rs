@@ -1,11 +1,11 @@
 //! Softmax and the other operators that normalise along the last axis.
 
 use tosac_ir::{DType, NanMode, Op};
+use tosac_legalize::Value;
 
 use super::curve::{interpolate, sample_in_f32, sample_in_f64};
 use crate::tflite::context::Context;
 use crate::tflite::quantization::{Affine, Multiplier, rescale};
-use crate::tflite::value::Value;
 use crate::tflite::{Result, ensure, fixed_point};
 
 fn row_max(x: Value) -> Result<Value> {

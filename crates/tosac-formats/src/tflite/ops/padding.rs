@@ -1,10 +1,9 @@
 //! Padding, and the moves between space and batch, which pad or crop.
 
 use tosac_ir::{DType, Op};
+use tosac_legalize::{Value, crop, dilate_axis, element, sizes, spread_and_pad};
 
-use super::slice::element;
-use crate::tflite::context::{Context, sizes};
-use crate::tflite::value::Value;
+use crate::tflite::context::Context;
 use crate::tflite::{Result, ensure};
 
 /// An operand that gives `[before, after]` for each of `axes`.
@@ -60,18 +59,6 @@ pub fn mirror_pad(cx: Context) -> Result<Value> {
     Ok(x)
 }
 
-/// Puts `step - 1` of `filler` between neighbours along `axis`.
-pub fn dilate_axis<'g>(x: Value<'g>, axis: usize, step: usize, filler: Value<'g>) -> Result<Value<'g>> {
-    let mut shape = x.shape();
-    if step <= 1 || shape[axis] <= 1 {
-        return Ok(x);
-    }
-    let [outer, extent, inner] = x.around(axis)?.extents("rows")?;
-    let spread = x.reshape(&[outer, extent, 1, inner])?.pad_axis(2, [0, step - 1], filler)?;
-    shape[axis] = extent * step;
-    spread.reshape(&shape)?.slice_axis(axis, 0, (extent - 1) * step + 1)
-}
-
 pub fn dilate(cx: Context) -> Result<Value> {
     let (x, filler) = (cx.input(0)?, cx.scalar_input(2)?);
     let steps = cx.sizes(1, "dilations", x.rank())?;
@@ -88,29 +75,6 @@ pub fn stablehlo_pad(cx: Context) -> Result<Value> {
         x = spread_and_pad(x, axis, between[axis] + 1, [before[axis], after[axis]], filler)?;
     }
     Ok(x)
-}
-
-/// [`dilate_axis`], then pads each side, or crops it where the amount is negative.
-pub fn spread_and_pad<'g>(
-    x: Value<'g>,
-    axis: usize,
-    step: usize,
-    sides: [i64; 2],
-    filler: Value<'g>,
-) -> Result<Value<'g>> {
-    let part = |sign: i64| sizes(&sides.map(|side| side.saturating_mul(sign).max(0)), "a padding");
-    let (added, cropped) = (part(1)?, part(-1)?);
-    let padded = dilate_axis(x, axis, step, filler)?.pad_axis(axis, [added[0], added[1]], filler)?;
-    crop(padded, axis, [cropped[0], cropped[1]])
-}
-
-fn crop(x: Value, axis: usize, [before, after]: [usize; 2]) -> Result<Value> {
-    let extent = x.shape()[axis];
-    ensure!(
-        before + after <= extent,
-        "cannot crop {before} and {after} from axis {axis}, which has {extent}"
-    );
-    x.slice_axis(axis, before, extent - before - after)
 }
 
 /// The block's extent along each spatial axis. Those follow the batch, and at least one axis follows them.

@@ -1,12 +1,12 @@
 //! Pooling. The reference works on stored integers, whatever their scale and zero point.
 
 use tosac_ir::{DType, NanMode, Op};
+use tosac_legalize::Value;
 
 use super::activation::Activation;
 use super::window::{Window, sides};
 use crate::tflite::Result;
 use crate::tflite::context::Context;
-use crate::tflite::value::Value;
 
 struct Pool {
     kernel: [usize; 2],

@@ -1,10 +1,10 @@
 //! Reductions over any set of axes, and running sums.
 
 use tosac_ir::{DType, NanMode, Op};
+use tosac_legalize::{Value, running_sum};
 
 use crate::tflite::context::Context;
 use crate::tflite::quantization::{Affine, Multiplier, Rule, rescale, rescale_by};
-use crate::tflite::value::Value;
 use crate::tflite::{Result, ensure, unsupported};
 
 /// The most factors of a quantized product, each of which is a step of its own in the graph.
@@ -134,18 +134,8 @@ pub fn arg_extreme(cx: Context, least: bool) -> Result<Value> {
     x.unary(Op::ArgMax { axis: x.axis(cx.int(1, "an axis")?)?, nan_mode: NanMode::Ignore })?.cast(index_type)
 }
 
-/// Each step adds the sums so far to themselves, moved along by as many elements as they cover.
 pub fn cumsum<'g>(cx: Context<'g>) -> Result<Value<'g>> {
     let (x, exclusive, reverse) = (cx.input(0)?, cx.flag(0)?, cx.flag(1)?);
     let axis = x.axis(cx.int(1, "an axis")?)?;
-    let extent = x.shape()[axis];
-    let moved = |x: Value<'g>, by: usize| {
-        let (start, sides) = if reverse { (by, [0, by]) } else { (0, [by, 0]) };
-        x.pad_axis(axis, sides, 0)?.slice_axis(axis, start, extent)
-    };
-    let mut sums = if exclusive { moved(x, 1)? } else { x };
-    for step in (0..usize::BITS).map(|bit| 1 << bit).take_while(|&step| step < extent) {
-        sums = sums.plus(moved(sums, step)?)?;
-    }
-    Ok(sums)
+    running_sum(x, axis, exclusive, reverse)
 }

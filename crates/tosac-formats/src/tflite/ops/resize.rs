@@ -2,9 +2,9 @@
 //! one operator; elsewhere the reference's positions become constant indices and weights.
 
 use tosac_ir::{DType, Op, ResizeMode};
+use tosac_legalize::Value;
 
 use crate::tflite::context::Context;
-use crate::tflite::value::Value;
 use crate::tflite::{Result, ensure};
 
 /// One spatial axis, before and after.

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use tosac_ir::{DType, Graph, Op, TensorType, Variable};
+use tosac_legalize::Value;
 
 use super::control::callee;
 use crate::tflite::context::Context;
-use crate::tflite::value::Value;
 use crate::tflite::{Result, invalid, unsupported};
 
 #[derive(Default)]

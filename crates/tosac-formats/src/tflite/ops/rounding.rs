@@ -1,10 +1,10 @@
 //! LiteRT's rule for dense layers, `round(sum * scale)` in `f64`, in integer arithmetic.
 
 use tosac_ir::{DType, Op};
+use tosac_legalize::Value;
 
 use crate::tflite::Result;
 use crate::tflite::quantization::{Affine, Multiplier, Rule, rescale_by, split_float};
-use crate::tflite::value::Value;
 
 /// Scales past this saturate any 16-bit output from a sum of 1.
 const LARGEST_SCALE: f64 = 65535.0;
@@ -149,7 +149,7 @@ fn emulate<'g>(sums: Value<'g>, scales: &[f64]) -> Result<Value<'g>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::tflite::value::{Budget, Emitter};
+    use tosac_legalize::{Budget, Emitter};
 
     /// Compares with the definition on both sides of each of `levels`, with two channels of which one is plain.
     fn check(scale: f64, sum_type: DType, output: Affine, levels: impl Iterator<Item = i64>) {

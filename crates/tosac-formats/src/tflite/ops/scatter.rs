@@ -1,11 +1,9 @@
 //! Writing by index.
 
 use tosac_ir::{DType, NanMode, Op, Scalar};
+use tosac_legalize::{Value, checked_indices, element, flat_indices};
 
-use super::gather::{checked_indices, flat_indices};
-use super::slice::element;
 use crate::tflite::context::Context;
-use crate::tflite::value::Value;
 use crate::tflite::{Result, ensure};
 
 /// How rows that go to one place are combined.

@@ -1,11 +1,11 @@
 //! Operators that change a tensor's shape or order, and those that make tensors from shapes.
 
 use tosac_ir::{DType, Op, TensorType};
+use tosac_legalize::{Value, broadcast_shapes, resolve_axis, sizes};
 
 use super::activation::Activation;
 use super::convert::{requantize, round_half_away};
-use crate::tflite::context::{Context, sizes};
-use crate::tflite::value::{Value, broadcast_shapes, resolve_axis};
+use crate::tflite::context::Context;
 use crate::tflite::{Result, ensure, invalid, unsupported};
 
 fn whole(declared: &[usize]) -> Option<Vec<usize>> {

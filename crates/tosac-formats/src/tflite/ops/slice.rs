@@ -1,47 +1,10 @@
 //! Slices and splits. Starts may be known only at run time; sizes may not.
 
-use tosac_ir::{DType, Op};
+use tosac_ir::DType;
+use tosac_legalize::{Value, element, every, sizes};
 
-use crate::tflite::context::{Context, sizes};
-use crate::tflite::value::Value;
+use crate::tflite::context::Context;
 use crate::tflite::{Result, ensure, invalid};
-
-/// Element `index` of a list, with rank 0, in a type that is wide enough for arithmetic on indices.
-pub fn element(list: Value, index: usize) -> Result<Value> {
-    list.reshape(&[list.elements()])?.slice_axis(0, index, 1)?.reshape(&[])?.cast(DType::I64)
-}
-
-fn known(number: Value) -> Option<i64> {
-    number.data().map(|data| data.get(0).as_int())
-}
-
-/// `count` indices of `axis`, from `start` on and `step` apart, all of which exist.
-pub fn every<'g>(x: Value<'g>, axis: usize, start: Value<'g>, step: i64, count: usize) -> Result<Value<'g>> {
-    let Some(start) = known(start).filter(|_| count > 0).map(|start| start as usize) else {
-        return match count {
-            0 => x.slice_axis(axis, 0, 0),
-            _ => x.take(axis, x.graph.iota(count, 0, 1)?.times(step)?.plus(start.cast(DType::I32)?)?),
-        };
-    };
-    let (mut shape, gap) = (x.shape(), step.unsigned_abs() as usize);
-    if step < 0 && count > 1 {
-        let first = x.graph.scalar(DType::I64, (start - (count - 1) * gap) as i64);
-        return every(x, axis, first, -step, count)?.unary(Op::Reverse { axis });
-    }
-    if gap == 1 || count == 1 {
-        return x.slice_axis(axis, start, count);
-    }
-    // Cut the axis into `count` blocks of `gap`, and keep the same place in each.
-    let length = count * gap;
-    let first = start.min(shape[axis].saturating_sub(length));
-    let rows = x
-        .around(axis)?
-        .pad_axis(1, [0, length.saturating_sub(shape[axis])], 0)?
-        .slice_axis(1, first, length)?;
-    let [outer, _, inner] = rows.extents("rows")?;
-    shape[axis] = count;
-    rows.reshape(&[outer, count, gap, inner])?.slice_axis(2, start - first, 1)?.reshape(&shape)
-}
 
 pub fn slice(cx: Context) -> Result<Value> {
     let (mut x, starts, lengths) = (cx.input(0)?, cx.input(1)?, cx.input(2)?);
@@ -57,7 +20,7 @@ pub fn slice(cx: Context) -> Result<Value> {
     for (axis, &extent) in shape.iter().enumerate() {
         let (start, length) = (element(starts, axis)?, element(lengths, axis)?);
         let to_end = start.subtracted_from(extent as i64)?;
-        let length = if known(length).is_some_and(|length| length != -1) {
+        let length = if length.known().is_some_and(|length| length != -1) {
             length
         } else {
             length.equal(-1)?.select(to_end, length)?
@@ -66,7 +29,7 @@ pub fn slice(cx: Context) -> Result<Value> {
         let inside = start.at_least(0)?.and(to_end.at_least(counts[axis] as i64)?)?;
         inside
             .assert(format!("a slice of size {} does not lie inside axis {axis} of {input}", counts[axis]))?;
-        match known(start) {
+        match start.known() {
             Some(start) => fixed_starts[axis] = start as usize,
             None if counts[axis] != extent => x = every(x, axis, start, 1, counts[axis])?,
             None => {}
@@ -147,7 +110,7 @@ pub fn strided_slice<'g>(cx: Context<'g>) -> Result<Value<'g>> {
             result.push(counts[axis]);
             start
         };
-        match known(start) {
+        match start.known() {
             Some(start) if step == 1 => starts[axis] = start as usize,
             _ => x = every(x, axis, start, step, counts[axis])?,
         }

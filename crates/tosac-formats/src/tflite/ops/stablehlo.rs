@@ -1,12 +1,10 @@
 //! StableHLO's general gather, scatter and windowed reduction, which converters keep where no simpler operator fits.
 
 use tosac_ir::DType;
+use tosac_legalize::{Value, every, sizes, spread_and_pad};
 
-use super::padding::spread_and_pad;
 use super::scatter::{Combine, combine_rows, overwrite};
-use super::slice::every;
-use crate::tflite::context::{Context, sizes};
-use crate::tflite::value::Value;
+use crate::tflite::context::Context;
 use crate::tflite::{Result, ensure, invalid, unsupported};
 
 /// The longest side of a reduced window, each element of which is a step of its own in the graph.

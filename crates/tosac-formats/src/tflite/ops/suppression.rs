@@ -1,9 +1,9 @@
 //! Non-maximum suppression: keep the best box, drop those that overlap it, and repeat.
 
 use tosac_ir::{DType, NanMode, Op};
+use tosac_legalize::Value;
 
 use crate::tflite::context::Context;
-use crate::tflite::value::Value;
 use crate::tflite::{Result, ensure, invalid};
 
 /// The score of a box that is out of the running.

@@ -1,9 +1,9 @@
 //! The largest elements of each row, in order.
 
 use tosac_ir::{DType, NanMode, Op};
+use tosac_legalize::Value;
 
 use crate::tflite::context::Context;
-use crate::tflite::value::Value;
 use crate::tflite::{Result, ensure, invalid};
 
 pub fn top_k(cx: Context) -> Result<Vec<Value>> {

@@ -1,11 +1,11 @@
 //! Signs and magnitudes.
 
 use tosac_ir::Op;
+use tosac_legalize::Value;
 
 use crate::tflite::Result;
 use crate::tflite::context::Context;
 use crate::tflite::quantization::{Multiplier, rescale};
-use crate::tflite::value::Value;
 
 /// An operator that commutes with scaling, so that a quantized input needs only a change of scale.
 fn rescaled<'g>(cx: Context<'g>, function: impl Fn(Value<'g>) -> Result<Value<'g>>) -> Result<Value<'g>> {

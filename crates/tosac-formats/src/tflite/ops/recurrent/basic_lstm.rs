@@ -2,15 +2,14 @@
 //! states as ordinary inputs and outputs.
 
 use tosac_ir::{DType, Op};
+use tosac_legalize::{Value, dense_sums};
 
 use super::matrix::shaped;
 use super::sequence::write_state;
 use super::sigmoid::SigmoidTable;
 use crate::tflite::context::Context;
 use crate::tflite::ops::curve::Sigmoid;
-use crate::tflite::ops::dense::dense_sums;
 use crate::tflite::quantization::{Multiplier, exact_log2};
-use crate::tflite::value::Value;
 use crate::tflite::{Result, ensure, unsupported};
 
 const HIDDEN: usize = 1;

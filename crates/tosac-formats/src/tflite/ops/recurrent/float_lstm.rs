@@ -1,6 +1,7 @@
 //! The LSTM cell on floats, with float or dynamic-range weights.
 
 use tosac_ir::Op;
+use tosac_legalize::{Constant, Value};
 
 use super::lstm::{Gate, Operands};
 use super::matrix::{Matrix, real, stack};
@@ -9,8 +10,6 @@ use crate::tflite::Result;
 use crate::tflite::context::Context;
 use crate::tflite::ops::activation::Activation;
 use crate::tflite::ops::dynamic::Spread;
-use crate::tflite::region::Constant;
-use crate::tflite::value::Value;
 
 /// What a gate adds to its weighted sum.
 struct Extras {

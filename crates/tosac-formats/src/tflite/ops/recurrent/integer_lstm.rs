@@ -1,6 +1,7 @@
 //! The LSTM cell on quantized integers. Gates and the cell have 16 bits: a gate's sum is Q3, its value Q0.
 
 use tosac_ir::DType;
+use tosac_legalize::{Constant, Value};
 
 use super::lstm::{Gate, Operands};
 use super::matrix::{IntegerMatrix, shaped, stack};
@@ -9,8 +10,6 @@ use super::sigmoid::SigmoidTable;
 use crate::tflite::context::Context;
 use crate::tflite::ops::curve::{Sigmoid, sigmoid_i16};
 use crate::tflite::quantization::{Affine, Multiplier, exact_log2, rescale};
-use crate::tflite::region::Constant;
-use crate::tflite::value::Value;
 use crate::tflite::{Result, ensure, fixed_point, invalid, unsupported};
 
 /// The scales of Q3 and Q0.

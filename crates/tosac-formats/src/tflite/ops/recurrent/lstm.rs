@@ -1,12 +1,13 @@
 //! The three LSTM operators, and what their float and integer cells share.
 
+use tosac_legalize::Value;
+
 use super::basic_lstm::basic_lstm;
 use super::float_lstm::FloatLstm;
 use super::integer_lstm::IntegerLstm;
 use super::sequence::{Pass, join};
 use crate::tflite::context::Context;
 use crate::tflite::ops::dynamic::Spread;
-use crate::tflite::value::Value;
 use crate::tflite::{Result, invalid};
 
 /// In the order of the operands.

@@ -1,14 +1,12 @@
 //! The constant weights of recurrent layers. Those of several gates are stacked, to make one product.
 
 use tosac_ir::DType;
+use tosac_legalize::{Constant, Term, Value, dense_sums};
 
 use crate::tflite::context::Context;
 use crate::tflite::ops::convert::dequantize_with;
-use crate::tflite::ops::dense::dense_sums;
 use crate::tflite::ops::dynamic::{self, Activations, Spread};
 use crate::tflite::quantization::{Affine, Multiplier, Rule, channel_scales, rescale_by};
-use crate::tflite::region::Constant;
-use crate::tflite::value::{Term, Value};
 use crate::tflite::{Result, ensure};
 
 /// An input that must have this shape.

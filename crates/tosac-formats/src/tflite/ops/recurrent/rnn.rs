@@ -1,13 +1,13 @@
 //! Plain recurrent layers: the next state is an activation of the weighted input and state.
 
+use tosac_legalize::{Constant, Value};
+
 use super::matrix::{Matrix, real};
 use super::sequence::{Cell, Pass, join};
 use crate::tflite::Result;
 use crate::tflite::context::Context;
 use crate::tflite::ops::activation::Activation;
 use crate::tflite::ops::dynamic::Spread;
-use crate::tflite::region::Constant;
-use crate::tflite::value::Value;
 
 struct Rnn {
     input: Matrix,

@@ -1,9 +1,9 @@
 //! Runs a cell along a sequence, whichever way its axes lie.
 
 use tosac_ir::Op;
+use tosac_legalize::Value;
 
 use crate::tflite::context::Context;
-use crate::tflite::value::Value;
 use crate::tflite::{Result, ensure, invalid};
 
 /// One direction of a recurrent layer.

@@ -4,11 +4,10 @@
 //! binary point.
 
 use tosac_ir::{DType, Op};
+use tosac_legalize::{Constant, Emitter, Term, Value};
 
 use crate::tflite::Result;
 use crate::tflite::ops::curve::Sigmoid;
-use crate::tflite::region::Constant;
-use crate::tflite::value::{Emitter, Term, Value};
 
 /// What stands for 1 in Q0.
 const ONE: i32 = i16::MAX as i32;

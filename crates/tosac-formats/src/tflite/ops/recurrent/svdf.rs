@@ -1,6 +1,7 @@
 //! SVDF: filters over the features, each of whose recent results is then filtered over time.
 
 use tosac_ir::DType;
+use tosac_legalize::{Term, Value};
 
 use super::matrix::{IntegerMatrix, Matrix, real, shaped};
 use super::sequence::{read_state, write_state};
@@ -8,7 +9,6 @@ use crate::tflite::context::Context;
 use crate::tflite::ops::activation::Activation;
 use crate::tflite::ops::dynamic::Spread;
 use crate::tflite::quantization::{Affine, Multiplier, rescale};
-use crate::tflite::value::{Term, Value};
 use crate::tflite::{Result, ensure};
 
 const FEATURE_WEIGHTS: usize = 1;

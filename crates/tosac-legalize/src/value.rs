@@ -1,171 +1,10 @@
-//! Writes graph operators as chains of methods, and folds those whose operands are constants.
-//!
-//! Folding at once is what turns SHAPE arithmetic into constant shapes, and what lets one definition of a
-//! fixed-point routine serve both for generated code and for building a table.
+//! Writes graph operators as chains of methods.
 
-use std::cell::{Cell, RefCell};
-use std::rc::Rc;
+use tosac_ir::{DType, NanMode, Op, Scalar, Tensor, TensorType, ValueId};
 
-use tosac_ir::{Builder, DType, Graph, NanMode, Op, Operand, Scalar, Tensor, TensorType, ValueId, infer};
+use crate::{Emitter, Result, ensure, invalid};
 
-use super::{Result, ensure, invalid};
-
-/// Results of up to this many elements are folded even if they are larger than their operands.
-const SMALL: usize = 1 << 16;
-
-/// Bytes of constants that one model may still make, so that a small file cannot ask for all memory.
-#[derive(Clone)]
-pub struct Budget(Rc<Cell<usize>>);
-
-impl Budget {
-    pub fn for_file(bytes: usize) -> Self {
-        Self(Rc::new(Cell::new(bytes.saturating_mul(64).saturating_add(256 << 20))))
-    }
-}
-
-/// A graph under construction.
-pub struct Emitter {
-    builder: RefCell<Builder>,
-    budget: Budget,
-}
-
-impl Emitter {
-    pub fn new(budget: &Budget) -> Self {
-        Self { builder: RefCell::default(), budget: budget.clone() }
-    }
-
-    /// An empty graph for a region of the operator that is being added to this one.
-    pub fn nested(&self) -> Self {
-        let region = Self::new(&self.budget);
-        region.with_builder(|builder| builder.set_origin(self.builder.borrow().origin().cloned()));
-        region
-    }
-
-    /// Direct access, which folds nothing.
-    pub fn with_builder<T>(&self, work: impl FnOnce(&mut Builder) -> T) -> T {
-        work(&mut self.builder.borrow_mut())
-    }
-
-    pub fn value(&self, id: ValueId) -> Value<'_> {
-        Value { graph: self, id }
-    }
-
-    /// Ends the graph and drops what is not needed. No value may be used afterwards.
-    pub fn finish(&self, outputs: &[Value]) -> Graph {
-        self.builder.take().finish(&outputs.iter().map(|value| value.id).collect::<Vec<_>>()).pruned()
-    }
-
-    pub fn input(&self, ty: TensorType) -> Result<Value<'_>> {
-        Ok(self.value(self.with_builder(|builder| builder.input(ty))?))
-    }
-
-    /// Call this before making a constant whose size comes from the file.
-    pub fn reserve(&self, ty: &TensorType) -> Result<()> {
-        ty.check()?;
-        let Some(left) = self.budget.0.get().checked_sub(ty.bytes()) else {
-            invalid!("with {ty}, the constants pass the limit of 256 MiB plus 64 times the size of the file");
-        };
-        self.budget.0.set(left);
-        Ok(())
-    }
-
-    pub fn constant(&self, tensor: Tensor) -> Value<'_> {
-        self.value(self.with_builder(|builder| builder.constant(tensor)))
-    }
-
-    /// A constant whose element at each row-major position is `element` of that position.
-    pub fn generate<S: Into<Scalar>>(
-        &self,
-        dtype: DType,
-        shape: &[usize],
-        mut element: impl FnMut(usize) -> S,
-    ) -> Result<Value<'_>> {
-        let ty = TensorType::new(dtype, shape);
-        self.reserve(&ty)?;
-        let elements = (0..ty.elements()).map(|position| element(position).into());
-        Ok(self.constant(match dtype.is_float() {
-            true => Tensor::from_floats(ty, elements.map(Scalar::as_float)),
-            false => Tensor::from_ints(ty, elements.map(Scalar::as_int)),
-        }))
-    }
-
-    /// A constant of rank 1.
-    pub fn list<S: Into<Scalar> + Copy>(&self, dtype: DType, elements: &[S]) -> Result<Value<'_>> {
-        self.generate(dtype, &[elements.len()], |position| elements[position])
-    }
-
-    /// A constant of rank 0.
-    pub fn scalar(&self, dtype: DType, value: impl Into<Scalar>) -> Value<'_> {
-        self.constant(Tensor::splat(TensorType::new(dtype, []), value))
-    }
-
-    /// A constant of the shape `[1]`, as zero points and padding values are.
-    pub fn single(&self, dtype: DType, value: impl Into<Scalar>) -> Value<'_> {
-        self.constant(Tensor::splat(TensorType::new(dtype, [1]), value))
-    }
-
-    /// The `i32` numbers `0..count` along `axis` of `rank` axes.
-    pub fn iota(&self, count: usize, axis: usize, rank: usize) -> Result<Value<'_>> {
-        self.generate(DType::I32, &[count], |position| position as i64)?.along(axis, rank)
-    }
-
-    fn shape(&self, extents: &[usize]) -> Value<'_> {
-        self.value(self.with_builder(|builder| builder.shape(extents)))
-    }
-
-    /// Adds an operator, or its results if they can be worked out now.
-    pub fn push(&self, op: Op, inputs: &[Value]) -> Result<Vec<Value<'_>>> {
-        if let Some(results) = self.fold(&op, inputs)? {
-            return Ok(results.into_iter().map(|tensor| self.constant(tensor)).collect());
-        }
-        let ids: Vec<ValueId> = inputs.iter().map(|value| value.id).collect();
-        let results = self.with_builder(|builder| builder.push(op, &ids))?;
-        Ok(results.into_iter().map(|id| self.value(id)).collect())
-    }
-
-    /// [`Self::push`] of an operator with one result.
-    pub fn op(&self, op: Op, inputs: &[Value]) -> Result<Value<'_>> {
-        Ok(self.push(op, inputs)?[0])
-    }
-
-    fn fold(&self, op: &Op, inputs: &[Value]) -> Result<Option<Vec<Tensor>>> {
-        let Some(data) = inputs.iter().map(|value| value.data()).collect::<Option<Vec<_>>>() else {
-            return Ok(None);
-        };
-        // The work of these is not bounded by the size of their operands.
-        let slow = !op.regions().is_empty()
-            || matches!(op, Op::Conv2d { .. } | Op::Conv3d { .. } | Op::DepthwiseConv2d { .. })
-            || matches!(op, Op::TransposeConv2d { .. } | Op::AvgPool2d { .. } | Op::MaxPool2d { .. })
-            || matches!(op, Op::MatMul { .. } | Op::Fft2d { .. } | Op::Rfft2d { .. });
-        if slow || !op.is_pure() {
-            return Ok(None);
-        }
-        let operands: Vec<_> =
-            data.iter().map(|data| Operand { ty: data.ty(), constant: Some(data) }).collect();
-        let read: usize = data.iter().map(Tensor::elements).sum();
-        let results = infer(op, &operands)?;
-        if results.iter().any(|ty| ty.elements() > read.max(SMALL) || self.reserve(ty).is_err()) {
-            return Ok(None);
-        }
-        Ok(Some(tosac_interp::evaluate(op, &data.iter().collect::<Vec<_>>())?))
-    }
-
-    /// An element-wise operator whose operands are first raised to one rank.
-    pub fn elementwise(&self, op: Op, inputs: &[Value]) -> Result<Value<'_>> {
-        self.op(op, &same_rank(inputs)?)
-    }
-
-    pub fn concat(&self, parts: &[Value], axis: usize) -> Result<Value<'_>> {
-        let filled: Vec<Value> = parts.iter().copied().filter(|part| part.elements() > 0).collect();
-        match (&filled[..], parts) {
-            ([only], _) | ([], [only]) => Ok(self.value(only.id)),
-            ([], _) => self.op(Op::Concat { axis }, parts),
-            _ => self.op(Op::Concat { axis }, &filled),
-        }
-    }
-}
-
-fn same_rank<'g>(values: &[Value<'g>]) -> Result<Vec<Value<'g>>> {
+pub(crate) fn same_rank<'g>(values: &[Value<'g>]) -> Result<Vec<Value<'g>>> {
     let rank = values.iter().map(|value| value.rank()).max().unwrap_or(0);
     values.iter().map(|value| value.expand_rank(rank)).collect()
 }
@@ -239,6 +78,11 @@ impl Value<'_> {
     /// The elements of a constant.
     pub fn data(self) -> Option<Tensor> {
         self.graph.builder.borrow().constant_value(self.id).cloned()
+    }
+
+    /// The first element of a constant, as an integer.
+    pub fn known(self) -> Option<i64> {
+        self.data().filter(|data| data.elements() > 0).map(|data| data.get(0).as_int())
     }
 
     /// The shape, which must have this rank. `what` names the operand in the error.

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use tosac_ir::{DType, Graph, Op, Tensor};
 
-use super::value::{Emitter, Term, Value};
-use super::{Result, unsupported};
+use crate::{Emitter, Result, Term, Value, unsupported};
 
 /// A counted loop of up to this many rounds is written out.
 const MAX_UNROLLED: usize = 4;

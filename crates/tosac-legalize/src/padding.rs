@@ -1,0 +1,52 @@
+//! Spreading, padding and cropping, and what is made of them.
+
+use crate::{Result, Value, ensure, sizes};
+
+/// Puts `step - 1` of `filler` between neighbours along `axis`.
+pub fn dilate_axis<'g>(x: Value<'g>, axis: usize, step: usize, filler: Value<'g>) -> Result<Value<'g>> {
+    let mut shape = x.shape();
+    if step <= 1 || shape[axis] <= 1 {
+        return Ok(x);
+    }
+    let [outer, extent, inner] = x.around(axis)?.extents("rows")?;
+    let spread = x.reshape(&[outer, extent, 1, inner])?.pad_axis(2, [0, step - 1], filler)?;
+    shape[axis] = extent * step;
+    spread.reshape(&shape)?.slice_axis(axis, 0, (extent - 1) * step + 1)
+}
+
+/// [`dilate_axis`], then pads each side, or crops it where the amount is negative.
+pub fn spread_and_pad<'g>(
+    x: Value<'g>,
+    axis: usize,
+    step: usize,
+    sides: [i64; 2],
+    filler: Value<'g>,
+) -> Result<Value<'g>> {
+    let part = |sign: i64| sizes(&sides.map(|side| side.saturating_mul(sign).max(0)), "a padding");
+    let (added, cropped) = (part(1)?, part(-1)?);
+    let padded = dilate_axis(x, axis, step, filler)?.pad_axis(axis, [added[0], added[1]], filler)?;
+    crop(padded, axis, [cropped[0], cropped[1]])
+}
+
+pub fn crop(x: Value, axis: usize, [before, after]: [usize; 2]) -> Result<Value> {
+    let extent = x.shape()[axis];
+    ensure!(
+        before + after <= extent,
+        "cannot crop {before} and {after} from axis {axis}, which has {extent}"
+    );
+    x.slice_axis(axis, before, extent - before - after)
+}
+
+/// Each step adds the sums so far to themselves, moved along by as many elements as they cover.
+pub fn running_sum<'g>(x: Value<'g>, axis: usize, exclusive: bool, reverse: bool) -> Result<Value<'g>> {
+    let extent = x.shape()[axis];
+    let moved = |x: Value<'g>, by: usize| {
+        let (start, sides) = if reverse { (by, [0, by]) } else { (0, [by, 0]) };
+        x.pad_axis(axis, sides, 0)?.slice_axis(axis, start, extent)
+    };
+    let mut sums = if exclusive { moved(x, 1)? } else { x };
+    for step in (0..usize::BITS).map(|bit| 1 << bit).take_while(|&step| step < extent) {
+        sums = sums.plus(moved(sums, step)?)?;
+    }
+    Ok(sums)
+}
