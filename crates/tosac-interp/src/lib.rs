@@ -15,6 +15,7 @@
 mod contraction;
 mod elementwise;
 mod fft;
+mod fold;
 mod layout;
 mod machine;
 mod number;
@@ -23,4 +24,5 @@ mod reduce;
 mod resize;
 mod window;
 
+pub use fold::Folding;
 pub use machine::{Interpreter, evaluate};

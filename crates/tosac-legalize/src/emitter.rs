@@ -5,8 +5,10 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 
-use tosac_ir::{Builder, DType, Graph, Op, Operand, Scalar, Tensor, TensorType, ValueId, infer};
+use tosac_interp::Folding;
+use tosac_ir::{Builder, DType, Graph, Op, Origin, Scalar, Tensor, TensorType, ValueId};
 
 use crate::value::same_rank;
 use crate::{Result, Value, invalid};
@@ -35,6 +37,14 @@ impl Emitter {
         Self { builder: RefCell::default(), budget: budget.clone() }
     }
 
+    /// Lets `work` add to a graph that was begun elsewhere.
+    pub fn extend<T>(builder: &mut Builder, work: impl FnOnce(&Self) -> T) -> T {
+        let graph = Self { builder: RefCell::new(std::mem::take(builder)), budget: Budget::for_file(0) };
+        let result = work(&graph);
+        *builder = graph.builder.into_inner();
+        result
+    }
+
     /// An empty graph for a region of the operator that is being added to this one.
     pub fn nested(&self) -> Self {
         let region = Self::new(&self.budget);
@@ -45,6 +55,13 @@ impl Emitter {
     /// Direct access, which folds nothing.
     pub fn with_builder<T>(&self, work: impl FnOnce(&mut Builder) -> T) -> T {
         work(&mut self.builder.borrow_mut())
+    }
+
+    /// Names the source operator of the nodes that follow, and returns the one named so far.
+    pub fn replace_origin(&self, origin: Option<Arc<Origin>>) -> Option<Arc<Origin>> {
+        let earlier = self.builder.borrow().origin().cloned();
+        self.builder.borrow_mut().set_origin(origin);
+        earlier
     }
 
     pub fn value(&self, id: ValueId) -> Value<'_> {
@@ -133,27 +150,24 @@ impl Emitter {
         let Some(data) = inputs.iter().map(|value| value.data()).collect::<Option<Vec<_>>>() else {
             return Ok(None);
         };
-        // The work of these is not bounded by the size of their operands.
-        let slow = !op.regions().is_empty()
-            || matches!(op, Op::Conv2d { .. } | Op::Conv3d { .. } | Op::DepthwiseConv2d { .. })
-            || matches!(op, Op::TransposeConv2d { .. } | Op::AvgPool2d { .. } | Op::MaxPool2d { .. })
-            || matches!(op, Op::MatMul { .. } | Op::Fft2d { .. } | Op::Rfft2d { .. });
-        if slow || !op.is_pure() {
-            return Ok(None);
+        match Folding::of(op, &data, SMALL)? {
+            Some(folding) if folding.results().iter().all(|ty| self.reserve(ty).is_ok()) => {
+                Ok(Some(folding.run()?))
+            }
+            _ => Ok(None),
         }
-        let operands: Vec<_> =
-            data.iter().map(|data| Operand { ty: data.ty(), constant: Some(data) }).collect();
-        let read: usize = data.iter().map(Tensor::elements).sum();
-        let results = infer(op, &operands)?;
-        if results.iter().any(|ty| ty.elements() > read.max(SMALL) || self.reserve(ty).is_err()) {
-            return Ok(None);
-        }
-        Ok(Some(tosac_interp::evaluate(op, &data.iter().collect::<Vec<_>>())?))
     }
 
-    /// An element-wise operator whose operands are first raised to one rank.
+    /// An element-wise operator whose operands are first raised to one rank. `Mul` gets a shift of 0 and
+    /// `Negate` zero points of 0, so pass the tensors alone.
     pub fn elementwise(&self, op: Op, inputs: &[Value]) -> Result<Value<'_>> {
-        self.op(op, &same_rank(inputs)?)
+        let mut operands = same_rank(inputs)?;
+        match (&op, inputs) {
+            (Op::Mul, [_, _]) => operands.push(self.single(DType::I8, 0)),
+            (Op::Negate, [input]) => operands.extend([self.single(input.dtype(), 0); 2]),
+            _ => {}
+        }
+        self.op(op, &operands)
     }
 
     pub fn concat(&self, parts: &[Value], axis: usize) -> Result<Value<'_>> {

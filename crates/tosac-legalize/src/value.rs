@@ -1,6 +1,6 @@
 //! Writes graph operators as chains of methods.
 
-use tosac_ir::{DType, NanMode, Op, Scalar, Tensor, TensorType, ValueId};
+use tosac_ir::{DType, NanMode, Node, Op, Scalar, Tensor, TensorType, ValueId};
 
 use crate::{Emitter, Result, ensure, invalid};
 
@@ -80,6 +80,12 @@ impl Value<'_> {
         self.graph.builder.borrow().constant_value(self.id).cloned()
     }
 
+    /// The node that computes it, or `None` for an input.
+    pub fn producer(self) -> Option<Node> {
+        let builder = self.graph.builder.borrow();
+        builder.graph().producer(self.id).map(|id| builder.graph().node(id).clone())
+    }
+
     /// The first element of a constant, as an integer.
     pub fn known(self) -> Option<i64> {
         self.data().filter(|data| data.elements() > 0).map(|data| data.get(0).as_int())
@@ -156,8 +162,7 @@ impl<'g> Value<'g> {
     }
 
     pub fn negated(self) -> Result<Self> {
-        let zero = self.graph.single(self.dtype(), 0);
-        self.graph.op(Op::Negate, &[self, zero, zero])
+        self.graph.elementwise(Op::Negate, &[self])
     }
 
     /// `self ? chosen : otherwise`.

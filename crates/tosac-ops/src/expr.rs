@@ -1,30 +1,31 @@
-//! Element-wise graphs written as ordinary arithmetic.
+//! Ordinary arithmetic as a way to spell the element-wise methods of [`Value`].
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 use std::ops;
 
 use tosac_ir::{Builder, DType, Error, NanMode, Op, Result, Scalar, Tensor, TensorType, ValueId, ensure};
+use tosac_legalize::{Emitter, Value};
 
 /// Where [`Expr`]s are built. It keeps the first error, so that formulas need no `?`, and adds an operator
 /// only once however often a formula repeats it.
-pub struct Scope {
-    builder: RefCell<Builder>,
+pub struct Scope<'g> {
+    graph: &'g Emitter,
     known: RefCell<HashMap<(Op, Vec<ValueId>), ValueId>>,
     error: OnceCell<Error>,
 }
 
-impl Scope {
+impl Scope<'_> {
     /// Adds the operators of `formula` to `builder` and returns its result.
-    pub fn build(builder: &mut Builder, formula: impl FnOnce(&Scope) -> Expr<'_>) -> Result<ValueId> {
-        let scope = Scope {
-            builder: RefCell::new(std::mem::take(builder)),
-            known: RefCell::default(),
-            error: OnceCell::new(),
-        };
-        let result = formula(&scope).id;
-        *builder = scope.builder.into_inner();
-        scope.error.into_inner().map_or(Ok(result), Err)
+    pub fn build(
+        builder: &mut Builder,
+        formula: impl for<'s> FnOnce(&'s Scope<'s>) -> Expr<'s>,
+    ) -> Result<ValueId> {
+        Emitter::extend(builder, |graph| {
+            let scope = Scope { graph, known: RefCell::default(), error: OnceCell::new() };
+            let result = formula(&scope).id;
+            scope.error.into_inner().map_or(Ok(result), Err)
+        })
     }
 
     pub fn value(&self, id: ValueId) -> Expr<'_> {
@@ -34,7 +35,7 @@ impl Scope {
     pub fn constant(&self, value: Tensor) -> Expr<'_> {
         let mut known = self.known.borrow_mut();
         let entry = known.entry((Op::Const { value: value.clone() }, Vec::new()));
-        self.value(*entry.or_insert_with(|| self.builder.borrow_mut().constant(value)))
+        self.value(*entry.or_insert_with(|| self.graph.constant(value).id))
     }
 }
 
@@ -42,7 +43,7 @@ impl Scope {
 /// `&`, `|`, `^` and `!` are logical on `bool`, and `>>` is arithmetic on signed types.
 #[derive(Clone, Copy)]
 pub struct Expr<'s> {
-    scope: &'s Scope,
+    scope: &'s Scope<'s>,
     id: ValueId,
 }
 
@@ -81,16 +82,20 @@ fn element(dtype: DType, number: Scalar) -> Result<Scalar> {
 }
 
 impl<'s> Expr<'s> {
-    pub fn scope(self) -> &'s Scope {
+    pub fn scope(self) -> &'s Scope<'s> {
         self.scope
     }
 
+    fn value(self) -> Value<'s> {
+        self.scope.graph.value(self.id)
+    }
+
     pub fn ty(self) -> TensorType {
-        self.scope.builder.borrow().ty(self.id).clone()
+        self.value().ty()
     }
 
     pub fn dtype(self) -> DType {
-        self.scope.builder.borrow().ty(self.id).dtype
+        self.value().dtype()
     }
 
     /// Makes [`Scope::build`] fail. The value that comes back only lets the formula run to its end.
@@ -99,10 +104,10 @@ impl<'s> Expr<'s> {
         self
     }
 
-    /// Applies anything that the builder can do.
-    pub fn with_builder(self, add: impl FnOnce(&mut Builder, ValueId) -> Result<ValueId>) -> Self {
-        let added = add(&mut self.scope.builder.borrow_mut(), self.id);
-        added.map_or_else(|error| self.fail(error.to_string()), |id| self.scope.value(id))
+    /// Applies anything that a [`Value`] can do.
+    pub fn then(self, add: impl FnOnce(Value<'s>) -> tosac_legalize::Result<Value<'s>>) -> Self {
+        add(self.value())
+            .map_or_else(|error| self.fail(error.to_string()), |added| self.scope.value(added.id))
     }
 
     /// An element-wise operator whose first operand is `self`.
@@ -112,7 +117,8 @@ impl<'s> Expr<'s> {
         if let Some(&id) = self.scope.known.borrow().get(&key) {
             return self.scope.value(id);
         }
-        let result = self.with_builder(|builder, _| builder.elementwise(key.0.clone(), &key.1));
+        let values: Vec<Value> = key.1.iter().map(|&id| self.scope.graph.value(id)).collect();
+        let result = self.then(|first| first.graph.elementwise(key.0.clone(), &values));
         self.scope.known.borrow_mut().insert(key, result.id);
         result
     }
@@ -247,7 +253,7 @@ impl<'s> Expr<'s> {
         let integers = entries.clone().all(|entry| matches!(entry, Scalar::Int(_)));
         let ty = TensorType::new(if integers { DType::I32 } else { DType::F32 }, [table.len()]);
         let table = self.scope.constant(Tensor::from_floats(ty, entries.map(Scalar::as_float)));
-        self.with_builder(|builder, index| builder.op(Op::Lookup, &[table.id, index]))
+        self.then(|index| index.graph.op(Op::Lookup, &[table.value(), index]))
     }
 
     fn logical_or_bitwise(self, logical: Op, bitwise: Op) -> Op {

@@ -32,8 +32,17 @@ pub use function::{Argument, Function, Parameter, ParameterKind};
 pub use library::{Family, families, find, functions};
 pub use spec::{module, parse_dtype};
 use tosac_ir::{Builder, DType, Result, ValueId};
+use tosac_legalize::Value;
 
 /// Adds the library function called `name`. Trailing arguments that have defaults may be left out.
 pub fn apply(builder: &mut Builder, name: &str, arguments: &[Argument]) -> Result<ValueId> {
     find(name)?.apply(builder, arguments)
+}
+
+/// [`apply`] for a front end: a function of tensors, and then of numbers.
+pub fn call<'g>(name: &str, operands: &[Value<'g>], settings: &[f64]) -> tosac_legalize::Result<Value<'g>> {
+    let graph = operands[0].graph;
+    let tensors = operands.iter().map(|operand| Argument::from(operand.id));
+    let arguments: Vec<_> = tensors.chain(settings.iter().map(|&setting| setting.into())).collect();
+    Ok(graph.value(graph.with_builder(|builder| apply(builder, name, &arguments))?))
 }

@@ -161,11 +161,11 @@ impl<'g> Session<'g> {
         for (&tensor, &value) in frame.subgraph.inputs.iter().zip(inputs) {
             frame.bind(tensor, value);
         }
-        let caller = graph.with_builder(|builder| builder.origin().cloned());
+        let caller = graph.replace_origin(None);
         self.depth.set(depth + 1);
         let outcome = frame.run();
         self.depth.set(depth);
-        graph.with_builder(|builder| builder.set_origin(caller));
+        graph.replace_origin(caller);
         let outputs =
             outcome.and_then(|()| frame.subgraph.outputs.iter().map(|&tensor| frame.read(tensor)).collect());
         outputs.map_err(|error| error.at(format!("subgraph {subgraph}")))
@@ -253,7 +253,7 @@ impl<'g> Frame<'g> {
             let name = operator.outputs.first().map(|&tensor| self.subgraph.tensors[tensor].name.clone());
             let origin =
                 Arc::new(Origin { index, operator: operator.name.clone(), name: name.unwrap_or_default() });
-            self.graph.with_builder(|builder| builder.set_origin(Some(origin.clone())));
+            self.graph.replace_origin(Some(origin.clone()));
 
             let cx = Context { frame: self, graph: self.graph, operator };
             let Err(error) =

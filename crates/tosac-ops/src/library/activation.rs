@@ -116,6 +116,6 @@ fn gated<'s>(x: Expr<'s>, dim: f64, activation: fn(Expr<'s>) -> Expr<'s>) -> Exp
         return x.fail(format!("axis {dim} of {ty} is odd, so it cannot be halved"));
     }
     let size = ty.shape[axis] / 2;
-    let half = |start| x.with_builder(|builder, x| builder.slice_axis(x, axis, start, size)).to_f32();
+    let half = |start| x.then(|x| x.slice_axis(axis, start, size)).to_f32();
     half(0) * activation(half(size))
 }

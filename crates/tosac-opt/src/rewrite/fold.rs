@@ -1,13 +1,12 @@
 //! Work that needs no input.
 
-use tosac_ir::{Op, Tensor, TensorType};
+use tosac_interp::Folding;
+use tosac_ir::{Op, Tensor};
 
 use super::{Replacement, Site};
 
 /// Folding may make this many elements from fewer. Beyond it, a kernel that broadcasts is smaller.
 const MAX_GROWN_ELEMENTS: usize = 1 << 12;
-/// Operand elements times result elements of a contraction that is still worth interpreting.
-const MAX_FOLDED_WORK: usize = 1 << 32;
 
 /// A result without elements is a constant, whatever made it.
 pub fn empty_results(site: &mut Site) -> Replacement {
@@ -20,9 +19,6 @@ pub fn empty_results(site: &mut Site) -> Replacement {
 
 /// Interprets a pure operator whose operands are all known.
 pub fn constants(site: &mut Site) -> Replacement {
-    if site.inputs.is_empty() || !site.op.is_pure() || !site.op.regions().is_empty() {
-        return Ok(None);
-    }
     let known = |operand: usize| {
         let ty = site.ty(operand);
         site.constant(operand).or_else(|| (ty.elements() == 0).then(|| Tensor::zeros(ty)))
@@ -30,19 +26,8 @@ pub fn constants(site: &mut Site) -> Replacement {
     let Some(operands) = (0..site.inputs.len()).map(known).collect::<Option<Vec<_>>>() else {
         return Ok(None);
     };
-    let read: usize = operands.iter().map(Tensor::elements).sum();
-    let written: usize = site.results.iter().map(TensorType::elements).sum();
-    // Padded weights must stay constants, and no kernel takes an empty operand.
-    let must = *site.op == Op::Pad && written <= 64 * read || operands[0].elements() == 0;
-    let slow = site.op.name().contains("conv") || matches!(site.op, Op::MatMul { .. });
-    if !must
-        && (written > MAX_GROWN_ELEMENTS.max(2 * read)
-            || slow && read.saturating_mul(written) > MAX_FOLDED_WORK)
-    {
-        return Ok(None);
-    }
-    let results = tosac_interp::evaluate(site.op, &operands.iter().collect::<Vec<_>>())?;
-    Ok(Some(results.into_iter().map(|result| site.builder.constant(result)).collect()))
+    let Some(folding) = Folding::of(site.op, &operands, MAX_GROWN_ELEMENTS)? else { return Ok(None) };
+    Ok(Some(folding.run()?.into_iter().map(|result| site.builder.constant(result)).collect()))
 }
 
 /// A branch on a constant is the side that it takes.

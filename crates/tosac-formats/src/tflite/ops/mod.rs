@@ -40,7 +40,5 @@ use super::Result;
 
 /// A function of the element-wise library.
 fn library<'g>(name: &str, operands: &[Value<'g>]) -> Result<Value<'g>> {
-    let graph = operands[0].graph;
-    let arguments: Vec<_> = operands.iter().map(|operand| operand.id.into()).collect();
-    Ok(graph.value(graph.with_builder(|builder| tosac_ops::apply(builder, name, &arguments))?))
+    tosac_ops::call(name, operands, &[])
 }

@@ -7,6 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use tosac_interp::Folding;
 use tosac_ir::DType::{self, I4, I8, I32, I48, I64, U8, U16, U32};
 use tosac_ir::{
     Builder, Error, Graph, NanMode, Op, Operand, Origin, Result, Scalar, Tensor, TensorType, ValueId, infer,
@@ -16,7 +17,7 @@ use super::range::{self, Range};
 use super::{Shared, convert, elementwise, layout, rescale, window};
 use crate::tosa::strict;
 
-/// Folding may make a constant that has this many more elements than its operands.
+/// Folding may make this many elements from fewer.
 const FOLDED_GROWTH: usize = 4096;
 
 /// How a type is held in TOSA's: `i4` in an `i8`, `u8` in an `i8` that is 128 less (which keeps its order), `u16` in
@@ -169,14 +170,10 @@ impl<'a> Lowering<'a> {
             known.iter().map(|(ty, data)| Operand { ty, constant: data.as_ref() }).collect();
         let ty = infer(&op, &described).expect("rules make valid operators").remove(0);
 
-        if let Some(data) = described.iter().map(|operand| operand.constant).collect::<Option<Vec<_>>>() {
-            let given: usize = data.iter().map(|tensor| tensor.elements()).sum();
-            let is_empty = data.iter().any(|tensor| tensor.elements() == 0 && tensor.dtype() != DType::Shape);
-            if is_empty || ty.elements() <= given + FOLDED_GROWTH {
-                return self.constant(
-                    tosac_interp::evaluate(&op, &data).expect("the operands were checked").remove(0),
-                );
-            }
+        if let Some(data) = operands.iter().map(|value| value.data()).collect::<Option<Vec<_>>>()
+            && let Ok(Some(folding)) = Folding::of(&op, &data, FOLDED_GROWTH)
+        {
+            return self.constant(folding.run().expect("the operands were checked").remove(0));
         }
         // EXT-INT16 has this, but `tosa-opt` takes it only as TOSA 1.1.
         if matches!(op, Op::Concat { .. }) && ty.dtype == DType::I16 {
