@@ -198,6 +198,8 @@ impl Body {
             Some(0) => Some(b),
             Some(_) => Some(a),
             None if a == b => Some(a),
+            None if self.as_apply(mask, Op::Less) == Some(&[a, b]) => Some(self.apply(Op::Min, &[a, b])),
+            None if self.as_apply(mask, Op::Less) == Some(&[b, a]) => Some(self.apply(Op::Max, &[a, b])),
             None if self.kind(a) == Kind::I32 && self.as_int(b) == Some(0) => {
                 Some(self.apply(Op::And, &[mask, a]))
             }

@@ -6,6 +6,8 @@
 mod convolution;
 mod fold;
 mod fourier;
+mod interval;
+mod limits;
 mod loops;
 mod reduce;
 mod resize;
@@ -89,7 +91,7 @@ fn transcendental(site: &mut Site) -> Replacement {
 
 /// An equivalent graph that holds only operators with kernels.
 pub fn simplify(graph: &Graph) -> Result<Graph> {
-    let mut graph = graph.pruned();
+    let mut graph = limits::drop_needless(graph.pruned())?;
     let mut first = true;
     for _ in 0..MAX_PASSES {
         let (next, changed) = pass(&graph, std::mem::take(&mut first))?;
