@@ -24,6 +24,8 @@ STAGES += [("cortex-m4", "loops"), ("cortex-m55", "loops")]
 # The C compiler costs more than all the rest, so it gets one model in this many.
 COMPILED_ONE_IN = 16
 
+ALL_CHANGES = "narrow-integers,dropped-checks,float-rounding,nan-bits,repeated-rows"
+
 
 def batches():
     if chosen := os.environ.get("TOSAC_SEEDS"):
@@ -40,7 +42,7 @@ def damaged_model(tosac, shared, rng, stem):
         stateful = form != "tflite" and rng.random() < 0.05
         path.write_bytes(STATEFUL.encode() if stateful else original(rng, shared))
         # Not every model can be exported.
-        export = [tosac, "compile", path, "--emit", form, "-o", path]
+        export = [tosac, "compile", path, "--emit", form, "-o", path, "--allow", ALL_CHANGES]
         if form == "tflite" or subprocess.run(export, capture_output=True).returncode == 0:
             path.write_bytes(damage(path.read_bytes(), form, rng))
             return path

@@ -7,7 +7,7 @@ import pytest
 import tflite_cases_elementwise  # noqa: F401  (each registers its families)
 import tflite_cases_movement  # noqa: F401
 import tflite_cases_windows  # noqa: F401
-from tflite_builder import serialize
+from tflite_builder import Graph, options, serialize
 from tflite_random import FAMILIES
 from tosa_oracle import Array, Bench, tool
 
@@ -45,10 +45,10 @@ def assert_same(got: list[Array], expected: list[Array]) -> None:
             np.testing.assert_allclose(found, wanted, rtol=0, atol=max(1e-4, 2 * float(epsilon)) * largest)
 
 
-def check(bench: Bench, model: Path, inputs: list[Array]) -> None:
+def check(bench: Bench, model: Path, inputs: list[Array], allow: str) -> None:
     ours = bench.run(model, inputs)
-    binary, _ = bench.export(model, "tosa")
-    text, _ = bench.export(model, "mlir")
+    binary, _ = bench.export(model, "tosa", allow)
+    text, _ = bench.export(model, "mlir", allow)
     bench.validate(text)
     assert_same(bench.reference(binary, inputs), ours)
     assert_same(bench.run(binary, inputs), ours)
@@ -58,7 +58,7 @@ def check(bench: Bench, model: Path, inputs: list[Array]) -> None:
 @pytest.mark.parametrize("name", [*QUICK, *(pytest.param(name, marks=pytest.mark.long) for name in LARGE)])
 def test_model(bench: Bench, shared: Path, name: str) -> None:
     model = shared / "models" / f"{name}.tflite"
-    check(bench, model, bench.inputs(model))
+    check(bench, model, bench.inputs(model), "float-rounding" if name.startswith("float") else "")
 
 
 @pytest.mark.long
@@ -67,7 +67,7 @@ def test_operators(bench: Bench, name: str) -> None:
     graph = FAMILIES[name].graph(range(1))
     model = bench.folder / "model.tflite"
     model.write_bytes(serialize(graph))
-    check(bench, model, graph.samples)
+    check(bench, model, graph.samples, "narrow-integers,dropped-checks,float-rounding,nan-bits")
 
 
 def test_arms_tools_read_both_formats(bench: Bench, shared: Path) -> None:
@@ -100,3 +100,30 @@ def test_state_lasts_in_the_reference_model(bench: Bench, shared: Path) -> None:
 def test_notes_name_the_changed_ends(bench: Bench, shared: Path) -> None:
     _, notes = bench.export(shared / "models/int8/mobilenet_v1_0.25_128_quant.tflite", "tosa")
     assert 'input "input" is i8 instead of u8, with the same bits' in notes
+
+
+@pytest.mark.parametrize("kind", ["tosa", "mlir"])
+def test_a_change_of_results_must_be_asked_for(bench: Bench, kind: str) -> None:
+    graph, model, path = Graph(), bench.folder / "lookup.tflite", bench.folder / f"lookup.{kind}"
+    inputs = [graph.constant(np.arange(5, dtype=np.float32)), graph.input(np.int64([1, 3]), name="ids")]
+    model.write_bytes(serialize(graph.ending_in("GATHER", inputs, np.float32, table=options("Gather"))))
+    command = ["compile", model, "--emit", kind, "-o", path]
+
+    refusal = bench.tosac(*command, status=1).stderr
+    assert 'narrow-integers: input "ids" is i32 instead of i64' in refusal
+    assert "--allow narrow-integers,dropped-checks" in refusal
+    refusal = bench.tosac(*command, "--allow", "narrow-integers", status=1).stderr
+    assert "dropped-checks: a check at run time" in refusal and "narrow-integers: " not in refusal
+    assert not path.exists()
+
+    bench.tosac(*command, "--allow", "narrow-integers,dropped-checks")
+    assert bench.run(path, graph.samples)[0].tolist() == [1, 3]
+
+
+def test_indices_that_fit_need_no_permission(bench: Bench) -> None:
+    graph, model = Graph(), bench.folder / "best.tflite"
+    inputs = [graph.input(np.int8([[1, 7, 3]])), graph.constant([1])]
+    model.write_bytes(serialize(graph.ending_in("ARG_MAX", inputs, np.int64, table=options("ArgMax", outputType=4))))
+    path, notes = bench.export(model, "tosa")
+    assert "i32 instead of i64, with the same values" in notes
+    assert bench.run(path, graph.samples)[0].tolist() == [1]

@@ -60,10 +60,11 @@ class Bench:
         rng = np.random.default_rng(seed)
         return [random_array(end, rng) for end in self.inspect(model)["inputs"]]
 
-    def export(self, model: Path, kind: str) -> tuple[Path, str]:
-        """The exported file, and the notes."""
+    def export(self, model: Path, kind: str, allow: str = "") -> tuple[Path, str]:
+        """The exported file, and the notes. `allow` names the changes to accept."""
         path = self.folder / f"exported.{kind}"
-        return path, self.tosac("compile", model, "--emit", kind, "-o", path).stderr
+        flags = ["--allow", allow] if allow else []
+        return path, self.tosac("compile", model, "--emit", kind, "-o", path, *flags).stderr
 
     def _files(self, ends: Any, inputs: Sequence[Array]) -> tuple[list[Path], list[Path]]:
         """Save the inputs, wrapping each into the model's type, and name files for the outputs."""

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use tosac::TensorInfo;
-use tosac::unstable::tosa::Export;
+use tosac::unstable::tosa::{Change, Export, Note};
 use tosac::unstable::{self, Interface, Stage, Target, Toolchain};
 use tosac_gpu::Format;
 use tosac_ir::Module;
@@ -35,6 +35,10 @@ pub struct Arguments {
     /// With `c` or `lib`: add NAME_test.c, which runs the model on --input and checks its outputs
     #[arg(long)]
     self_test: bool,
+    /// With `tosa` or `mlir`: accept changes that can alter a result, out of narrow-integers, dropped-checks,
+    /// float-rounding, nan-bits and repeated-rows
+    #[arg(long, value_name = "CHANGES", value_delimiter = ',')]
+    allow: Vec<Change>,
     /// Have the C call macros of yours around kernels or loops
     #[arg(long, value_name = "WHAT", value_enum)]
     instrument: Option<Instrument>,
@@ -101,11 +105,15 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
     if arguments.self_test && !is_c {
         return Err(usage("--self-test goes with --emit c or --emit lib"));
     }
+    if !arguments.allow.is_empty() && !matches!(arguments.emit, Form::Tosa | Form::Mlir) {
+        return Err(usage("--allow goes with --emit tosa or --emit mlir"));
+    }
     let (module, source) = arguments.model.module_with_source()?;
     let export = || {
         let failure = || format!("cannot export {}", arguments.model.model.display());
         let export = Export::new(&module, source).with_context(failure)?;
-        export.notes().iter().for_each(|note| output::note(output::printable(note)));
+        check_allowed(export.notes(), &arguments.allow).with_context(failure)?;
+        export.notes().iter().for_each(|note| output::note(output::printable(&note.text)));
         anyhow::Ok(export)
     };
     let stage = |stage| anyhow::Ok(arguments.generate(&module)?.emit(stage).into_bytes());
@@ -126,6 +134,17 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
         None => output::write(&content)?,
     }
     Ok(Outcome::Success)
+}
+
+/// Refuses an export that can change a result in a way that was not asked for.
+fn check_allowed(notes: &[Note], allowed: &[Change]) -> Result<()> {
+    let is_refused = |note: &&Note| note.change.is_some_and(|change| !allowed.contains(&change));
+    let lines: String =
+        notes.iter().filter(is_refused).map(|note| format!("\n  {}", output::printable(&note.to_string()))).collect();
+    let needed = Change::ALL.into_iter().filter(|&change| notes.iter().any(|note| note.change == Some(change)));
+    let names = needed.map(Change::name).collect::<Vec<_>>().join(",");
+    anyhow::ensure!(lines.is_empty(), "as TOSA its results can change:{lines}\nto accept that, add --allow {names}");
+    Ok(())
 }
 
 impl Arguments {

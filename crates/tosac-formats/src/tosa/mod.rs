@@ -3,6 +3,7 @@
 //! A file is first read into a plain `Program`, which one importer checks and turns into a module. Before either
 //! format is written, [`Export`] rewrites what the IR has beyond TOSA.
 
+mod change;
 mod import;
 mod lower;
 pub(crate) mod program;
@@ -13,6 +14,7 @@ mod write;
 
 use tosac_ir::{Module, Result};
 
+pub use change::{Change, Note};
 pub(crate) use import::import;
 pub use read::is_tosa;
 pub use strict::Requirements;
@@ -39,7 +41,7 @@ pub fn load(file: &[u8], options: &Options) -> Result<Module> {
 pub struct Export {
     module: Module,
     requirements: Requirements,
-    notes: Vec<String>,
+    notes: Vec<Note>,
 }
 
 /// Where a module comes from.
@@ -63,7 +65,7 @@ impl Export {
     }
 
     /// Each way in which the types of the model's ends changed, or its results may.
-    pub fn notes(&self) -> &[String] {
+    pub fn notes(&self) -> &[Note] {
         &self.notes
     }
 

@@ -1,6 +1,6 @@
 //! Export gives strict TOSA that reads back, in both formats, and computes what the module did.
 
-use tosac_formats::tosa::{Export, Options, Source};
+use tosac_formats::tosa::{Change, Export, Options, Source};
 use tosac_formats::{mlir, tosa};
 use tosac_interp::random::{self, Case};
 use tosac_interp::{Interpreter, evaluate};
@@ -83,11 +83,8 @@ fn check_random(seeds: u64, options: &random::Options) -> u64 {
         let from_text = mlir::load(export.to_mlir().as_bytes(), &Options::default());
         let loaded = [from_binary, from_text]
             .map(|module| module.unwrap_or_else(|error| panic!("seed {seed}: {error}")));
-        if export
-            .notes()
-            .iter()
-            .any(|note| !["instead of", "left out", "NaN"].iter().any(|is_exact| note.contains(is_exact)))
-        {
+        let harmless = [None, Some(Change::DroppedChecks), Some(Change::NanBits)];
+        if export.notes().iter().any(|note| !harmless.contains(&note.change) && !note.text.contains("instead of")) {
             continue;
         }
         compared += 1;
@@ -127,15 +124,18 @@ fn changes_of_type_and_of_result_are_noted() {
         %ratio = div %y, %y
         %positive = greater %y, f32[1](0.0)
         assert %positive {message = "y must be positive"}
-        return %index, %ratio
+        %halves = div %y, f32[1](2.0)
+        %sum = add %index, %index
+        return %index, %ratio, %halves, %sum
     }"#;
     assert_eq!(
-        export(text).unwrap().notes(),
+        export(text).unwrap().notes().iter().map(ToString::to_string).collect::<Vec<_>>(),
         [
             "input \"input0\" is i8 instead of u8, with the same bits",
-            "a division becomes a product with a reciprocal, so the last bit may differ",
-            "a check at run time is left out: y must be positive",
-            "output \"output0\" is i32 instead of i64; its values must fit",
+            "float-rounding: a division becomes a product with a reciprocal, so the last bit may differ",
+            "dropped-checks: a check at run time is left out: y must be positive",
+            "output \"output0\" is i32 instead of i64, with the same values",
+"narrow-integers: output \"output3\" is i32 instead of i64; its values must fit",
         ],
     );
 }

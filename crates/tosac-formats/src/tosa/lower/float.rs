@@ -4,6 +4,7 @@ use tosac_ir::DType::{self, BF16, F16, F32, I32};
 use tosac_ir::{Op, Tensor, TensorType};
 
 use super::value::Value;
+use crate::tosa::Change;
 
 pub fn lower<'a>(op: Op, operands: &[Value<'a>]) -> Value<'a> {
     let (x, lowering) = (operands[0], operands[0].lowering);
@@ -11,19 +12,22 @@ pub fn lower<'a>(op: Op, operands: &[Value<'a>]) -> Value<'a> {
     let corrects = lowering.decides_integer.get() && x.dtype() == F32;
     match op {
         Op::Div => {
-            lowering.note("a division becomes a product with a reciprocal, so the last bit may differ");
+            if !operands[1].data().is_some_and(|divisors| divisors.floats().into_iter().all(has_exact_reciprocal)) {
+                let text = "a division becomes a product with a reciprocal, so the last bit may differ";
+                lowering.note(Change::FloatRounding, text);
+            }
             let reciprocal = operands[1].unary(Op::Reciprocal);
             let quotient = x * reciprocal;
             if corrects { corrected(quotient, operands[1], x, reciprocal) } else { quotient }
         }
         Op::Sqrt => {
-            lowering.note("a square root becomes the reciprocal of rsqrt, so the last bits may differ");
+            lowering.note(Change::FloatRounding, "a square root becomes the reciprocal of rsqrt, so the last bits may differ");
             let reciprocal = x.unary(Op::Rsqrt);
             let root = reciprocal.unary(Op::Reciprocal);
             if corrects { corrected(root, root, x, reciprocal * 0.5) } else { root }
         }
         Op::Fma => {
-            lowering.note("a fused multiply-add rounds twice");
+            lowering.note(Change::FloatRounding, "a fused multiply-add rounds twice");
             x * operands[1] + operands[2]
         }
         Op::RoundEven => {
@@ -34,6 +38,11 @@ pub fn lower<'a>(op: Op, operands: &[Value<'a>]) -> Value<'a> {
         Op::Pow => power(x, operands[1]),
         _ => unreachable!("TOSA has {} on floats", op.name()),
     }
+}
+
+/// Whether a number is a power of two whose reciprocal every float type holds.
+fn has_exact_reciprocal(divisor: f64) -> bool {
+    (-14..=14).any(|exponent| divisor.abs() == two_to(exponent))
 }
 
 fn is_odd(whole: Value) -> Value {
@@ -98,7 +107,7 @@ fn two_to(exponent: i32) -> f64 {
 
 /// The bits of a float, in an `i32`.
 pub fn to_bits(input: Value) -> Value {
-    input.lowering.note("where a float is read as bits, every NaN reads as the same one");
+    input.lowering.note(Change::NanBits, "where a float is read as bits, every NaN reads as the same one");
     let ((fraction_bits, bias), x) = (format(input.dtype()), input.cast(F32));
     let size = x.unary(Op::Abs);
     let is_subnormal = size.less(two_to(1 - bias));

@@ -6,6 +6,7 @@ use tosac_ir::{NanMode, Op, TensorType};
 use super::elementwise::{carrier, combine};
 use super::value::{Term, Value, is_native, part_types};
 use crate::tosa::strict::LIST_8K;
+use crate::tosa::Change;
 
 /// Applies an operator to each part of those operands for which `is_data` holds.
 fn by_parts<'a>(
@@ -77,7 +78,7 @@ fn scatter<'a>(values: Value<'a>, indices: Value<'a>, rows: Value<'a>) -> Value<
     let is_safe = indices.data().is_some_and(|data| data.ints().chunks(writes).all(is_unique));
     if is_safe || (batch * count).saturating_mul(writes) > 1 << 22 {
         if !is_safe {
-            lowering.note("a scatter is unpredictable if it names a row twice");
+            lowering.note(Change::RepeatedRows, "a scatter is unpredictable if it names a row twice");
         }
         return lowering.native(Op::Scatter, &[values, indices, rows]);
     }

@@ -23,6 +23,7 @@ use tosac_ir::{
 };
 
 use super::strict::MAX_RANK;
+use super::{Change, Note};
 use value::{Lowering, Value, part_types};
 
 /// Widened to eight bytes, tensors up to this size stay within the IR's limits.
@@ -34,12 +35,12 @@ const NODES_OF_ONE_OPERATOR: usize = limits::MAX_NODES / 2;
 pub struct Shared {
     /// Whether the module was read from TOSA, and so does not rely on anything that TOSA leaves unpredictable.
     from_tosa: bool,
-    notes: RefCell<Vec<String>>,
+    notes: RefCell<Vec<Note>>,
 }
 
 impl Shared {
-    fn note(&self, note: String) {
-        let mut notes = self.notes.borrow_mut();
+    fn note(&self, change: Option<Change>, text: String) {
+        let (note, mut notes) = (Note { change, text }, self.notes.borrow_mut());
         if !notes.contains(&note) {
             notes.push(note);
         }
@@ -47,7 +48,7 @@ impl Shared {
 }
 
 /// The module in strict TOSA, and the notes.
-pub fn lower(module: &Module, from_tosa: bool) -> Result<(Module, Vec<String>)> {
+pub fn lower(module: &Module, from_tosa: bool) -> Result<(Module, Vec<Note>)> {
     module.verify()?;
     let (graph, shared) = (module.graph.pruned(), Shared { from_tosa, notes: RefCell::default() });
     let lowering = Lowering::new(&shared);
@@ -81,7 +82,8 @@ pub fn lower(module: &Module, from_tosa: bool) -> Result<(Module, Vec<String>)> 
     for (variable, plane) in state.into_iter().flat_map(to_planes).enumerate() {
         lowering.push(Op::VariableWrite { variable }, &[plane]);
     }
-    let outputs = results.into_iter().zip(&module.outputs).map(|(result, port)| leave(result, port));
+    let outputs = (results.into_iter().zip(&module.outputs).zip(graph.outputs()))
+        .map(|((result, port), &output)| leave(result, port, is_widened(&graph, output)));
     let graph = lowering.finish(&outputs.collect::<Result<Vec<_>>>()?)?;
     let lowered = Module { graph, inputs: module.inputs.clone(), outputs: module.outputs.clone(), variables };
     Ok((lowered, shared.notes.take()))
@@ -95,25 +97,55 @@ fn check_size(ty: &TensorType) -> Result<()> {
     Ok(())
 }
 
+/// Whether a value only moves and widens integers that fit `i32`, as the result of ARG_MAX does.
+fn is_widened(graph: &Graph, mut value: ValueId) -> bool {
+    while matches!(graph.ty(value).dtype, I48 | I64) {
+        match graph.producer(value).map(|id| graph.node(id)) {
+            Some(Node { op: Op::Const { value }, .. }) => {
+                return value.ints().into_iter().all(|element| I32.wrap(element) == element);
+            }
+            Some(Node {
+                op: Op::Cast { .. } | Op::Identity | Op::Reshape | Op::Slice | Op::Tile | Op::Transpose { .. },
+                inputs,
+                ..
+            }) => value = inputs[0],
+            _ => return false,
+        }
+    }
+    let dtype = graph.ty(value).dtype;
+    !dtype.is_float() && dtype != DType::U32
+}
+
+/// What is known of a wide integer at the model's ends.
+#[derive(Clone, Copy)]
+struct Width {
+    /// It can be TOSA's own `i4` or `i48`.
+    is_opaque: bool,
+    /// Every value fits `i32`.
+    fits: bool,
+}
+
 /// The type that stands for `ty` at the model's ends.
-fn port_type(shared: &Shared, end: &str, port: &Port, ty: &TensorType, is_opaque: bool) -> Result<DType> {
+fn port_type(shared: &Shared, end: &str, port: &Port, ty: &TensorType, width: Width) -> Result<DType> {
     let name = &port.name;
     check_size(ty)?;
     ensure!(ty.elements() > 0, "{end} {name:?} is {ty}, but TOSA has no empty tensors");
-    let (dtype, how) = match ty.dtype {
-        I4 | I48 if is_opaque => return Ok(ty.dtype),
-        I4 => (I8, ""),
-        I48 | I64 => (I32, "; its values must fit"),
-        other => (other.to_signed(), ", with the same bits"),
+    let (dtype, change, how) = match ty.dtype {
+        I4 | I48 if width.is_opaque => return Ok(ty.dtype),
+        I4 => (I8, None, ""),
+        I48 | I64 if width.fits => (I32, None, ", with the same values"),
+        I48 | I64 => (I32, Some(Change::NarrowIntegers), "; its values must fit"),
+        other => (other.to_signed(), None, ", with the same bits"),
     };
     if dtype != ty.dtype {
-        shared.note(format!("{end} {name:?} is {dtype} instead of {}{how}", ty.dtype));
+        shared.note(change, format!("{end} {name:?} is {dtype} instead of {}{how}", ty.dtype));
     }
     Ok(dtype)
 }
 
 fn enter<'a>(lowering: &'a Lowering<'a>, port: &Port, ty: &TensorType, is_opaque: bool) -> Result<Value<'a>> {
-    let input = lowering.input(ty.with_dtype(port_type(lowering.shared, "input", port, ty, is_opaque)?));
+    let width = Width { is_opaque, fits: false };
+    let input = lowering.input(ty.with_dtype(port_type(lowering.shared, "input", port, ty, width)?));
     Ok(if ty.dtype == U8 {
         Value::join(U8, &[rescale::change_sign(input, true)])
     } else {
@@ -121,8 +153,9 @@ fn enter<'a>(lowering: &'a Lowering<'a>, port: &Port, ty: &TensorType, is_opaque
     })
 }
 
-fn leave<'a>(value: Value<'a>, port: &Port) -> Result<Value<'a>> {
-    let dtype = port_type(value.lowering.shared, "output", port, &value.ty(), !value.is_in_parts())?;
+fn leave<'a>(value: Value<'a>, port: &Port, fits: bool) -> Result<Value<'a>> {
+    let width = Width { is_opaque: !value.is_in_parts(), fits };
+    let dtype = port_type(value.lowering.shared, "output", port, &value.ty(), width)?;
     Ok(if value.dtype() == U8 { rescale::change_sign(value.parts()[0], false) } else { value.cast(dtype) })
 }
 
@@ -240,7 +273,7 @@ fn lower_node<'a>(
             Vec::new()
         }
         Op::Assert { message } => {
-            lowering.shared.note(format!("a check at run time is left out: {message}"));
+            lowering.shared.note(Some(Change::DroppedChecks), format!("a check at run time is left out: {message}"));
             Vec::new()
         }
         Op::CondIf { .. } | Op::WhileLoop { .. } => control_flow(lowering, &node.op, operands, types, state)?,

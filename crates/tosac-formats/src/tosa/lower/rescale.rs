@@ -4,6 +4,7 @@ use tosac_ir::DType::{self, I8, I16, I32, I48, I64, U8};
 use tosac_ir::{Op, Rounding};
 
 use super::value::{Term, Value, is_wide};
+use crate::tosa::Change;
 
 /// A rescale with constant parameters, on signed types.
 struct Scaling {
@@ -83,7 +84,7 @@ pub fn change_sign(value: Value, from_unsigned: bool) -> Value {
 
 /// TOSA's own `i48` as `i32`, since only RESCALE can read it.
 pub fn narrow_i48(value: Value) -> Value {
-    value.lowering.note("an i48 value is assumed to fit i32");
+    value.lowering.note(Change::NarrowIntegers, "an i48 value is assumed to fit i32");
     Scaling::unit(false).apply(value, value.lowering.zero(I48), value.lowering.zero(I32))
 }
 

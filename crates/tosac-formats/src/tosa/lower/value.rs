@@ -16,6 +16,7 @@ use tosac_ir::{
 use super::range::{self, Range};
 use super::{Shared, convert, elementwise, layout, rescale, window};
 use crate::tosa::strict;
+use crate::tosa::Change;
 
 /// Folding may make this many elements from fewer.
 const FOLDED_GROWTH: usize = 4096;
@@ -109,9 +110,9 @@ impl<'a> Lowering<'a> {
     }
 
     /// Records that the present operator may give other results as TOSA.
-    pub fn note(&self, text: &str) {
+    pub fn note(&self, change: Change, text: &str) {
         let place = self.builder.borrow().origin().map(|origin| format!("{}: ", origin.operator));
-        self.shared.note(place.unwrap_or_default() + text);
+        self.shared.note(Some(change), place.unwrap_or_default() + text);
     }
 
     pub fn refuse(&'a self, ty: TensorType, what: String) -> Value<'a> {

@@ -6,6 +6,7 @@ use tosac_ir::{Op, ResizeMode, Tensor, TensorType};
 use super::MAX_ELEMENTS;
 use super::layout::take;
 use super::value::Value;
+use crate::tosa::Change;
 
 /// TOSA demands that a window's last step ends at the padding's edge, so what lies past that step is cut off.
 /// Returns the input to use. If nothing would be left of it, the padding grows instead, and so does the result.
@@ -75,7 +76,7 @@ pub fn contraction<'a>(mut op: Op, operands: &[Value<'a>], ty: TensorType) -> Va
     }
     if weight.ty().elements() / ty.shape[ty.rank() - 1] > i32::MAX as usize / (255 * 255) {
         lowering.note(
-            "a long sum of products is taken in 32 bits for each byte of its factors, and may overflow",
+            Change::NarrowIntegers, "a long sum of products is taken in 32 bits for each byte of its factors, and may overflow",
         );
     }
     let no_bias = vec![lowering.zero(I32); bias.len()];
