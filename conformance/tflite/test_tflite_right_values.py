@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pytest
 from tflite_builder import ABSENT, TANH, Array, Graph, Quant, options, serialize
-from tflite_oracle import Runner
+from tflite_oracle import Runner, litert
 
 BYTES = np.arange(-128, 128).astype(np.int8)
 WORDS = np.arange(-32768, 32768, 257).astype(np.int16)
@@ -137,3 +137,34 @@ def test_a_convolution_without_a_bias_and_with_a_fused_tanh(runner: Runner) -> N
     np.testing.assert_allclose(
         runner.run(serialize(graph), [x], 1)[0], np.tanh(x.sum(3, keepdims=True)), rtol=1e-5
     )
+
+
+def assert_only_the_reference_is_wrong(runner: Runner, graph: Graph, want: Array, output: Quant) -> None:
+    model = serialize(graph)
+    assert_nearest(runner.run(model, graph.samples, 1)[0], want, output)
+    with pytest.raises(AssertionError):
+        assert_nearest(litert(model, graph.samples)[0], want, output)
+
+
+@pytest.mark.parametrize("scales", [[1.0], [1.0, 0.5, 2.0]], ids=["per tensor", "per channel"])
+def test_a_dense_layer_from_8_to_16_bits(runner: Runner, scales: list[float]) -> None:
+    graph, x, weights = Graph(), np.int8([[100, -100, 3]]), np.eye(3, dtype=np.int8) * 100
+    constants = [graph.constant(weights, Quant(scales)), graph.constant([0, 0, 0], Quant(scales))]
+    inputs = [graph.input(x, Quant()), *constants]
+    graph.ending_in("FULLY_CONNECTED", inputs, np.int16, Quant(), options("FullyConnected"))
+    assert_only_the_reference_is_wrong(runner, graph, x * 100.0 * scales, Quant())
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16])
+def test_quantize_saturates_huge_values(runner: Runner, dtype: type) -> None:
+    graph, x, output = Graph(), np.float32([3, 2e9, -2e9, 1e30, np.inf, -np.inf]), Quant(0.5)
+    graph.ending_in("QUANTIZE", [graph.input(x)], dtype, output)
+    assert_only_the_reference_is_wrong(runner, graph, x.astype(float), output)
+
+
+def test_a_16_bit_product_that_passes_32_bits_saturates(runner: Runner) -> None:
+    graph, quant = Graph(), Quant(2**-10)
+    x = np.random.default_rng(0).choice(np.int16([32767, 25000, -30000]), (20, 6))
+    inputs = [graph.input(x, quant), graph.constant([1])]
+    graph.ending_in("REDUCE_PROD", inputs, np.int16, quant, options("Reducer"))
+    assert_only_the_reference_is_wrong(runner, graph, real(x, quant).prod(1), quant)

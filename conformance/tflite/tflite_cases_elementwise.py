@@ -248,6 +248,14 @@ def cast(case: Case) -> None:
         case.finish([x], kind=kind)
 
 
+@family({"CAST": "f32 i16 i32 bool"}, tolerance=0)
+def cast_through_complex(case: Case) -> None:
+    between = case.graph.tensor(np.complex64)
+    case.graph.operator("CAST", [case.input([20])], [between])
+    for kind in ("f32", "i8", "i64", "bool"):
+        case.finish([between], kind=kind)
+
+
 @family({"BITCAST": "f32 f16 i8 u8 i16 u16 i32 u32 i64"}, tolerance=0)
 def bitcast(case: Case) -> None:
     kind = case.pick("i8", "u8", "i16", "u16", "i32", "u32", "i64")

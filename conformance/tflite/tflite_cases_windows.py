@@ -238,6 +238,9 @@ def spectrum(case: Case) -> None:
     case.graph.operator("RFFT2D", [case.input(case.shape(2, 3, 12)), case.ints(lengths)], [transform])
     for case.operator in ("REAL", "COMPLEX_ABS", "IMAG"):
         case.finish([transform])
+    case.operator, copy = "CAST", case.graph.tensor(np.complex64)
+    case.graph.operator("CAST", [transform], [copy])
+    case.finish([copy])
 
 
 @family(

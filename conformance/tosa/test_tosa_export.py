@@ -123,7 +123,9 @@ def test_a_change_of_results_must_be_asked_for(bench: Bench, kind: str) -> None:
 def test_indices_that_fit_need_no_permission(bench: Bench) -> None:
     graph, model = Graph(), bench.folder / "best.tflite"
     inputs = [graph.input(np.int8([[1, 7, 3]])), graph.constant([1])]
-    model.write_bytes(serialize(graph.ending_in("ARG_MAX", inputs, np.int64, table=options("ArgMax", outputType=4))))
+    model.write_bytes(
+        serialize(graph.ending_in("ARG_MAX", inputs, np.int64, table=options("ArgMax", outputType=4)))
+    )
     path, notes = bench.export(model, "tosa")
     assert "i32 instead of i64, with the same values" in notes
     assert bench.run(path, graph.samples)[0].tolist() == [1]

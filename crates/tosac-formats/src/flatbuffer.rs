@@ -112,6 +112,11 @@ impl<'a> Table<'a> {
         (offset != 0).then(|| self.position + usize::from(offset))
     }
 
+    /// The first field that the table holds, of those numbered `first` or more.
+    pub fn first_field_from(&self, first: usize) -> Option<usize> {
+        (first..self.offsets.len() / 2).find(|&field| self.locate(field).is_some())
+    }
+
     /// Whether the table is in a file, and not the default.
     pub fn is_present(&self) -> bool {
         !self.file.is_empty()

@@ -139,11 +139,18 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
 /// Refuses an export that can change a result in a way that was not asked for.
 fn check_allowed(notes: &[Note], allowed: &[Change]) -> Result<()> {
     let is_refused = |note: &&Note| note.change.is_some_and(|change| !allowed.contains(&change));
-    let lines: String =
-        notes.iter().filter(is_refused).map(|note| format!("\n  {}", output::printable(&note.to_string()))).collect();
-    let needed = Change::ALL.into_iter().filter(|&change| notes.iter().any(|note| note.change == Some(change)));
+    let lines: String = notes
+        .iter()
+        .filter(is_refused)
+        .map(|note| format!("\n  {}", output::printable(&note.to_string())))
+        .collect();
+    let needed =
+        Change::ALL.into_iter().filter(|&change| notes.iter().any(|note| note.change == Some(change)));
     let names = needed.map(Change::name).collect::<Vec<_>>().join(",");
-    anyhow::ensure!(lines.is_empty(), "as TOSA its results can change:{lines}\nto accept that, add --allow {names}");
+    anyhow::ensure!(
+        lines.is_empty(),
+        "as TOSA its results can change:{lines}\nto accept that, add --allow {names}"
+    );
     Ok(())
 }
 

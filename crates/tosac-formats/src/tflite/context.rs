@@ -4,6 +4,7 @@ use tosac_ir::{DType, Op};
 use tosac_legalize::{Emitter, Value, sizes};
 
 use super::legalize::Frame;
+use super::options::OptionTable;
 use super::quantization::Affine;
 use super::{Operator, Reference, Result, Tensor, ensure, invalid, unsupported};
 use crate::flatbuffer::Number;
@@ -178,32 +179,40 @@ impl Context<'_> {
 /// The most integers that an operand which lists shapes, axes or sizes may hold.
 const MAX_LIST: usize = 1 << 16;
 
-/// Options, by their field number in the operator's options table.
-impl Context<'_> {
-    pub fn option<T: Number>(self, field: usize, default: T) -> Result<T> {
-        Ok(self.operator.options.number(field, default)?)
+/// Options, by their names in [`super::options`].
+impl<'g> Context<'g> {
+    fn reading(self, name: &str) -> OptionTable<'g> {
+        self.frame.options_read.update(|read| read | 1 << self.operator.options.position(name));
+        self.operator.options
     }
 
-    pub fn flag(self, field: usize) -> Result<bool> {
-        self.option(field, false)
+    pub fn option<T: Number>(self, name: &str) -> Result<T> {
+        self.reading(name).number(name)
     }
 
-    pub fn option_list<T: Number + Into<i64>>(self, field: usize) -> Result<Vec<i64>> {
-        let list = self.operator.options.vector::<T>(field)?.iter();
-        ensure!(list.len() <= MAX_LIST, "option {field} has {} elements, which is too long", list.len());
+    pub fn flag(self, name: &str) -> Result<bool> {
+        self.option(name)
+    }
+
+    pub fn option_bytes(self, name: &str) -> Result<&'g [u8]> {
+        Ok(self.reading(name).vector::<u8>(name)?.bytes())
+    }
+
+    pub fn option_floats(self, name: &str) -> Result<Vec<f32>> {
+        Ok(self.reading(name).vector(name)?.to_vec())
+    }
+
+    pub fn option_list<T: Number + Into<i64>>(self, name: &str) -> Result<Vec<i64>> {
+        let list = self.reading(name).vector::<T>(name)?.iter();
+        ensure!(list.len() <= MAX_LIST, "its {name} has {} elements, which is too long", list.len());
         Ok(list.map(Into::into).collect())
     }
 
     /// Options such as strides, which must be at least 1.
-    pub fn positive<const N: usize>(
-        self,
-        fields: [usize; N],
-        default: i32,
-        what: &str,
-    ) -> Result<[usize; N]> {
+    pub fn positive<const N: usize>(self, names: [&str; N], what: &str) -> Result<[usize; N]> {
         let mut values = [0; N];
-        for (value, field) in values.iter_mut().zip(fields) {
-            let found = self.option(field, default)?;
+        for (value, name) in values.iter_mut().zip(names) {
+            let found: i32 = self.option(name)?;
             ensure!(found > 0, "it has a {what} of {found}; expected at least 1");
             *value = found as usize;
         }

@@ -1,13 +1,16 @@
-//! Reads the options of a custom operator: a FlexBuffers map from names to numbers.
+//! Reads options that are a FlexBuffers map from names to numbers and strings.
 //!
 //! Offsets in this format point backwards, and a container states how many bytes each of its slots has.
 //! The `flexbuffers` crate is not used, because it panics on offsets that leave the buffer.
+
+use std::borrow::Cow;
 
 use super::{Result, invalid};
 
 const INT: u8 = 1;
 const UINT: u8 = 2;
 const FLOAT: u8 = 3;
+const STRING: u8 = 5;
 const MAP: u8 = 9;
 const BOOL: u8 = 26;
 
@@ -66,13 +69,35 @@ impl<'a> NumberMap<'a> {
         (kind >> 2 == MAP).then_some(Self { bytes, count: values.before(1)?.size(bytes)?, keys, values })
     }
 
-    /// The number called `name`, which may be left out if it has a default.
-    pub fn get(&self, name: &str, default: Option<f64>) -> Result<f64> {
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    fn find(&self, name: &str) -> Option<usize> {
         let key = [name.as_bytes(), &[0]].concat();
         let has_key = |&index: &usize| {
             self.keys.at(index).target(self.bytes).is_some_and(|start| self.bytes[start..].starts_with(&key))
         };
-        match (0..self.count).find(has_key).map_or(default, |index| self.number(index)) {
+        (0..self.count).find(has_key)
+    }
+
+    pub fn text(&self, name: &str) -> Result<Cow<'a, str>> {
+        match self.find(name).and_then(|index| self.string(index)) {
+            Some(bytes) => Ok(String::from_utf8_lossy(bytes)),
+            None => invalid!("its option {name} is missing or is not a string"),
+        }
+    }
+
+    fn string(&self, index: usize) -> Option<&'a [u8]> {
+        let kind =
+            self.bytes.get(self.values.at(self.count).start + index).filter(|&kind| kind >> 2 == STRING)?;
+        let letters = Slots { start: self.values.at(index).target(self.bytes)?, width: 1 << (kind & 3) };
+        self.bytes[letters.start..].get(..letters.before(1)?.size(self.bytes)?)
+    }
+
+    /// The number called `name`, which may be left out if it has a default.
+    pub fn get(&self, name: &str, default: Option<f64>) -> Result<f64> {
+        match self.find(name).map_or(default, |index| self.number(index)) {
             Some(number) => Ok(number),
             None => invalid!("its option {name} is missing or is not a number"),
         }

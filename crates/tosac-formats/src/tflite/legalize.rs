@@ -193,6 +193,8 @@ pub struct Frame<'g> {
     pub index: usize,
     pub subgraph: &'g Subgraph<'g>,
     values: RefCell<HashMap<usize, ValueId>>,
+    /// A bit for each option of the present operator that has been read.
+    pub options_read: Cell<u32>,
 }
 
 impl<'g> Frame<'g> {
@@ -201,7 +203,7 @@ impl<'g> Frame<'g> {
         let Some(subgraph) = subgraphs.get(index) else {
             invalid!("it refers to subgraph {index}, but there are {}", subgraphs.len());
         };
-        Ok(Self { session, graph, index, subgraph, values: RefCell::default() })
+        Ok(Self { session, graph, index, subgraph, values: RefCell::default(), options_read: Cell::new(0) })
     }
 
     pub fn bind(&self, tensor: usize, value: Value) {
@@ -213,7 +215,7 @@ impl<'g> Frame<'g> {
             return Ok(self.graph.value(id));
         }
         let tensor = &self.subgraph.tensors[index];
-        if let Some(reason) = tensor.unreadable {
+        if let Some(reason) = &tensor.unreadable {
             unsupported!("{reason}");
         }
         if tensor.is_variable {
@@ -286,7 +288,11 @@ impl<'g> Frame<'g> {
     }
 
     pub fn lower(&self, cx: Context) -> Result<()> {
+        self.options_read.set(0);
         let results = table::lower(cx)?;
+        if let Some(option) = cx.operator.options.first_unread(self.options_read.get())? {
+            unsupported!("{option}");
+        }
         let (made, listed) = (results.len(), cx.operator.outputs.len());
         ensure!(made == listed, "it lists {listed} outputs; expected {made}");
         for (&index, value) in cx.operator.outputs.iter().zip(results) {

@@ -11,6 +11,7 @@ mod legalize;
 mod model;
 mod names;
 mod ops;
+mod options;
 mod quantization;
 mod read;
 mod sparse;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::flatbuffer::Table;
+use super::options::OptionTable;
 
 /// A checked view of a .tflite file: every index in it is in range.
 #[derive(Debug, Clone)]
@@ -48,8 +48,8 @@ pub struct Tensor<'a> {
     /// State that lasts between runs, such as an LSTM's cell.
     pub is_variable: bool,
     pub sparsity: Option<Sparsity>,
-    /// Why the tensor's values cannot be read, such as weights kept in another file.
-    pub(super) unreadable: Option<&'static str>,
+    /// What the file says of the tensor that is not understood, such as that its data is in another file.
+    pub(super) unreadable: Option<String>,
 }
 
 /// `real = scale * (stored - zero_point)`. Both lists are empty for a tensor that is not quantized.
@@ -94,9 +94,10 @@ pub struct Operator<'a> {
     pub outputs: Vec<usize>,
     /// Tensors that only carry quantization for values inside the operator.
     pub intermediates: Vec<usize>,
-    pub(super) options: Table<'a>,
-    #[allow(dead_code)]
+    pub(super) options: OptionTable<'a>,
     pub(super) custom_options: &'a [u8],
+    /// What the file says of the operator that is not understood, its options aside.
+    pub(super) unreadable: Option<String>,
 }
 
 macro_rules! tensor_types {

@@ -6,6 +6,7 @@ use super::model::{
     BlockQuantization, ElementType, Model, Operator, Quantization, Signature, SparseDimension, Sparsity,
     Subgraph, Tensor,
 };
+use super::options::{Kind, OptionTable};
 use super::{Error, Result, names};
 use crate::flatbuffer::{Number, Table};
 
@@ -48,11 +49,43 @@ fn index_into(index: i64, count: usize, what: &str) -> Result<usize> {
         .ok_or_else(|| Error::invalid(format!("it refers to {what} {index}, but there are {count}")))
 }
 
+/// Names the first field of `table` past the `known` ones. A newer schema may have given it any meaning.
+fn unknown_field(table: Table, known: usize, what: &str) -> Option<String> {
+    table.first_field_from(known).map(|number| format!("unknown field {number} of {what}"))
+}
+
+/// What is not understood of a tensor. Ranges, and hints about ranks and variants, change no result.
+fn unreadable_in_tensor(tensor: Table) -> Result<Option<String>> {
+    let (quantization, sparsity) =
+        (tensor.table(4)?.unwrap_or_default(), tensor.table(6)?.unwrap_or_default());
+    let details = quantization.table(5)?.unwrap_or_default();
+    let lacking = match quantization.number(4, 0u8)? {
+        _ if tensor.number(10, 0u32)? != 0 => Some("weights stored in another file"),
+        0 => None,
+        1 => Some("custom quantization"),
+        2 => (!details.bytes(3)?.is_empty()).then_some("weights quantized in blocks of several axes"),
+        3 => Some("weights quantized along several axes"),
+        _ => Some("an unknown kind of quantization"),
+    };
+    let mut tables = vec![
+        (tensor, 11, "a tensor"),
+        (quantization, 7, "a quantization"),
+        (details, 4, "a quantization's details"),
+    ];
+    tables.push((sparsity, 3, "a sparsity"));
+    for dimension in sparsity.tables(2)? {
+        tables.push((dimension?, 6, "a sparse dimension"));
+    }
+    let unknown = || tables.into_iter().find_map(|(table, known, what)| unknown_field(table, known, what));
+    Ok(lacking.map(str::to_owned).or_else(unknown))
+}
+
 struct Reader<'a> {
     file: &'a [u8],
     /// Bytes left to copy. Tables may share their parts, so a small file could expand without end.
     budget: Cell<usize>,
-    buffers: Vec<&'a [u8]>,
+    /// Each buffer's bytes, and what is not understood of it.
+    buffers: Vec<(&'a [u8], Option<String>)>,
     /// Each operator code's name, and whether it is custom.
     codes: Vec<(String, bool)>,
 }
@@ -108,8 +141,8 @@ impl<'a> Reader<'a> {
         })
     }
 
-    fn buffer(&self, table: Table<'a>) -> Result<&'a [u8]> {
-        self.payload(table, 0, 1)
+    fn buffer(&self, table: Table<'a>) -> Result<(&'a [u8], Option<String>)> {
+        Ok((self.payload(table, 0, 1)?, unknown_field(table, 3, "a buffer")))
     }
 
     fn code(&self, table: Table<'a>) -> Result<(String, bool)> {
@@ -147,19 +180,32 @@ impl<'a> Reader<'a> {
         let optional =
             |index: i32| (index != -1).then(|| index_into(index.into(), tensors, "tensor")).transpose();
         // Options are one of two unions, each a type tag followed by a table.
-        let options = match (table.number(3, 0u8)?, table.number(11, 0u8)?) {
+        let tags = (table.number(3, 0u8)?, table.number(11, 0u8)?);
+        let found = match tags {
             (0, 0) => None,
-            (0, _) => table.table(12)?,
-            _ => table.table(4)?,
+            (0, second) => table.table(12)?.map(|options| (Kind::Second(second), options)),
+            (first, _) => table.table(4)?.map(|options| (Kind::First(first), options)),
         };
+        let options = OptionTable::new(if *is_custom { "" } else { name }, found);
+        let (custom_options, intermediates) =
+            (self.payload(table, 5, 9)?, self.tensor_indices(table, 8, tensors)?);
+        // Field 7 repeats which tensors are variables, and field 13 is for debuggers.
+        let lacking = [
+            (options.is_none() || tags.0 != 0 && tags.1 != 0, "the options of another operator"),
+            (!is_custom && !custom_options.is_empty(), "custom options"),
+            (table.number(6, 0u8)? != 0, "custom options in an unknown format"),
+            (!intermediates.is_empty() && !name.ends_with("LSTM"), "intermediate tensors"),
+        ];
+        let lacking = lacking.into_iter().find_map(|(is_set, what)| is_set.then(|| what.to_owned()));
         Ok(Operator {
             name: name.clone(),
             is_custom: *is_custom,
             inputs: self.list(table, 1)?.into_iter().map(optional).collect::<Result<_>>()?,
             outputs: self.tensor_indices(table, 2, tensors)?,
-            intermediates: self.tensor_indices(table, 8, tensors)?,
+            intermediates,
             options: options.unwrap_or_default(),
-            custom_options: self.payload(table, 5, 9)?,
+            custom_options,
+            unreadable: lacking.or_else(|| unknown_field(table, 14, "an operator")),
         })
     }
 
@@ -174,16 +220,12 @@ impl<'a> Reader<'a> {
         let code = table.number(1, 0u8)?;
         let element = ElementType::from_code(code)
             .ok_or_else(|| Error::invalid(format!("{code} is not the code of an element type")))?;
-        let data = match table.number(2, 0u32)? {
-            0 => &[],
-            buffer => self.buffers[index_into(buffer.into(), self.buffers.len(), "buffer")?],
+        let (data, in_buffer) = match table.number(2, 0u32)? {
+            0 => (&[][..], None),
+            buffer => self.buffers[index_into(buffer.into(), self.buffers.len(), "buffer")?].clone(),
         };
         let quantization = table.table(4)?.unwrap_or_default();
-        let unreadable = if table.number(10, 0u32)? != 0 {
-            Some("weights stored in another file")
-        } else {
-            (quantization.number(4, 0u8)? > 2).then_some("weights quantized along several axes")
-        };
+
         let tensor = Tensor {
             name: self.string(table, 3)?,
             element,
@@ -193,7 +235,7 @@ impl<'a> Reader<'a> {
             data,
             is_variable: table.number(5, false)?,
             sparsity: table.table(6)?.map(|sparsity| self.sparsity(sparsity)).transpose()?,
-            unreadable,
+            unreadable: unreadable_in_tensor(table)?.or(in_buffer),
         };
         if let Some(bits) = element.bits().filter(|_| tensor.is_constant() && tensor.sparsity.is_none()) {
             let needed = size.saturating_mul(bits).div_ceil(8);
@@ -232,10 +274,11 @@ impl<'a> Reader<'a> {
         let dimensions = self.each(table, 2, "sparse dimension", |dimension| {
             Ok(match dimension.number(0, 0u8)? {
                 0 => SparseDimension::Dense { size: dimension.number(1, 0)? },
-                _ => SparseDimension::Compressed {
+                1 => SparseDimension::Compressed {
                     segments: self.sparse_indices(dimension, 2)?,
                     indices: self.sparse_indices(dimension, 4)?,
                 },
+                code => return Err(Error::invalid(format!("{code} is not the code of a sparse format"))),
             })
         })?;
         Ok(Sparsity { traversal_order: self.list(table, 0)?, block_map: self.list(table, 1)?, dimensions })

@@ -2,17 +2,18 @@
 
 use std::fmt::Write;
 
-use tosac_ir::{DType, NanMode, Op};
+use tosac_ir::{DType, Op};
 use tosac_legalize::Value;
 
 use super::ElementType::{
     self, BF16, Bool, Complex64, F16, F32, I2, I4, I8, I16, I32, I64, U4, U8, U16, U32,
 };
 use super::context::Context;
+use super::ops::arithmetic::Extreme;
 use super::ops::curve::Sigmoid;
 use super::ops::scatter::Combine;
 use super::ops::*;
-use super::{Result, names, unsupported};
+use super::{Operator, Result, names, unsupported};
 
 #[derive(Clone, Copy)]
 enum Lower {
@@ -97,9 +98,6 @@ const BITS: &[ElementType] = &[I8, U8, I16, I32, U16, U32];
 /// What can be moved without being understood.
 const ANY: &[ElementType] = &[F32, I8, U8, I16, I32, I64, Bool, F16, BF16, U16, U32, I4, Complex64];
 
-const PROPAGATE: NanMode = NanMode::Propagate;
-const IGNORE: NanMode = NanMode::Ignore;
-
 const ROWS: &[Row] = &[
     // Layers.
     one("BATCH_MATMUL", SIGNED, dense::batch_matmul),
@@ -157,17 +155,17 @@ const ROWS: &[Row] = &[
     one("FLOOR_MOD", &[F32, I8, I16, I32, I64], arithmetic::floor_modulo),
     one("LOGICAL_AND", BOOL, |cx| arithmetic::plain(cx, Op::LogicalAnd)),
     one("LOGICAL_OR", BOOL, |cx| arithmetic::plain(cx, Op::LogicalOr)),
-    one("MAXIMUM", NUMBERS, |cx| arithmetic::plain(cx, Op::Maximum { nan_mode: PROPAGATE })).widening(HALF),
-    one("MINIMUM", NUMBERS, |cx| arithmetic::plain(cx, Op::Minimum { nan_mode: PROPAGATE })).widening(HALF),
+    one("MAXIMUM", NUMBERS, |cx| arithmetic::extreme(cx, Extreme::Greatest)).widening(HALF),
+    one("MINIMUM", NUMBERS, |cx| arithmetic::extreme(cx, Extreme::Least)).widening(HALF),
     one("MUL", &[F32, I8, U8, I16, I32, I64, U32], arithmetic::multiply).widening(HALF),
     one("POW", &[F32, I32], arithmetic::power),
     one("RIGHT_SHIFT", BITS, arithmetic::right_shift),
     one("SQUARED_DIFFERENCE", &[F32, I8, I16, I32], arithmetic::squared_difference),
     one("STABLEHLO_ADD", NUMBERS, |cx| arithmetic::plain(cx, Op::Add)).widening(&[Bool, F16]),
     one("STABLEHLO_AND", &[I8, U8, I16, I32, I64, Bool], arithmetic::and),
-    one("STABLEHLO_MAXIMUM", NUMBERS, |cx| arithmetic::plain(cx, Op::Maximum { nan_mode: PROPAGATE }))
+    one("STABLEHLO_MAXIMUM", NUMBERS, |cx| arithmetic::stablehlo_extreme(cx, Extreme::Greatest))
         .widening(&[Bool, F16]),
-    one("STABLEHLO_MINIMUM", NUMBERS, |cx| arithmetic::plain(cx, Op::Minimum { nan_mode: PROPAGATE }))
+    one("STABLEHLO_MINIMUM", NUMBERS, |cx| arithmetic::stablehlo_extreme(cx, Extreme::Least))
         .widening(&[Bool, F16]),
     one("STABLEHLO_MULTIPLY", NUMBERS, arithmetic::wrapping_product).widening(&[Bool, F16]),
     one("STABLEHLO_SHIFT_LEFT", &[I8, I16, I32], |cx| arithmetic::plain(cx, Op::LogicalLeftShift)),
@@ -184,22 +182,24 @@ const ROWS: &[Row] = &[
     one("SELECT_V2", ANY, comparison::select_v2).typed_by(1),
     // Conversions.
     one("BITCAST", &[F32, I8, U8, I16, I32, I64, F16, U16, U32], convert::bitcast),
-    one("CAST", &[F32, I8, U8, I16, I32, I64, Bool, F16, BF16, U16, U32, I4, U4, I2], convert::cast),
+    one(
+        "CAST",
+        &[F32, I8, U8, I16, I32, I64, Bool, F16, BF16, U16, U32, I4, U4, I2, Complex64],
+        convert::cast,
+    ),
     one("DENSIFY", &[F32, I8, F16], |cx| cx.input(0)),
     one("DEQUANTIZE", &[I8, U8, I16, F16, BF16, I4, U4, I2], convert::dequantize),
     one("FAKE_QUANT", FLOAT, convert::fake_quant),
     one("QUANTIZE", &[F32, I8, U8, I16, I32], convert::quantize).widening(HALF),
     // Reductions.
-    one("ARG_MAX", WITH_BOOL, |cx| reduce::arg_extreme(cx, false)),
-    one("ARG_MIN", WITH_BOOL, |cx| reduce::arg_extreme(cx, true)),
+    one("ARG_MAX", WITH_BOOL, |cx| reduce::arg_extreme(cx, Extreme::Greatest)),
+    one("ARG_MIN", WITH_BOOL, |cx| reduce::arg_extreme(cx, Extreme::Least)),
     one("CUMSUM", PLAIN, reduce::cumsum),
     one("MEAN", NUMBERS, reduce::mean),
     one("REDUCE_ALL", BOOL, |cx| reduce::plain(cx, |axis| Op::ReduceAll { axis })),
     one("REDUCE_ANY", BOOL, |cx| reduce::plain(cx, |axis| Op::ReduceAny { axis })),
-    one("REDUCE_MAX", NUMBERS, |cx| reduce::plain(cx, |axis| Op::ReduceMax { axis, nan_mode: IGNORE }))
-        .widening(BOOL),
-    one("REDUCE_MIN", NUMBERS, |cx| reduce::plain(cx, |axis| Op::ReduceMin { axis, nan_mode: IGNORE }))
-        .widening(BOOL),
+    one("REDUCE_MAX", NUMBERS, |cx| reduce::extreme(cx, Extreme::Greatest)).widening(BOOL),
+    one("REDUCE_MIN", NUMBERS, |cx| reduce::extreme(cx, Extreme::Least)).widening(BOOL),
     one("REDUCE_PROD", &[F32, I8, I16, I32, I64], reduce::product).widening(BOOL),
     one("STABLEHLO_REDUCE_WINDOW", NUMBERS, stablehlo::reduce_window).widening(&[Bool, F16]),
     one("SUM", NUMBERS, reduce::sum).widening(BOOL),
@@ -321,6 +321,12 @@ pub(super) fn lower(cx: Context) -> Result<Vec<Value>> {
     let Some(row) = if is_custom { CUSTOM_ROWS } else { ROWS }.iter().find(|row| row.name == name) else {
         unsupported!("{}", reason_missing(name, is_custom));
     };
+    let Operator { inputs, outputs, intermediates, unreadable, .. } = cx.operator;
+    let mut tensors = inputs.iter().flatten().chain(outputs).chain(intermediates);
+    let in_tensors = || tensors.find_map(|&index| cx.frame.subgraph.tensors[index].unreadable.as_ref());
+    if let Some(reason) = unreadable.as_ref().or_else(in_tensors) {
+        unsupported!("{reason}");
+    }
     if row.types.is_empty() {
         return row.lower(cx);
     }

@@ -84,7 +84,11 @@ fn check_random(seeds: u64, options: &random::Options) -> u64 {
         let loaded = [from_binary, from_text]
             .map(|module| module.unwrap_or_else(|error| panic!("seed {seed}: {error}")));
         let harmless = [None, Some(Change::DroppedChecks), Some(Change::NanBits)];
-        if export.notes().iter().any(|note| !harmless.contains(&note.change) && !note.text.contains("instead of")) {
+        if export
+            .notes()
+            .iter()
+            .any(|note| !harmless.contains(&note.change) && !note.text.contains("instead of"))
+        {
             continue;
         }
         compared += 1;
@@ -135,7 +139,7 @@ fn changes_of_type_and_of_result_are_noted() {
             "float-rounding: a division becomes a product with a reciprocal, so the last bit may differ",
             "dropped-checks: a check at run time is left out: y must be positive",
             "output \"output0\" is i32 instead of i64, with the same values",
-"narrow-integers: output \"output3\" is i32 instead of i64; its values must fit",
+            "narrow-integers: output \"output3\" is i32 instead of i64; its values must fit",
         ],
     );
 }

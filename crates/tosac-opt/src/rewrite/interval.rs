@@ -28,7 +28,10 @@ impl Interval {
     /// The results of a function that is monotonic in each operand.
     fn corners(self, other: Self, function: fn(f32, f32) -> f32) -> Self {
         let values = [self.0, self.1].into_iter().flat_map(|a| [function(a, other.0), function(a, other.1)]);
-        values.map(|value| if value.is_nan() { ANY } else { Self(value, value) }).reduce(Self::union).unwrap_or(ANY)
+        values
+            .map(|value| if value.is_nan() { ANY } else { Self(value, value) })
+            .reduce(Self::union)
+            .unwrap_or(ANY)
     }
 
     fn of_type(dtype: DType) -> Self {
@@ -40,16 +43,20 @@ impl Interval {
         match data.dtype() {
             DType::F32 => {
                 let bits = data.as_slice::<u32>();
-                let (size, signs) = bits.iter().fold((0, 0), |(size, signs), &bits| {
-                    ((bits as i32 & i32::MAX).max(size), signs | bits)
-                });
+                let (size, signs) = bits
+                    .iter()
+                    .fold((0, 0), |(size, signs), &bits| ((bits as i32 & i32::MAX).max(size), signs | bits));
                 match Self::around_zero(f32::from_bits(size as u32)) {
-                    Self(_, high) if bits.len() == 1 && signs >> 31 == 0 && high.is_finite() => Self(high, high),
+                    Self(_, high) if bits.len() == 1 && signs >> 31 == 0 && high.is_finite() => {
+                        Self(high, high)
+                    }
                     Self(_, high) if signs >> 31 == 0 => Self(0.0, high),
                     both => both,
                 }
             }
-            DType::F16 if data.as_slice::<u16>().iter().fold(0, |size, bits| (bits & 0x7fff).max(size)) < 0x7c00 => {
+            DType::F16
+                if data.as_slice::<u16>().iter().fold(0, |size, bits| (bits & 0x7fff).max(size)) < 0x7c00 =>
+            {
                 Self::around_zero(65504.0)
             }
             dtype => Self::of_type(dtype),
@@ -91,19 +98,23 @@ impl<'a> Intervals<'a> {
         let products = |terms: usize, bias: Option<usize>| match sum(terms, operand(0).size()) {
             ANY => ANY,
             reach => Interval::around_zero(
-                reach.size() * operand(1).size() + bias.map_or(0.0, |bias| sum(1, operand(bias).size()).size()),
+                reach.size() * operand(1).size()
+                    + bias.map_or(0.0, |bias| sum(1, operand(bias).size()).size()),
             ),
         };
         match node.op {
             Op::Identity | Op::Reshape | Op::Slice | Op::Tile | Op::Transpose { .. } => operand(0),
             Op::Reverse { .. } | Op::Gather | Op::Lookup | Op::Cast { .. } => operand(0),
-            Op::MaxPool2d { kernel, pad, .. } if (0..4).all(|side| pad[side] < kernel[side / 2]) => operand(0),
+            Op::MaxPool2d { kernel, pad, .. } if (0..4).all(|side| pad[side] < kernel[side / 2]) => {
+                operand(0)
+            }
             Op::ReduceMax { axis, .. } | Op::ReduceMin { axis, .. } if ty(0).shape[axis] > 0 => operand(0),
             Op::Concat { .. } => (0..node.inputs.len()).map(operand).reduce(Interval::union).unwrap_or(ANY),
             Op::Pad => operand(0).union(operand(2)),
             Op::Select => operand(1).union(operand(2)),
             Op::Clamp { min, max, nan_mode } => {
-                let (Interval(low, high), [min, max]) = (operand(0), [min, max].map(|it| it.as_float() as f32));
+                let (Interval(low, high), [min, max]) =
+                    (operand(0), [min, max].map(|it| it.as_float() as f32));
                 let low = if nan_mode == NanMode::Ignore { min } else { low };
                 Interval(low.max(min).min(max), high.max(min).min(max))
             }

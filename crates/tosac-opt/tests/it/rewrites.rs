@@ -157,3 +157,62 @@ fn a_byte_times_its_own_table_is_one_table() {
     "#]],
     );
 }
+
+const LIMIT: &str = "{min = -3.4028234663852886e38, max = 3.4028234663852886e38}";
+
+/// The bounds of each clamp that is left. The graph's results must not change for any mix of edge values.
+fn limits_left(text: &str) -> Vec<[f32; 2]> {
+    let before: Graph = text.replace("LIMIT", LIMIT).parse().unwrap();
+    let after = tosac_opt::simplify(&before).unwrap();
+    let edges = [f32::INFINITY, f32::MAX, 2e38, 1e31, 7.0, 0.5, 0.0];
+    let (mut rng, graphs) = (fastrand::Rng::with_seed(0), [before, after]);
+    let mut interpreters = graphs.clone().map(|graph| Interpreter::new(Module::new(graph)).unwrap());
+    for _ in 0..300 {
+        let noise = |ty: tosac_ir::TensorType| {
+            let mut edge = || f64::from(rng.choice(edges).unwrap()) * if rng.bool() { 1.0 } else { -1.0 };
+            Tensor::from_floats(ty.clone(), (0..ty.elements()).map(|_| edge()))
+        };
+        let inputs: Vec<Tensor> = graphs[0].types(graphs[0].inputs()).into_iter().map(noise).collect();
+        let [want, got] =
+            interpreters.each_mut().map(|it| format!("{:?}", it.run(&inputs).unwrap()[0].floats()));
+        assert_eq!(want, got, "for {inputs:?}");
+    }
+    let bounds = |node: &tosac_ir::Node| match node.op {
+        tosac_ir::Op::Clamp { min, max, .. } => Some([min, max].map(|bound| bound.as_float() as f32)),
+        _ => None,
+    };
+    graphs[1].nodes().iter().filter_map(bounds).collect()
+}
+
+#[test]
+fn a_limit_that_nothing_reaches_goes() {
+    let layer = "graph(%x: f32[1,1,1,2]) {
+        %a = clamp %x {min = 0.0, max = 6.0}
+        %b = conv2d %a, f32[1,1,1,2](WEIGHT, -3.0), f32[1](1.0), f32[1](0.0), f32[1](0.0)
+            {pad = [0, 0, 0, 0], stride = [1, 1], dilation = [1, 1], acc_type = f32}
+        %y = clamp %b LIMIT
+        return %y
+    }";
+    assert_eq!(limits_left(&layer.replace("WEIGHT", "2.0")), [[0.0, 6.0]]);
+    assert_eq!(limits_left(&layer.replace("WEIGHT", "1e38")), [[0.0, 6.0], [f32::MIN, f32::MAX]]);
+}
+
+#[test]
+fn a_limit_that_no_user_sees_goes() {
+    let residual = "graph(%x: f32[4], %skip: f32[4]) {
+        %a = clamp %x LIMIT
+        %b = clamp %skip {min = LEAST, max = 3.4028234663852886e38}
+        %c = add %a, %b
+        %y = clamp %c {min = 0.0, max = 3.4028234663852886e38}
+        return %y
+    }";
+    assert_eq!(limits_left(&residual.replace("LEAST", "0.0")), [[0.0, f32::MAX]; 2]);
+    let both_signs = limits_left(&residual.replace("LEAST", "-3.4028234663852886e38"));
+    assert_eq!(both_signs, [[f32::NEG_INFINITY, f32::MAX], [f32::NEG_INFINITY, f32::MAX], [0.0, f32::MAX]]);
+}
+
+#[test]
+fn a_limit_before_a_product_stays() {
+    let text = "graph(%x: f32[4]) { %a = clamp %x LIMIT  %b = mul %a, f32[1](0.5), i8[1](0)  %y = clamp %b LIMIT  return %y }";
+    assert_eq!(limits_left(text), [[f32::MIN, f32::MAX]]);
+}

@@ -1,6 +1,6 @@
 //! The piecewise linear activations, alone and fused into other operators.
 
-use tosac_ir::{DType, Op};
+use tosac_ir::{DType, NanMode, Op};
 use tosac_legalize::Value;
 
 use super::curve::table_of;
@@ -16,9 +16,9 @@ pub enum Activation {
 }
 
 impl Activation {
-    /// The activation that is fused into an operator, from the field of its options that names it.
-    pub fn read(cx: Context, field: usize) -> Result<Self> {
-        Ok(match cx.option(field, 0u8)? {
+    /// The activation that is fused into an operator.
+    pub fn read(cx: Context) -> Result<Self> {
+        Ok(match cx.option::<u8>("fused_activation_function")? {
             0 => Self::None,
             1 => Self::Clamp(0.0, f32::INFINITY),
             2 => Self::Clamp(-1.0, 1.0),
@@ -36,6 +36,32 @@ impl Activation {
             Self::None => Ok(x),
             Self::Clamp(min, max) => x.unary(Op::float_clamp(min.into(), max.into())),
             Self::Tanh => x.unary(Op::Tanh),
+        }
+    }
+
+    /// As most kernels apply it: as a pair of limits, which without a bound of its own are the largest finite
+    /// numbers of the output's type. A NaN passes.
+    pub fn limit<'g>(self, x: Value<'g>, output: DType) -> Result<Value<'g>> {
+        let largest = if output == DType::F16 { 65504.0 } else { f32::MAX };
+        match self {
+            Self::None if x.dtype().is_float() => Self::Clamp(-largest, largest),
+            Self::Clamp(min, max) if x.dtype().is_float() => Self::Clamp(min, max.min(largest)),
+            _ => self,
+        }
+        .apply(x)
+    }
+
+    /// As the float recurrent kernels apply it, where a NaN gives the lower bound.
+    pub fn apply_in_cell(self, x: Value) -> Result<Value> {
+        let Self::Clamp(min, max) = self else { return self.apply(x) };
+        x.unary(Op::Clamp { min: min.into(), max: max.into(), nan_mode: NanMode::Ignore })
+    }
+
+    /// For a kernel with `tanh` built in, which ignores the option.
+    pub fn expect_tanh(cx: Context) -> Result<()> {
+        match Self::read(cx)? {
+            Self::None | Self::Tanh => Ok(()),
+            Self::Clamp(..) => unsupported!("an activation other than TANH in this kind of cell"),
         }
     }
 
@@ -65,7 +91,7 @@ pub fn relu(cx: Context, min: f32, max: f32) -> Result<Value> {
 }
 
 pub fn leaky_relu(cx: Context) -> Result<Value> {
-    let (x, slope) = (cx.input(0)?, cx.option(0, 0f32)?);
+    let (x, slope) = (cx.input(0)?, cx.option::<f32>("alpha")?);
     if x.dtype().is_float() {
         return x.greater(0)?.select(x, x.times(slope)?);
     }

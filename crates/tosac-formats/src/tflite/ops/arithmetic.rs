@@ -33,6 +33,36 @@ pub fn plain(cx: Context, op: Op) -> Result<Value> {
     left.binary(op, right)
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Extreme {
+    Least,
+    Greatest,
+}
+
+impl Extreme {
+    /// `first` if it is strictly the extreme one. A tie, or a NaN on either side, gives `second`.
+    pub fn of<'g>(self, first: Value<'g>, second: Value<'g>) -> Result<Value<'g>> {
+        match (self, first.dtype().is_float()) {
+            (Self::Least, true) => first.less(second)?.select(first, second),
+            (Self::Greatest, true) => first.greater(second)?.select(first, second),
+            (Self::Least, false) => first.min(second),
+            (Self::Greatest, false) => first.max(second),
+        }
+    }
+}
+
+/// MAXIMUM and MINIMUM.
+pub fn extreme(cx: Context, which: Extreme) -> Result<Value> {
+    let (left, right) = cx.pair()?;
+    which.of(left, right)
+}
+
+/// Their StableHLO forms, in which it is the first input that stays.
+pub fn stablehlo_extreme(cx: Context, which: Extreme) -> Result<Value> {
+    let (left, right) = cx.pair()?;
+    which.of(right, left)
+}
+
 /// The steps of `x`, shifted left by `headroom`, times `factor`, as `i32`.
 pub fn to_common_scale(x: Value, affine: Affine, factor: f64, headroom: i32) -> Result<Value> {
     let (multiplier, wide) = (Multiplier::new(factor), Affine::plain(DType::I32));
@@ -51,9 +81,9 @@ pub fn to_common_scale(x: Value, affine: Affine, factor: f64, headroom: i32) -> 
 
 /// ADD and SUB.
 pub fn add(cx: Context, op: Op) -> Result<Value> {
-    let activation = Activation::read(cx, 0)?;
+    let activation = Activation::read(cx)?;
     if !cx.is_quantized()? {
-        return activation.apply(plain(cx, op)?);
+        return activation.limit(plain(cx, op)?, cx.output_dtype()?);
     }
     let (first, second, output) = (cx.affine(0)?, cx.affine(1)?, cx.output_affine()?);
     if let Some([first_shift, second_shift]) = power_of_two_shifts(cx, [first, second, output])? {
@@ -79,7 +109,7 @@ fn power_of_two_shifts(cx: Context, affines: [Affine; 3]) -> Result<Option<[i32;
         return Ok(None);
     };
     let shifts = [output - first, output - second];
-    Ok((allowed && cx.option(1, true)? && shifts[0].min(shifts[1]) == 0).then_some(shifts))
+    Ok((allowed && cx.flag("pot_scale_int16")? && shifts[0].min(shifts[1]) == 0).then_some(shifts))
 }
 
 /// Of bits or of truth values.
@@ -87,8 +117,9 @@ pub fn and(cx: Context) -> Result<Value> {
     plain(cx, if cx.input(0)?.dtype() == DType::Bool { Op::LogicalAnd } else { Op::BitwiseAnd })
 }
 
-pub fn add_n(cx: Context) -> Result<Value> {
-    cx.inputs()?.into_iter().skip(1).try_fold(cx.input(0)?, Value::plus)
+pub fn add_n<'g>(cx: Context<'g>) -> Result<Value<'g>> {
+    let add = |sum: Value<'g>, term| Activation::None.limit(sum.plus(term)?, sum.dtype());
+    cx.inputs()?.into_iter().skip(1).try_fold(cx.input(0)?, add)
 }
 
 /// From the product of two inputs' steps to the output's.
@@ -103,9 +134,9 @@ pub fn wrapping_product(cx: Context) -> Result<Value> {
 }
 
 pub fn multiply(cx: Context) -> Result<Value> {
-    let activation = Activation::read(cx, 0)?;
+    let activation = Activation::read(cx)?;
     if !cx.is_quantized()? {
-        return activation.apply(wrapping_product(cx)?);
+        return activation.limit(wrapping_product(cx)?, cx.output_dtype()?);
     }
     let (first, second, output) = (cx.affine(0)?, cx.affine(1)?, cx.output_affine()?);
     let multiplier = product_multiplier(first, second, output);
@@ -149,10 +180,10 @@ fn dividend_and_divisor(cx: Context) -> Result<(Value, Value)> {
 }
 
 pub fn divide(cx: Context) -> Result<Value> {
-    let activation = Activation::read(cx, 0)?;
+    let activation = Activation::read(cx)?;
     if !cx.is_quantized()? {
         let (dividend, divisor) = dividend_and_divisor(cx)?;
-        return activation.apply(dividend.over(divisor)?);
+        return activation.limit(dividend.over(divisor)?, cx.output_dtype()?);
     }
     let (first, second, output) = (cx.affine(0)?, cx.affine(1)?, cx.output_affine()?);
     let below = second.wide_scale() * output.wide_scale();

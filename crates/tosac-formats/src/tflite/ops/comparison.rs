@@ -76,7 +76,7 @@ fn choose<'g>(cx: Context<'g>, condition: Value<'g>) -> Result<Value<'g>> {
 
 /// How many boundaries each value has reached.
 pub fn bucketize(cx: Context) -> Result<Value> {
-    let (x, boundaries) = (cx.input(0)?, cx.operator.options.vector::<f32>(0)?.to_vec());
+    let (x, boundaries) = (cx.input(0)?, cx.option_floats("boundaries")?);
     ensure!(boundaries.is_sorted(), "its boundaries are not in ascending order");
     let column = x.cast(DType::F32)?.reshape(&[x.elements(), 1])?;
     let reached = column.less(cx.graph.list(DType::F32, &boundaries)?)?.unary(Op::LogicalNot)?;

@@ -9,8 +9,8 @@ use crate::tflite::context::Context;
 use crate::tflite::{ElementType, Result, ensure, invalid, unsupported};
 
 /// The index of the subgraph that an option names.
-pub fn callee(cx: Context, field: usize) -> Result<usize> {
-    let (index, count) = (cx.option(field, 0i32)?, cx.frame.session.model.subgraphs.len());
+pub fn callee(cx: Context, option: &str) -> Result<usize> {
+    let (index, count) = (cx.option::<i32>(option)?, cx.frame.session.model.subgraphs.len());
     match usize::try_from(index) {
         Ok(index) if index < count => Ok(index),
         _ => invalid!("it refers to subgraph {index}, but there are {count}"),
@@ -60,12 +60,12 @@ impl<'g> Arguments<'g> {
 }
 
 pub fn composite(cx: Context) -> Result<Vec<Value>> {
-    cx.frame.session.call(cx.graph, callee(cx, 1)?, &cx.inputs()?)
+    cx.frame.session.call(cx.graph, callee(cx, "decomposition_subgraph_index")?, &cx.inputs()?)
 }
 
 pub fn branch(cx: Context) -> Result<Vec<Value>> {
     let (condition, values) = (condition(&[cx.input(0)?])?, cx.inputs()?.split_off(1));
-    let branches = [callee(cx, 0)?, callee(cx, 1)?];
+    let branches = [callee(cx, "then_subgraph_index")?, callee(cx, "else_subgraph_index")?];
     if let Some(holds) = known(condition) {
         return cx.frame.session.call(cx.graph, branches[usize::from(!holds)], &values);
     }
@@ -88,7 +88,7 @@ pub fn branch(cx: Context) -> Result<Vec<Value>> {
 /// chosen one, so regions do not nest however many there are.
 pub fn case(cx: Context) -> Result<Vec<Value>> {
     let (index, values) = (cx.scalar_input(0)?, cx.inputs()?.split_off(1));
-    let branches = sizes(&cx.option_list::<i32>(0)?, "a subgraph")?;
+    let branches = sizes(&cx.option_list::<i32>("branch_subgraph_indices")?, "a subgraph")?;
     ensure!(index.dtype() == DType::I32 && !branches.is_empty(), "it needs an i32 index and a branch");
     let chosen = index.bitcast(DType::U32)?.min(branches.len() as i64 - 1)?;
     if let Some(chosen) = chosen.data() {
@@ -120,7 +120,8 @@ pub fn case(cx: Context) -> Result<Vec<Value>> {
 /// A loop stays a loop if its shapes are the same in every round. Otherwise it is written out, which needs
 /// the number of its rounds to be known.
 pub fn while_loop(cx: Context) -> Result<Vec<Value>> {
-    let (session, test, body) = (cx.frame.session, callee(cx, 0)?, callee(cx, 1)?);
+    let (session, test, body) =
+        (cx.frame.session, callee(cx, "cond_subgraph_index")?, callee(cx, "body_subgraph_index")?);
     let mut values = cx.inputs()?;
     if let Some(results) = session.lacking.attempt(|| as_loop(cx, test, body, &values)) {
         return Ok(results);

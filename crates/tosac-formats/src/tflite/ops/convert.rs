@@ -1,8 +1,9 @@
 //! Changes of type and of quantization.
 
-use tosac_ir::{DType, Op};
+use tosac_ir::{DType, NanMode, Op};
 use tosac_legalize::Value;
 
+use super::arithmetic::Extreme;
 use crate::tflite::context::Context;
 use crate::tflite::quantization::{Affine, Multiplier, rescale};
 use crate::tflite::{ElementType, Result, Tensor, ensure, invalid, unsupported};
@@ -86,14 +87,21 @@ pub fn requantize(x: Value, input: Affine, output: Affine) -> Result<Value> {
     rescale(x, input.zero_point, &[Multiplier::new(input.wide_scale() / output.wide_scale())], output)
 }
 
-/// Floats are truncated and saturate; integers wrap. Scales play no part.
+/// Floats are truncated and saturate, and a NaN counts as the largest; integers wrap. A complex number gives its
+/// real part. Scales play no part.
 pub fn cast(cx: Context) -> Result<Value> {
     let (mut x, element) = (cx.input(0)?, cx.output()?.element);
+    if cx.tensor(0)?.element == ElementType::Complex64 {
+        if element == ElementType::Complex64 {
+            return Ok(x);
+        }
+        x = super::complex::real(cx)?;
+    }
     if element == ElementType::Complex64 {
         return super::complex::join(x.cast(DType::F32)?, cx.graph.scalar(DType::F32, 0));
     }
     if x.dtype().is_float() && element.dtype()?.is_integer() {
-        x = x.cast(DType::F32)?;
+        x = Extreme::Least.of(x.cast(DType::F32)?, cx.graph.scalar(DType::F32, f32::INFINITY))?;
         x = x.less(0)?.select(x.unary(Op::Ceil)?, x.unary(Op::Floor)?)?;
     }
     narrow(x.cast(element.dtype()?)?, element)
@@ -128,13 +136,15 @@ pub fn bitcast(cx: Context) -> Result<Value> {
 }
 
 pub fn fake_quant(cx: Context) -> Result<Value> {
-    let (min, max, bits) = (cx.option(0, 0f32)?, cx.option(1, 0f32)?, cx.option(2, 0i32)?);
+    let (min, max, bits) =
+        (cx.option::<f32>("min")?, cx.option::<f32>("max")?, cx.option::<i32>("num_bits")?);
     ensure!((1..=16).contains(&bits) && min < max, "it asks for {bits} bits between {min} and {max}");
-    let (first, last) = (f32::from(cx.flag(3)?), ((1 << bits) - 1) as f32);
+    let (first, last) = (f32::from(cx.flag("narrow_range")?), ((1 << bits) - 1) as f32);
     // The range moves so that 0 is one of the levels.
     let scale = (max - min) / (last - first);
     let zero_point = (first - min / scale).max(first).min(last).round();
     let (min, max) = ((first - zero_point) * scale, (last - zero_point) * scale);
-    let inside = cx.input(0)?.unary(Op::float_clamp(min.into(), max.into()))?;
+    let inside =
+        cx.input(0)?.unary(Op::Clamp { min: min.into(), max: max.into(), nan_mode: NanMode::Ignore })?;
     round_half_away(inside.minus(min)?.times(1.0 / scale)?)?.times(scale)?.plus(min)
 }

@@ -8,22 +8,14 @@ use super::window::{Placement, Window, sides};
 use crate::tflite::context::Context;
 use crate::tflite::{Result, ensure, invalid};
 
-const CONV: Layout = Layout {
-    input: 0,
-    weights: 1,
-    bias: 2,
-    channel_axis: 0,
-    activation: 3,
-    bias_type: Some(6),
-    is_dense: false,
-};
-const DEPTHWISE: Layout = Layout { channel_axis: 3, activation: 4, bias_type: None, ..CONV };
-const TRANSPOSED: Layout = Layout { input: 2, bias: 3, bias_type: Some(4), ..CONV };
-const CONV_3D: Layout = Layout { channel_axis: 4, ..DEPTHWISE };
-const TRANSPOSED_3D: Layout = Layout { input: 2, bias: 3, ..DEPTHWISE };
+const CONV: Layout = Layout { input: 0, weights: 1, bias: 2, channel_axis: 0, is_dense: false };
+const DEPTHWISE: Layout = Layout { channel_axis: 3, ..CONV };
+const TRANSPOSED: Layout = Layout { input: 2, bias: 3, ..CONV };
+const CONV_3D: Layout = Layout { channel_axis: 4, ..CONV };
+const TRANSPOSED_3D: Layout = Layout { channel_axis: 3, ..TRANSPOSED };
 
 pub fn conv_2d(cx: Context) -> Result<Value> {
-    let (layer, window) = (Layer::read(cx, CONV)?, Window::read(cx, [2, 1], Some([5, 4]))?);
+    let (layer, window) = (Layer::read(cx, CONV)?, Window::read(cx)?);
     let [_, height, width, channels] = layer.input.extents("the input")?;
     let [outputs, rows, columns, depth] = layer.weights.extents("the filter")?;
     let groups = channels.checked_div(depth).unwrap_or(0);
@@ -49,7 +41,7 @@ pub fn conv_2d(cx: Context) -> Result<Value> {
 
 pub fn depthwise_conv_2d(cx: Context) -> Result<Value> {
     let layer = Layer::read(cx, DEPTHWISE)?;
-    depthwise(&layer, &Window::read(cx, [2, 1], Some([6, 5]))?, layer.weights)
+    depthwise(&layer, &Window::read(cx)?, layer.weights)
 }
 
 /// The depth multiplier follows from the shapes; the option that states it is wrong in some files.
@@ -73,7 +65,7 @@ fn depthwise<'g>(layer: &Layer<'g>, window: &Window<2>, weights: Value<'g>) -> R
 }
 
 pub fn conv_3d(cx: Context) -> Result<Value> {
-    let (layer, window) = (Layer::read(cx, CONV_3D)?, Window::read(cx, [1, 3, 2], Some([5, 7, 6]))?);
+    let (layer, window) = (Layer::read(cx, CONV_3D)?, Window::read(cx)?);
     let ([_, image @ .., _], [kernel @ .., _, _]) =
         (layer.input.extents::<5>("the input")?, layer.weights.extents::<5>("the filter")?);
     let (pad, Window { stride, dilation, .. }) = (sides(&window.place(image, kernel)), window);
@@ -107,7 +99,7 @@ fn transposed_geometry<const AXES: usize>(
 }
 
 pub fn transpose_conv(cx: Context) -> Result<Value> {
-    let (layer, window) = (Layer::read(cx, TRANSPOSED)?, Window::read(cx, [2, 1], None)?);
+    let (layer, window) = (Layer::read(cx, TRANSPOSED)?, Window::read(cx)?);
     layer.input.extents::<4>("the input")?;
     let [_, kernel @ .., _] = layer.weights.extents::<4>("the filter")?;
     let (image, placements) = transposed_geometry(cx, &layer, &window, kernel)?;
@@ -127,7 +119,7 @@ pub fn transpose_conv(cx: Context) -> Result<Value> {
 
 /// A plain convolution of the input spread out by the strides, with the kernel turned round.
 pub fn conv_3d_transpose(cx: Context) -> Result<Value> {
-    let (layer, window) = (Layer::read(cx, TRANSPOSED_3D)?, Window::read(cx, [1, 3, 2], Some([5, 7, 6]))?);
+    let (layer, window) = (Layer::read(cx, TRANSPOSED_3D)?, Window::read(cx)?);
     layer.input.extents::<5>("the input")?;
     let [kernel @ .., _, _] = layer.weights.extents::<5>("the filter")?;
     let (image, placements) = transposed_geometry(cx, &layer, &window, kernel)?;

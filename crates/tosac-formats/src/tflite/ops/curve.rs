@@ -152,9 +152,11 @@ pub fn elu(cx: Context) -> Result<Value> {
 }
 
 pub fn gelu(cx: Context) -> Result<Value> {
-    let (x, approximate) = (cx.input(0)?, cx.flag(0)?);
+    let (x, approximate) = (cx.input(0)?, cx.flag("approximate")?);
     if x.dtype().is_float() {
-        return library(if approximate { "gelu_tanh" } else { "gelu" }, &[x]);
+        let curve = library(if approximate { "gelu_tanh" } else { "gelu" }, &[x])?;
+        // The reference multiplies the input by its share, which for minus infinity is 0.
+        return x.greater(f32::NEG_INFINITY)?.select(curve, f32::NAN);
     }
     let root_two_over_pi = (FRAC_2_SQRT_PI * FRAC_1_SQRT_2) as f32;
     tabulated(cx, |x| match approximate {

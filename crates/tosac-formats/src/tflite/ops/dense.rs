@@ -10,23 +10,15 @@ use crate::tflite::context::Context;
 use crate::tflite::quantization::{Multiplier, Rule, rescale_by};
 use crate::tflite::{Result, ensure, unsupported};
 
-const DENSE: Layout = Layout {
-    input: 0,
-    weights: 1,
-    bias: 2,
-    channel_axis: 0,
-    activation: 0,
-    bias_type: Some(4),
-    is_dense: true,
-};
+const DENSE: Layout = Layout { input: 0, weights: 1, bias: 2, channel_axis: 0, is_dense: true };
 
 pub fn fully_connected(cx: Context) -> Result<Value> {
-    if cx.option(1, 0u8)? != 0 {
+    if cx.option::<u8>("weights_format")? != 0 {
         unsupported!("shuffled weights");
     }
     let layer = Layer::read(cx, DENSE)?;
     let (x, [units, depth]) = (layer.input, layer.weights.extents("the weights")?);
-    let (keep_rank, mut shape) = (cx.flag(2)?, x.shape());
+    let (keep_rank, mut shape) = (cx.flag("keep_num_dims")?, x.shape());
     ensure!(
         x.elements().checked_rem(depth) == Some(0) && (!keep_rank || shape.pop() == Some(depth)),
         "the input {} does not make rows of {depth} for the weights {}",
@@ -56,9 +48,14 @@ pub fn batch_matmul(cx: Context) -> Result<Value> {
     if left.dtype().is_float() && !is_dynamic {
         right = dequantize_with(right, cx.tensor(1)?)?;
     }
-    let (left, right) = (oriented(left, cx.flag(0)?)?, oriented(right, cx.flag(1)?)?);
+    let (left, right) = (oriented(left, cx.flag("adj_x")?)?, oriented(right, cx.flag("adj_y")?)?);
     if is_dynamic {
-        return dynamic::batch_matmul(left, right, cx.tensor(1)?, Spread::from_flag(cx.flag(2)?));
+        return dynamic::batch_matmul(
+            left,
+            right,
+            cx.tensor(1)?,
+            Spread::from_flag(cx.flag("asymmetric_quantize_inputs")?),
+        );
     }
     let zero = |x: Value, zero_point: i64| cx.graph.single(x.dtype(), zero_point);
     if left.dtype().is_float() || cx.output_dtype()? == DType::I32 {

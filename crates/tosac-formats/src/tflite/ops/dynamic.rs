@@ -124,7 +124,7 @@ impl<'g> Scaling<'g> {
         }
         let scales = channel_scales(tensor, layout.channel_axis, channels)?;
         let spread = Spread::from_flag(match cx.operator.name.as_str() {
-            "FULLY_CONNECTED" => cx.flag(3)?,
+            "FULLY_CONNECTED" => cx.flag("asymmetric_quantize_inputs")?,
             // The oldest kernel is symmetric, and takes only one scale and one group.
             "CONV_2D" => scales.iter().any(|&scale| scale != scales[0]) || x.shape()[3] != weights.shape()[3],
             _ => true,

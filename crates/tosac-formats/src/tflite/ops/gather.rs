@@ -9,8 +9,8 @@ use crate::tflite::{Result, ensure, invalid};
 
 pub fn gather(cx: Context) -> Result<Value> {
     let (x, indices) = (cx.input(0)?, cx.input(1)?);
-    let (shape, index_shape, axis) = (x.shape(), indices.shape(), x.axis(cx.option(0, 0i32)?)?);
-    let shared = match cx.option(1, 0i32)? {
+    let (shape, index_shape, axis) = (x.shape(), indices.shape(), x.axis(cx.option::<i32>("axis")?)?);
+    let shared = match cx.option::<i32>("batch_dims")? {
         count @ 0.. => count as usize,
         count => resolve_axis(count.into(), indices.rank())?,
     };
@@ -86,7 +86,7 @@ pub fn hashtable_lookup(cx: Context) -> Result<Vec<Value>> {
 pub fn one_hot(cx: Context) -> Result<Value> {
     let indices = cx.input(0)?;
     let mut shape = indices.shape();
-    let axis = resolve_axis(cx.option(0, 0i32)?.into(), shape.len() + 1)?;
+    let axis = resolve_axis(cx.option::<i32>("axis")?.into(), shape.len() + 1)?;
     shape.insert(axis, 1);
     let depth = cx.static_count(cx.scalar_input(1)?, axis, "a depth")?;
     let classes = cx.graph.iota(depth, axis, shape.len())?.cast(indices.dtype())?;
@@ -95,7 +95,8 @@ pub fn one_hot(cx: Context) -> Result<Value> {
 
 pub fn reverse_sequence(cx: Context) -> Result<Value> {
     let (x, lengths) = (cx.input(0)?, cx.input(1)?);
-    let (shape, axis, batch) = (x.shape(), x.axis(cx.option(0, 0i32)?)?, x.axis(cx.option(1, 0i32)?)?);
+    let (shape, axis, batch) =
+        (x.shape(), x.axis(cx.option::<i32>("seq_dim")?)?, x.axis(cx.option::<i32>("batch_dim")?)?);
     let fits = axis != batch && lengths.shape() == [shape[batch]];
     ensure!(
         fits,

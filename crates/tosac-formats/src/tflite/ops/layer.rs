@@ -6,6 +6,7 @@ use tosac_ir::{DType, Op};
 use tosac_legalize::Value;
 
 use super::activation::Activation;
+use super::block_scaled;
 use super::convert::dequantize_with;
 use super::dynamic::{self, Scaling};
 use super::rounding::round_product;
@@ -21,10 +22,6 @@ pub struct Layout {
     pub bias: usize,
     /// The axis of the weights that counts output channels.
     pub channel_axis: usize,
-    /// The option that names the fused activation.
-    pub activation: usize,
-    /// The option that names the type of the bias, and so of the sums, if the operator has one.
-    pub bias_type: Option<usize>,
     pub is_dense: bool,
 }
 
@@ -56,7 +53,8 @@ pub struct Layer<'g> {
 
 impl<'g> Layer<'g> {
     pub fn read(cx: Context<'g>, layout: Layout) -> Result<Self> {
-        let (input, mut weights) = (cx.input(layout.input)?, cx.input(layout.weights)?);
+        let real = if layout.is_dense { block_scaled::factors(cx)? } else { None };
+        let (input, mut weights) = real.unwrap_or((cx.input(layout.input)?, cx.input(layout.weights)?));
         let channels = weights.shape()[weights.axis(layout.channel_axis as i64)?];
         let bias = cx.optional(layout.bias)?;
         if let Some(bias) = bias {
@@ -68,8 +66,10 @@ impl<'g> Layer<'g> {
             let fits = bias.dtype().is_float() == input.dtype().is_float();
             ensure!(fits, "its bias is {}, but its input is {}", bias.ty(), input.ty());
         }
-        let activation = Activation::read(cx, layout.activation)?;
-        if let Some((input, scaling)) = Scaling::read(cx, layout, channels)? {
+        let activation = Activation::read(cx)?;
+        if real.is_none()
+            && let Some((input, scaling)) = Scaling::read(cx, layout, channels)?
+        {
             let (weights, bias) =
                 (dynamic::signed_weights(weights)?, cx.graph.generate(DType::I32, &[channels], |_| 0)?);
             return Ok(Self { input, weights, bias, activation, quantized: None, dynamic: Some(scaling) });
@@ -78,7 +78,7 @@ impl<'g> Layer<'g> {
             weights = dequantize_with(weights, cx.tensor(layout.weights)?)?;
             (input.dtype(), None)
         } else {
-            let wide = input.dtype() == DType::I16 && !has_narrow_sums(cx, layout, bias)?;
+            let wide = input.dtype() == DType::I16 && !has_narrow_sums(cx, bias)?;
             let quantized = Quantized::read(cx, layout, channels, wide)?;
             (if input.dtype() == DType::I16 { DType::I48 } else { DType::I32 }, Some(quantized))
         };
@@ -122,7 +122,7 @@ impl<'g> Layer<'g> {
     pub fn finish(&self, sums: Value<'g>, channels: Range<usize>) -> Result<Value<'g>> {
         let Some(Quantized { scales, rounding, output, .. }) = &self.quantized else {
             let real = self.dynamic.as_ref().map_or(Ok(sums), |scaling| scaling.apply(sums, channels))?;
-            return self.activation.apply(real);
+            return self.activation.limit(real, DType::F32);
         };
         let scales = if scales.len() == 1 { scales } else { &scales[channels] };
         let stored = match *rounding {
@@ -138,9 +138,9 @@ impl<'g> Layer<'g> {
 }
 
 /// Whether the reference keeps the sums of a 16-bit layer in 32 bits, and so rounds them as it does 8-bit ones.
-fn has_narrow_sums(cx: Context, layout: Layout, bias: Option<Value>) -> Result<bool> {
-    let declared =
-        layout.bias_type.map(|field| cx.option(field, 0u8)).transpose()?.and_then(ElementType::from_code);
+fn has_narrow_sums(cx: Context, bias: Option<Value>) -> Result<bool> {
+    let option = Some("quantized_bias_type").filter(|name| cx.operator.options.has(name));
+    let declared = option.map(|name| cx.option(name)).transpose()?.and_then(ElementType::from_code);
     Ok(bias.map_or(declared == Some(ElementType::I32), |bias| bias.dtype() == DType::I32))
 }
 

@@ -50,8 +50,9 @@ impl<'g> ListWrites<'g> {
             if let (Some(&head), Some(&tail)) = (sole_slice(join.inputs[0]), sole_slice(join.inputs[2]))
                 && head.inputs[0] == tail.inputs[0]
                 && [stored(head), stored(tail)] == [[true, false], [false, true]]
-                && join.options.number(0, 0i32) == Ok(0)
-                && join.options.number(1, 0u8) == Ok(0)
+                && join.options.first_unread(0) == Ok(None)
+                && [head, tail].iter().all(|slice| slice.options.first_unread(0) == Ok(None))
+                && [join, head, tail].iter().all(|operator| operator.unreadable.is_none())
             {
                 writes.slices.insert(join.outputs[0], [head, tail]);
                 writes.parts.extend([head.outputs[0], tail.outputs[0]]);

@@ -4,6 +4,7 @@
 
 pub mod activation;
 pub mod arithmetic;
+pub mod block_scaled;
 pub mod comparison;
 pub mod complex;
 pub mod control;

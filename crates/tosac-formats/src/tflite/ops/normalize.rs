@@ -58,7 +58,7 @@ fn sum_exponentials(values: Value) -> Result<Value> {
 }
 
 pub fn softmax(cx: Context) -> Result<Value> {
-    let (x, beta) = (cx.input(0)?, cx.option(0, 0f32)?);
+    let (x, beta) = (cx.input(0)?, cx.option::<f32>("beta")?);
     if x.dtype().is_float() {
         let below = x.minus(row_max(x)?)?;
         let values = if beta == 1.0 { below } else { below.times(beta)? }.unary(Op::Exp)?;
@@ -142,9 +142,10 @@ pub fn l2_normalization(cx: Context) -> Result<Value> {
 
 /// Divides by a power of the squares summed over `radius` channels to either side.
 pub fn local_response(cx: Context) -> Result<Value> {
-    let (x, radius) = (cx.input(0)?, cx.option(0, 0i32)?);
+    let (x, radius) = (cx.input(0)?, cx.option::<i32>("radius")?);
     ensure!(radius >= 0, "its radius is {radius}");
-    let (bias, alpha, beta) = (cx.option(1, 0f32)?, cx.option(2, 0f32)?, cx.option(3, 0f32)?);
+    let (bias, alpha, beta) =
+        (cx.option::<f32>("bias")?, cx.option::<f32>("alpha")?, cx.option::<f32>("beta")?);
     let [batch, height, width, channels] = x.extents("the input")?;
     let radius = (radius as usize).min(channels);
 

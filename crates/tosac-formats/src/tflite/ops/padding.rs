@@ -46,7 +46,7 @@ pub fn pad(cx: Context) -> Result<Value> {
 pub fn mirror_pad(cx: Context) -> Result<Value> {
     let mut x = cx.input(0)?;
     // A reflection leaves out the edge itself.
-    let skip = usize::from(cx.option(0, 0u8)? == 0);
+    let skip = usize::from(cx.option::<u8>("mode")? == 0);
     for (axis, [before, after]) in amounts(cx, 1, x.rank())?.into_iter().enumerate() {
         let (extent, most) = (x.shape()[axis], before.max(after));
         if most == 0 {
@@ -67,8 +67,9 @@ pub fn dilate(cx: Context) -> Result<Value> {
 
 pub fn stablehlo_pad(cx: Context) -> Result<Value> {
     let (mut x, filler) = (cx.input(0)?, cx.scalar_input(1)?);
-    let (before, after) = (cx.option_list::<i64>(0)?, cx.option_list::<i64>(1)?);
-    let between = sizes(&cx.option_list::<i64>(2)?, "a padding")?;
+    let (before, after) =
+        (cx.option_list::<i64>("edge_padding_low")?, cx.option_list::<i64>("edge_padding_high")?);
+    let between = sizes(&cx.option_list::<i64>("interior_padding")?, "a padding")?;
     let fits = [before.len(), after.len(), between.len()] == [x.rank(); 3];
     ensure!(fits, "it does not have one of each padding for each axis of {}", x.ty());
     for axis in 0..x.rank() {

@@ -16,7 +16,8 @@ struct Pool {
 
 impl Pool {
     fn read(cx: Context) -> Result<Self> {
-        let (window, kernel) = (Window::read(cx, [2, 1], None)?, cx.positive([4, 3], 0, "window size")?);
+        let (window, kernel) =
+            (Window::read(cx)?, cx.positive(["filter_height", "filter_width"], "window size")?);
         let [_, height, width, _] = cx.input(0)?.extents("the input")?;
         Ok(Self { kernel, stride: window.stride, pad: sides(&window.place([height, width], kernel)) })
     }
@@ -57,8 +58,10 @@ impl Pool {
 }
 
 fn activate<'g>(cx: Context<'g>, pooled: Value<'g>) -> Result<Value<'g>> {
-    match Activation::read(cx, 5)? {
-        activation if activation == Activation::None || pooled.dtype().is_float() => activation.apply(pooled),
+    match Activation::read(cx)? {
+        activation if activation == Activation::None || pooled.dtype().is_float() => {
+            activation.limit(pooled, DType::F32)
+        }
         activation => activation.apply_quantized(pooled, cx.output_affine()?),
     }
 }
@@ -69,7 +72,14 @@ pub fn average(cx: Context) -> Result<Value> {
 
 pub fn max(cx: Context) -> Result<Value> {
     let Pool { kernel, stride, pad } = Pool::read(cx)?;
-    activate(cx, cx.input(0)?.unary(Op::MaxPool2d { kernel, stride, pad, nan_mode: NanMode::Ignore })?)
+    let mut x = cx.input(0)?;
+    let nan_mode = NanMode::Ignore;
+    x = x.unary(Op::MaxPool2d { kernel, stride, pad, nan_mode })?;
+    if x.dtype().is_float() {
+        // The search starts from the least finite number, which a window of NaNs leaves in place.
+        x = x.unary(Op::Clamp { min: f32::MIN.into(), max: f32::INFINITY.into(), nan_mode })?;
+    }
+    activate(cx, x)
 }
 
 pub fn l2(cx: Context) -> Result<Value> {

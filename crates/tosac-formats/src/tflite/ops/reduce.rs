@@ -3,6 +3,7 @@
 use tosac_ir::{DType, NanMode, Op};
 use tosac_legalize::{Value, running_sum};
 
+use super::arithmetic::Extreme;
 use crate::tflite::context::Context;
 use crate::tflite::quantization::{Affine, Multiplier, Rule, rescale, rescale_by};
 use crate::tflite::{Result, ensure, unsupported};
@@ -21,7 +22,7 @@ struct Reduction<'g> {
 
 impl<'g> Reduction<'g> {
     fn read(cx: Context<'g>) -> Result<Self> {
-        let (input, keep_rank) = (cx.input(0)?, cx.flag(0)?);
+        let (input, keep_rank) = (cx.input(0)?, cx.flag("keep_dims")?);
         let listed = if input.rank() == 0 { Vec::new() } else { cx.ints(1, "axes")? };
         let mut axes = listed.into_iter().map(|axis| input.axis(axis)).collect::<Result<Vec<_>>>()?;
         axes.sort_unstable();
@@ -91,6 +92,25 @@ pub fn plain(cx: Context, op: impl Fn(usize) -> Op) -> Result<Value> {
     reduction.fold(reduction.input, op)?.reshape(&reduction.output_shape)
 }
 
+/// REDUCE_MAX and REDUCE_MIN. A search of floats skips NaNs. Over all axes it starts from the first element, and
+/// otherwise from the last finite number on the other side.
+pub fn extreme(cx: Context, which: Extreme) -> Result<Value> {
+    let (reduction, nan_mode) = (Reduction::read(cx)?, NanMode::Ignore);
+    let x = reduction.input;
+    let mut found = reduction.fold(x, |axis| match which {
+        Extreme::Least => Op::ReduceMin { axis, nan_mode },
+        Extreme::Greatest => Op::ReduceMax { axis, nan_mode },
+    })?;
+    if x.dtype().is_float() && reduction.axes.len() == x.rank() && x.elements() > 0 {
+        let first = x.along(0, 1)?.slice_axis(0, 0, 1)?;
+        found = first.equal(first)?.select(found, first)?;
+    } else if x.dtype().is_float() {
+        let start = if which == Extreme::Least { f32::MAX } else { f32::MIN };
+        found = which.of(found, cx.graph.scalar(x.dtype(), start))?;
+    }
+    found.reshape(&reduction.output_shape)
+}
+
 pub fn sum(cx: Context) -> Result<Value> {
     let reduction = Reduction::read(cx)?;
     let sums =
@@ -117,8 +137,8 @@ pub fn product(cx: Context) -> Result<Value> {
     reduction.scaled_product(cx)?.reshape(&reduction.output_shape)
 }
 
-/// ARG_MAX, or ARG_MIN as that of the input in reversed order.
-pub fn arg_extreme(cx: Context, least: bool) -> Result<Value> {
+/// ARG_MAX, or ARG_MIN as that of the input in reversed order. NaNs are skipped.
+pub fn arg_extreme(cx: Context, which: Extreme) -> Result<Value> {
     let (mut x, index_type) = (cx.input(0)?, cx.output_dtype()?);
     ensure!(
         matches!(index_type, DType::I32 | DType::I64),
@@ -128,14 +148,31 @@ pub fn arg_extreme(cx: Context, least: bool) -> Result<Value> {
     if x.dtype() == DType::Bool {
         x = x.cast(DType::I8)?;
     }
-    if least {
+    if which == Extreme::Least {
         x = if x.dtype().is_float() { x.negated()? } else { x.unary(Op::BitwiseNot)? };
     }
-    x.unary(Op::ArgMax { axis: x.axis(cx.int(1, "an axis")?)?, nan_mode: NanMode::Ignore })?.cast(index_type)
+    let axis = x.axis(cx.int(1, "an axis")?)?;
+    let is_row = x.shape()[axis + 1..].iter().all(|&extent| extent == 1);
+    if x.dtype().is_float() && is_row && (4..8).contains(&x.shape()[axis]) && !cx.is_micro() {
+        x = hide_behind_nans(x, axis)?;
+    }
+    x.unary(Op::ArgMax { axis, nan_mode: NanMode::Ignore })?.cast(index_type)
+}
+
+/// LiteRT compares the first four elements of a short row in pairs, and the first of a pair stays if it is a NaN.
+/// So a NaN in place 0 hides the next three elements, and one in place 2 the next.
+fn hide_behind_nans(x: Value, axis: usize) -> Result<Value> {
+    let places = x.graph.iota(x.shape()[axis], axis, x.rank())?;
+    let shows = |first: i64| {
+        let element = x.slice_axis(axis, first as usize, 1)?;
+        let is_elsewhere = places.less(first)?.binary(Op::LogicalOr, places.greater(3)?)?;
+        element.equal(element)?.binary(Op::LogicalOr, is_elsewhere)
+    };
+    shows(0)?.and(shows(2)?)?.select(x, f32::NAN)
 }
 
 pub fn cumsum<'g>(cx: Context<'g>) -> Result<Value<'g>> {
-    let (x, exclusive, reverse) = (cx.input(0)?, cx.flag(0)?, cx.flag(1)?);
+    let (x, exclusive, reverse) = (cx.input(0)?, cx.flag("exclusive")?, cx.flag("reverse")?);
     let axis = x.axis(cx.int(1, "an axis")?)?;
     running_sum(x, axis, exclusive, reverse)
 }

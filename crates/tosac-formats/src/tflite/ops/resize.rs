@@ -94,7 +94,7 @@ impl Axis {
 const MAX_SIDE: usize = 1 << 20;
 
 /// The input, its two axes and the output's shape.
-fn read(cx: Context, first_flag: usize) -> Result<(Value, [Axis; 2], Vec<usize>)> {
+fn read(cx: Context) -> Result<(Value, [Axis; 2], Vec<usize>)> {
     let x = cx.input(0)?;
     let [batch, height, width, channels] = x.extents("the input")?;
     let size = cx.shape_operand(1, "a size", |declared| declared.get(1..3).map(<[usize]>::to_vec))?;
@@ -102,7 +102,7 @@ fn read(cx: Context, first_flag: usize) -> Result<(Value, [Axis; 2], Vec<usize>)
         size.len() == 2 && [height, width].iter().chain(&size).all(|side| (1..=MAX_SIDE).contains(side)),
         "it resizes {height}x{width} to {size:?}; expected two sides of 1 to {MAX_SIDE}"
     );
-    let (align_corners, half_pixel) = (cx.flag(first_flag)?, cx.flag(first_flag + 1)?);
+    let (align_corners, half_pixel) = (cx.flag("align_corners")?, cx.flag("half_pixel_centers")?);
     let axis = |from, to| Axis { from, to, align_corners, half_pixel };
     Ok((x, [axis(height, size[0]), axis(width, size[1])], vec![batch, size[0], size[1], channels]))
 }
@@ -119,7 +119,7 @@ fn resize_on(x: Value, mode: ResizeMode, axes: [Axis; 2], grids: [Grid; 2]) -> R
 }
 
 pub fn nearest(cx: Context) -> Result<Value> {
-    let (mut x, axes, shape) = read(cx, 0)?;
+    let (mut x, axes, shape) = read(cx)?;
     let is_kept = |axis: &Axis| (0..axis.to).map(|index| axis.nearest(index)).eq(0..axis.from as i64);
     if axes.iter().all(|axis| axis.from == 1 || is_kept(axis)) {
         return x.broadcast_to(&shape);
@@ -134,18 +134,19 @@ pub fn nearest(cx: Context) -> Result<Value> {
 }
 
 pub fn bilinear(cx: Context) -> Result<Value> {
-    let (x, axes, shape) = read(cx, 2)?;
+    let (x, axes, shape) = read(cx)?;
     ensure!(!(axes[0].align_corners && axes[0].half_pixel), "it aligns both corners and pixel centres");
     let (dtype, grids) = (x.dtype(), axes.map(Axis::fixed_grid));
     let resized = if axes.iter().all(|axis| axis.from == axis.to || axis.from == 1) {
         x
-    } else if matches!(dtype, DType::U8 | DType::F32) && !axes.iter().all(|axis| axis.is_dyadic()) {
-        if dtype == DType::U8 { blend_bytes(x, axes)? } else { blend_floats(x, axes)? }
+    } else if dtype == DType::F32 {
+        blend_floats(x, axes)?
+    } else if dtype == DType::U8 && !axes.iter().all(|axis| axis.is_dyadic()) {
+        blend_bytes(x, axes)?
     } else {
         let sums = resize_on(x, ResizeMode::Bilinear, axes, grids)?;
         let bits = (grids[0].unit * grids[1].unit).ilog2() as i32;
         match dtype {
-            DType::F32 => sums,
             DType::U8 => sums.shift_right_half_up(bits)?.cast(dtype)?,
             DType::I8 => sums.shift_right_half_away(bits)?.cast(dtype)?,
             _ => sums.cast(DType::I64)?.shift_right_half_away(bits)?.cast(dtype)?,
@@ -167,10 +168,11 @@ fn weighted_neighbours(x: Value, number: usize, axis: Axis) -> Result<[Value; 2]
     Ok([weigh(&lower, &|part| 1.0 - part)?, weigh(&|index| axis.position(index).ceil(), &|part| part)?])
 }
 
+/// TOSA's RESIZE would also multiply the next pixel by a weight of 0, and so spread a NaN or an infinity to it.
 fn blend_floats(x: Value, axes: [Axis; 2]) -> Result<Value> {
-    let [above, below] = weighted_neighbours(x, 1, axes[0])?;
-    let [left, right] = weighted_neighbours(above.plus(below)?, 2, axes[1])?;
-    left.plus(right)
+    let [left, right] = weighted_neighbours(x, 2, axes[1])?;
+    let [above, below] = weighted_neighbours(left.plus(right)?, 1, axes[0])?;
+    above.plus(below)
 }
 
 /// Each rounding of the float kernel can show in a byte, so the four terms keep their order.

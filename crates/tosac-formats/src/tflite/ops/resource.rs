@@ -29,7 +29,7 @@ fn declare(cx: Context, name: String, ty: TensorType) -> Result<usize> {
 }
 
 pub fn handle(cx: Context) -> Result<Value> {
-    let key = [cx.operator.options.bytes(0)?, cx.operator.options.bytes(1)?];
+    let key = [cx.option_bytes("container")?, cx.option_bytes("shared_name")?];
     let Resources { handles, entries, .. } = &mut *cx.frame.session.resources.borrow_mut();
     let handle = *handles.entry(key.map(<[u8]>::to_vec)).or_insert_with(|| {
         entries.push((String::from_utf8_lossy(key[1]).into_owned(), None));
@@ -69,7 +69,7 @@ pub fn assign(cx: Context) -> Result<Vec<Value>> {
 
 /// Runs a subgraph in the first run after a reset. One that only assigns constants becomes initial values.
 pub fn call_once(cx: Context) -> Result<Vec<Value>> {
-    let (session, subgraph) = (cx.frame.session, callee(cx, 0)?);
+    let (session, subgraph) = (cx.frame.session, callee(cx, "init_subgraph_index")?);
     let earlier = session.resources.borrow().initializers.get(&subgraph).copied();
     if earlier == Some(None) {
         return Ok(Vec::new());

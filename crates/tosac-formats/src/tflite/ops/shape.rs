@@ -18,7 +18,7 @@ pub fn reshape(cx: Context) -> Result<Value> {
     let wanted = match cx.optional(1)?.filter(|shape| shape.rank() == 1 && shape.dtype().is_integer()) {
         Some(shape) if shape.data().is_none() => return reshape_as_declared(cx, x, shape),
         Some(_) => cx.ints(1, "a shape")?,
-        None => Some(cx.option_list::<i32>(0)?).filter(|shape| shape != &[0]).unwrap_or_default(),
+        None => Some(cx.option_list::<i32>("new_shape")?).filter(|shape| shape != &[0]).unwrap_or_default(),
     };
     let free = wanted.iter().position(|&extent| extent == -1);
     let known: Vec<i64> =
@@ -50,8 +50,11 @@ fn reshape_as_declared<'g>(cx: Context<'g>, x: Value<'g>, shape: Value<'g>) -> R
 pub fn squeeze(cx: Context) -> Result<Value> {
     let x = cx.input(0)?;
     let shape = x.shape();
-    let listed =
-        cx.option_list::<i32>(0)?.into_iter().map(|axis| x.axis(axis)).collect::<Result<Vec<_>>>()?;
+    let listed = cx
+        .option_list::<i32>("squeeze_dims")?
+        .into_iter()
+        .map(|axis| x.axis(axis))
+        .collect::<Result<Vec<_>>>()?;
     if let Some(axis) = listed.iter().find(|&&axis| shape[axis] != 1) {
         invalid!("cannot squeeze axis {axis} of {}", x.ty());
     }
@@ -95,7 +98,7 @@ pub fn broadcast_to(cx: Context) -> Result<Value> {
 
 pub fn concatenation(cx: Context) -> Result<Value> {
     let first = cx.input(0)?.expand_rank(1)?;
-    let axis = first.axis(cx.option(0, 0i32)?)?;
+    let axis = first.axis(cx.option::<i32>("axis")?)?;
     let mut parts = Vec::new();
     for (position, part) in cx.inputs()?.into_iter().enumerate() {
         let (part, mut expected) = (part.expand_rank(1)?, first.ty());
@@ -103,7 +106,7 @@ pub fn concatenation(cx: Context) -> Result<Value> {
         ensure!(part.ty() == expected, "input {position} is {}; expected {expected}", part.ty());
         parts.push(in_output_scale(cx, position, part)?);
     }
-    match (Activation::read(cx, 1)?, cx.graph.concat(&parts, axis)?) {
+    match (Activation::read(cx)?, cx.graph.concat(&parts, axis)?) {
         (activation, joined) if cx.is_quantized()? && activation != Activation::None => {
             activation.apply_quantized(joined, cx.output_affine()?)
         }
@@ -133,7 +136,7 @@ fn in_output_scale<'g>(cx: Context<'g>, position: usize, part: Value<'g>) -> Res
 }
 
 pub fn pack(cx: Context) -> Result<Value> {
-    let (first, axis) = (cx.input(0)?, cx.option(1, 0i32)?.into());
+    let (first, axis) = (cx.input(0)?, cx.option::<i32>("axis")?.into());
     let mut parts = Vec::new();
     for (position, part) in cx.inputs()?.into_iter().enumerate() {
         ensure!(part.ty() == first.ty(), "input {position} is {}; expected {}", part.ty(), first.ty());
@@ -143,7 +146,7 @@ pub fn pack(cx: Context) -> Result<Value> {
 }
 
 fn block_size(cx: Context, divides: impl Fn(usize) -> bool) -> Result<usize> {
-    let [block] = cx.positive([0], 0, "block size")?;
+    let [block] = cx.positive(["block_size"], "block size")?;
     ensure!(divides(block), "the input {} does not divide into blocks of {block}", cx.input(0)?.ty());
     Ok(block)
 }

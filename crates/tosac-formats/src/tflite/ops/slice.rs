@@ -74,7 +74,9 @@ pub fn strided_slice<'g>(cx: Context<'g>) -> Result<Value<'g>> {
     let (input, shape, entries) = (x.ty(), x.shape(), steps.len());
     let fits = entries <= 32 && begins.elements() == entries && ends.elements() == entries;
     ensure!(fits, "it has {} begins, {} ends and {entries} strides", begins.elements(), ends.elements());
-    let masks = (0..5).map(|field| cx.option(field, 0u32)).collect::<Result<Vec<_>>>()?;
+    let masks = ["begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"];
+    let masks = masks.into_iter().map(|mask| cx.option::<u32>(mask)).collect::<Result<Vec<_>>>()?;
+    let end_is_offset = cx.flag("offset")?;
     let flags = |entry: usize| std::array::from_fn(|mask| masks[mask] >> entry & 1 == 1);
     let indexed = (0..entries).filter(|&entry| matches!(flags(entry), [_, _, false, false, _])).count();
     ensure!(indexed <= shape.len(), "it indexes {indexed} axes of {input}");
@@ -104,8 +106,7 @@ pub fn strided_slice<'g>(cx: Context<'g>) -> Result<Value<'g>> {
             counts[axis] = 1;
             index
         } else {
-            let (start, count) =
-                Stride { begin, end, step, end_is_offset: cx.flag(5)? }.resolve(cx, extent)?;
+            let (start, count) = Stride { begin, end, step, end_is_offset }.resolve(cx, extent)?;
             counts[axis] = cx.static_count(count, result.len(), "a size")?;
             result.push(counts[axis]);
             start
@@ -149,7 +150,7 @@ pub fn split_v(cx: Context) -> Result<Vec<Value>> {
 
 pub fn unpack(cx: Context) -> Result<Vec<Value>> {
     let x = cx.input(0)?;
-    let (axis, mut shape, parts) = (x.axis(cx.option(1, 0i32)?)?, x.shape(), cx.operator.outputs.len());
+    let (axis, mut shape, parts) = (x.axis(cx.option::<i32>("axis")?)?, x.shape(), cx.operator.outputs.len());
     if shape.remove(axis) != parts {
         invalid!("it has {parts} outputs for axis {axis} of {}", x.ty());
     }

@@ -11,8 +11,8 @@ use crate::tflite::{Result, ensure, invalid, unsupported};
 const MAX_WINDOW: usize = 4096;
 
 /// An option that lists distinct axes.
-fn axes(cx: Context, field: usize, rank: usize) -> Result<Vec<usize>> {
-    let axes = sizes(&cx.option_list::<i64>(field)?, "an axis")?;
+fn axes(cx: Context, option: &str, rank: usize) -> Result<Vec<usize>> {
+    let axes = sizes(&cx.option_list::<i64>(option)?, "an axis")?;
     let fits = axes.iter().enumerate().all(|(at, axis)| *axis < rank && !axes[..at].contains(axis));
     ensure!(fits, "the axes {axes:?} are not distinct and below the rank, {rank}");
     Ok(axes)
@@ -33,9 +33,9 @@ struct Starts<'g> {
 }
 
 impl<'g> Starts<'g> {
-    fn read(cx: Context<'g>, axes_field: usize, vector_field: usize) -> Result<Self> {
-        let (indices, axes) = (cx.input(1)?, axes(cx, axes_field, cx.input(0)?.rank())?);
-        let vector_axis = sizes(&[cx.option(vector_field, 0i64)?], "an axis")?[0];
+    fn read(cx: Context<'g>, axes_option: &str) -> Result<Self> {
+        let (indices, axes) = (cx.input(1)?, axes(cx, axes_option, cx.input(0)?.rank())?);
+        let vector_axis = sizes(&[cx.option::<i64>("index_vector_dim")?], "an axis")?[0];
         let mut order = others(&[vector_axis], indices.rank());
         let batch: Vec<usize> = order.iter().map(|&axis| indices.shape()[axis]).collect();
         order.extend((vector_axis < indices.rank()).then_some(vector_axis));
@@ -64,8 +64,8 @@ impl<'g> Starts<'g> {
 
 /// Starts are limited so that each window lies inside the tensor.
 pub fn gather(cx: Context) -> Result<Value> {
-    let (x, starts) = (cx.input(0)?, Starts::read(cx, 2, 3)?);
-    let (shape, window) = (x.shape(), sizes(&cx.option_list::<i64>(4)?, "a size")?);
+    let (x, starts) = (cx.input(0)?, Starts::read(cx, "start_index_map")?);
+    let (shape, window) = (x.shape(), sizes(&cx.option_list::<i64>("slice_sizes")?, "a size")?);
     let fits = window.len() == shape.len() && window.iter().zip(&shape).all(|(part, whole)| part <= whole);
     ensure!(fits, "slices of {window:?} do not fit in {}", x.ty());
     // Trailing axes that every window covers whole make one row.
@@ -79,10 +79,10 @@ pub fn gather(cx: Context) -> Result<Value> {
     let rows = x.reshape(&[shape[..depth].iter().product(), shape[depth..].iter().product()])?;
     let picked = rows.take(0, places.broadcast_to(&starts.window_stack(&window[..depth]))?.along(0, 1)?)?;
 
-    let kept = others(&axes(cx, 1, shape.len())?, shape.len());
+    let kept = others(&axes(cx, "collapsed_slice_dims", shape.len())?, shape.len());
     let stacked: Vec<usize> =
         starts.batch.iter().copied().chain(kept.iter().map(|&axis| window[axis])).collect();
-    let window_axes = axes(cx, 0, stacked.len())?;
+    let window_axes = axes(cx, "offset_dims", stacked.len())?;
     let destinations = [others(&window_axes, stacked.len()), window_axes].concat();
     let mut order: Vec<usize> = (0..stacked.len()).collect();
     order.sort_by_key(|&axis| destinations[axis]);
@@ -90,8 +90,8 @@ pub fn gather(cx: Context) -> Result<Value> {
 }
 
 /// How the subgraph that an option names combines two elements. `None` is a subgraph that keeps the second.
-fn body(cx: Context, field: usize) -> Result<Option<Combine>> {
-    let index = cx.option(field, 0u32)? as usize;
+fn body(cx: Context, option: &str) -> Result<Option<Combine>> {
+    let index = cx.option::<u32>(option)? as usize;
     let Some(subgraph) = cx.frame.session.model.subgraphs.get(index) else {
         invalid!("it refers to subgraph {index}, which does not exist");
     };
@@ -108,9 +108,10 @@ fn body(cx: Context, field: usize) -> Result<Option<Combine>> {
 
 /// Updates that fall outside the tensor are dropped.
 pub fn scatter(cx: Context) -> Result<Value> {
-    let (x, starts, updates) = (cx.input(0)?, Starts::read(cx, 3, 4)?, cx.input(2)?);
-    let (shape, window_axes) = (x.shape(), axes(cx, 1, updates.rank())?);
-    let kept = others(&axes(cx, 2, shape.len())?, shape.len());
+    let (x, starts, updates) =
+        (cx.input(0)?, Starts::read(cx, "scatter_dims_to_operand_dims")?, cx.input(2)?);
+    let (shape, window_axes) = (x.shape(), axes(cx, "update_window_dims", updates.rank())?);
+    let kept = others(&axes(cx, "inserted_window_dims", shape.len())?, shape.len());
     ensure!(kept.len() == window_axes.len(), "the updates {} do not fit {}", updates.ty(), x.ty());
     let mut window = vec![1; shape.len()];
     for (&axis, &update_axis) in kept.iter().zip(&window_axes) {
@@ -128,7 +129,7 @@ pub fn scatter(cx: Context) -> Result<Value> {
         inside.select(places, outside)?.broadcast_to(&starts.window_stack(&window))?.along(0, 1)
     };
     let count = x.elements();
-    match body(cx, 6)? {
+    match body(cx, "update_computation_subgraph_index")? {
         Some(how) => how.pair(x, combine_rows(rows, places_or(-1)?, &[count], 1, how)?.reshape(&shape)?),
         None => {
             let with_spare = x.along(0, 2)?.pad_axis(0, [0, 1], 0)?;
@@ -142,19 +143,20 @@ pub fn scatter(cx: Context) -> Result<Value> {
 /// Reduces one axis after another.
 pub fn reduce_window(cx: Context) -> Result<Value> {
     let (mut x, initial) = (cx.input(0)?, cx.scalar_input(1)?);
-    let Some(how) = body(cx, 5)? else { invalid!("its body is empty") };
+    let Some(how) = body(cx, "body_subgraph_index")? else { invalid!("its body is empty") };
     let rank = x.rank();
-    let per_axis = |field: usize| {
-        let mut values = sizes(&cx.option_list::<i64>(field)?, "a window")?;
+    let per_axis = |option: &str| {
+        let mut values = sizes(&cx.option_list::<i64>(option)?, "a window")?;
         values.resize(if values.is_empty() { rank } else { values.len() }, 1);
         ensure!(values.len() == rank && !values.contains(&0), "{values:?} should be {rank} numbers above 0");
         Ok(values)
     };
-    let (window, strides, spreads, dilations) = (per_axis(0)?, per_axis(1)?, per_axis(2)?, per_axis(3)?);
+    let (window, strides) = (per_axis("window_dimensions")?, per_axis("window_strides")?);
+    let (spreads, dilations) = (per_axis("base_dilations")?, per_axis("window_dilations")?);
     if window.iter().any(|&size| size > MAX_WINDOW) {
         unsupported!("a window longer than {MAX_WINDOW}");
     }
-    let padding = cx.option_list::<i64>(4)?;
+    let padding = cx.option_list::<i64>("padding")?;
     for (axis, &spread) in spreads.iter().enumerate() {
         let sides = padding.as_chunks().0.get(axis).copied().unwrap_or([0, 0]);
         x = spread_and_pad(x, axis, spread, sides, initial)?;

@@ -26,10 +26,10 @@ pub fn negate(cx: Context) -> Result<Value> {
     rescaled(cx, |x| if x.dtype().is_float() { x.negated() } else { x.subtracted_from(0) })
 }
 
-/// A NaN gives 0.
 pub fn sign(cx: Context) -> Result<Value> {
     let x = cx.input(0)?;
-    x.greater(0)?.cast(x.dtype())?.minus(x.less(0)?.cast(x.dtype())?)
+    let sign = x.greater(0)?.cast(x.dtype())?.minus(x.less(0)?.cast(x.dtype())?)?;
+    if x.dtype().is_float() { x.equal(x)?.select(sign, x) } else { Ok(sign) }
 }
 
 pub fn square(cx: Context) -> Result<Value> {

@@ -3,6 +3,9 @@
 use crate::tflite::context::Context;
 use crate::tflite::{Result, ensure};
 
+const STRIDES: [&str; 3] = ["stride_d", "stride_h", "stride_w"];
+const DILATIONS: [&str; 3] = ["dilation_d_factor", "dilation_h_factor", "dilation_w_factor"];
+
 pub struct Window<const AXES: usize> {
     pub stride: [usize; AXES],
     pub dilation: [usize; AXES],
@@ -18,13 +21,15 @@ pub struct Placement {
 }
 
 impl<const AXES: usize> Window<AXES> {
-    /// Reads the options that have these field numbers. The padding is field 0 of every such operator.
-    pub fn read(cx: Context, strides: [usize; AXES], dilations: Option<[usize; AXES]>) -> Result<Self> {
-        let padding = cx.option(0, 0u8)?;
+    pub fn read(cx: Context) -> Result<Self> {
+        let last = |names: [&'static str; 3]| std::array::from_fn(|axis| names[3 - AXES + axis]);
+        let (strides, dilations) = (last(STRIDES), last(DILATIONS));
+        let is_dilated = cx.operator.options.has(DILATIONS[2]);
+        let padding = cx.option::<u8>("padding")?;
         ensure!(padding <= 1, "{padding} is not the code of a padding");
         Ok(Self {
-            stride: cx.positive(strides, 0, "stride")?,
-            dilation: dilations.map_or(Ok([1; AXES]), |fields| cx.positive(fields, 1, "dilation"))?,
+            stride: cx.positive(strides, "stride")?,
+            dilation: if is_dilated { cx.positive(dilations, "dilation")? } else { [1; AXES] },
             same: padding == 0,
         })
     }

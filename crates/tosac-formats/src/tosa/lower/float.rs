@@ -12,7 +12,10 @@ pub fn lower<'a>(op: Op, operands: &[Value<'a>]) -> Value<'a> {
     let corrects = lowering.decides_integer.get() && x.dtype() == F32;
     match op {
         Op::Div => {
-            if !operands[1].data().is_some_and(|divisors| divisors.floats().into_iter().all(has_exact_reciprocal)) {
+            if !operands[1]
+                .data()
+                .is_some_and(|divisors| divisors.floats().into_iter().all(has_exact_reciprocal))
+            {
                 let text = "a division becomes a product with a reciprocal, so the last bit may differ";
                 lowering.note(Change::FloatRounding, text);
             }
@@ -21,7 +24,10 @@ pub fn lower<'a>(op: Op, operands: &[Value<'a>]) -> Value<'a> {
             if corrects { corrected(quotient, operands[1], x, reciprocal) } else { quotient }
         }
         Op::Sqrt => {
-            lowering.note(Change::FloatRounding, "a square root becomes the reciprocal of rsqrt, so the last bits may differ");
+            lowering.note(
+                Change::FloatRounding,
+                "a square root becomes the reciprocal of rsqrt, so the last bits may differ",
+            );
             let reciprocal = x.unary(Op::Rsqrt);
             let root = reciprocal.unary(Op::Reciprocal);
             if corrects { corrected(root, root, x, reciprocal * 0.5) } else { root }

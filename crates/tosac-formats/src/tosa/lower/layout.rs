@@ -5,8 +5,8 @@ use tosac_ir::{NanMode, Op, TensorType};
 
 use super::elementwise::{carrier, combine};
 use super::value::{Term, Value, is_native, part_types};
-use crate::tosa::strict::LIST_8K;
 use crate::tosa::Change;
+use crate::tosa::strict::LIST_8K;
 
 /// Applies an operator to each part of those operands for which `is_data` holds.
 fn by_parts<'a>(

@@ -273,7 +273,9 @@ fn lower_node<'a>(
             Vec::new()
         }
         Op::Assert { message } => {
-            lowering.shared.note(Some(Change::DroppedChecks), format!("a check at run time is left out: {message}"));
+            lowering
+                .shared
+                .note(Some(Change::DroppedChecks), format!("a check at run time is left out: {message}"));
             Vec::new()
         }
         Op::CondIf { .. } | Op::WhileLoop { .. } => control_flow(lowering, &node.op, operands, types, state)?,

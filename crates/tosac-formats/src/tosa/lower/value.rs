@@ -15,8 +15,8 @@ use tosac_ir::{
 
 use super::range::{self, Range};
 use super::{Shared, convert, elementwise, layout, rescale, window};
-use crate::tosa::strict;
 use crate::tosa::Change;
+use crate::tosa::strict;
 
 /// Folding may make this many elements from fewer.
 const FOLDED_GROWTH: usize = 4096;

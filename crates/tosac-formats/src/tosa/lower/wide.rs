@@ -152,7 +152,8 @@ pub fn shift<'a>(op: &Op, x: Value<'a>, amount: Value<'a>) -> Value<'a> {
 
 /// An `i64` as `f32`.
 pub fn to_float(x: Value) -> Value {
-    x.lowering.note(Change::FloatRounding, "an integer of more than 32 bits becomes a float by several roundings");
+    x.lowering
+        .note(Change::FloatRounding, "an integer of more than 32 bits becomes a float by several roundings");
     let [d0, d1, d2, d3] = digits(x.unary(Op::Abs)).map(|digit| digit.cast(F32));
     negated_where(is_negative(x), ((d3 * 65536.0 + d2) * 65536.0 + d1) * 65536.0 + d0)
 }

@@ -76,7 +76,8 @@ pub fn contraction<'a>(mut op: Op, operands: &[Value<'a>], ty: TensorType) -> Va
     }
     if weight.ty().elements() / ty.shape[ty.rank() - 1] > i32::MAX as usize / (255 * 255) {
         lowering.note(
-            Change::NarrowIntegers, "a long sum of products is taken in 32 bits for each byte of its factors, and may overflow",
+            Change::NarrowIntegers,
+            "a long sum of products is taken in 32 bits for each byte of its factors, and may overflow",
         );
     }
     let no_bias = vec![lowering.zero(I32); bias.len()];

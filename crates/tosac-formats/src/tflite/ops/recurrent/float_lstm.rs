@@ -1,6 +1,6 @@
 //! The LSTM cell on floats, with float or dynamic-range weights.
 
-use tosac_ir::Op;
+use tosac_ir::{DType, Op};
 use tosac_legalize::{Constant, Value};
 
 use super::lstm::{Gate, Operands};
@@ -9,6 +9,7 @@ use super::sequence::{Cell, Pass};
 use crate::tflite::Result;
 use crate::tflite::context::Context;
 use crate::tflite::ops::activation::Activation;
+use crate::tflite::ops::arithmetic::Extreme;
 use crate::tflite::ops::dynamic::Spread;
 
 /// What a gate adds to its weighted sum.
@@ -52,7 +53,7 @@ impl FloatLstm {
             extras: operands.gates.iter().zip(&operands.biases).map(extras).collect::<Result<_>>()?,
             projection: operands.projection.map(project).transpose()?,
             projection_bias: vector(operands.projection_bias, outputs)?,
-            activation: Activation::read(cx, 0)?,
+            activation: Activation::read(cx)?,
             operands,
         })
     }
@@ -70,7 +71,7 @@ impl FloatLstm {
         if let Some((weights, bias)) = norm {
             sum = standardise(sum)?.times(weights)?.plus(bias)?;
         }
-        if gate == Gate::Candidate { self.activation.apply(sum) } else { sum.unary(Op::Sigmoid) }
+        if gate == Gate::Candidate { self.activation.apply_in_cell(sum) } else { sum.unary(Op::Sigmoid) }
     }
 }
 
@@ -82,8 +83,9 @@ fn standardise(x: Value) -> Result<Value> {
     centred.times(variance.plus(1e-8f32)?.unary(Op::Rsqrt)?)
 }
 
+/// A NaN gives the upper limit.
 fn clip(x: Value, limit: Option<f32>) -> Result<Value> {
-    limit.map_or(Ok(x), |limit| x.unary(Op::float_clamp((-limit).into(), limit.into())))
+    limit.map_or(Ok(x), |limit| Extreme::Least.of(x, x.graph.scalar(x.dtype(), limit))?.max(-limit))
 }
 
 impl Cell for FloatLstm {
@@ -92,11 +94,12 @@ impl Cell for FloatLstm {
     }
 
     fn prepare<'r>(&self, rows: Value<'r>, auxiliary: Option<Value<'r>>) -> Result<Value<'r>> {
-        let sums = self.input.apply(rows, self.bias.as_ref())?;
+        let finite = |sums| Activation::None.limit(sums, DType::F32);
+        let sums = finite(self.input.apply(rows, self.bias.as_ref())?)?;
         self.auxiliary
             .as_ref()
             .zip(auxiliary)
-            .map_or(Ok(sums), |(weights, rows)| sums.plus(weights.apply(rows, None)?))
+            .map_or(Ok(sums), |(weights, rows)| sums.plus(finite(weights.apply(rows, None)?)?))
     }
 
     fn step<'r>(&self, prepared: Value<'r>, states: &[Value<'r>]) -> Result<Vec<Value<'r>>> {
@@ -104,7 +107,7 @@ impl Cell for FloatLstm {
         let added = self.gate(Gate::Candidate, sums, cell)?.times(self.gate(Gate::Input, sums, cell)?)?;
         let cell =
             clip(self.gate(Gate::Forget, sums, cell)?.times(cell)?.plus(added)?, self.operands.cell_clip)?;
-        let mut hidden = self.gate(Gate::Output, sums, cell)?.times(self.activation.apply(cell)?)?;
+        let mut hidden = self.gate(Gate::Output, sums, cell)?.times(self.activation.apply_in_cell(cell)?)?;
         if let Some(projection) = &self.projection {
             hidden = clip(
                 projection.apply(hidden, self.projection_bias.as_ref())?,

@@ -7,6 +7,7 @@ use super::float_lstm::FloatLstm;
 use super::integer_lstm::IntegerLstm;
 use super::sequence::{Pass, join};
 use crate::tflite::context::Context;
+use crate::tflite::ops::activation::Activation;
 use crate::tflite::ops::dynamic::Spread;
 use crate::tflite::{Result, invalid};
 
@@ -63,7 +64,7 @@ impl Operands {
         let gates = if cx.has(first) { ALL } else { &ALL[1..] };
         let each_gate = |first: usize| gates.iter().map(|&gate| first + gate as usize).collect();
         let present = |position: usize| cx.has(position).then_some(position);
-        let clip = |field: usize| cx.option(field, 0f32).map(|limit| (limit > 0.0).then_some(limit));
+        let clip = |name: &str| cx.option::<f32>(name).map(|limit| (limit > 0.0).then_some(limit));
         let [cells, _] = cx.input(first + 3)?.extents("the weights")?;
         let projection = present(first + 15);
         let projected = projection.map(|position| cx.input(position)?.extents::<2>("the projection"));
@@ -81,8 +82,8 @@ impl Operands {
             projection_bias: present(first + 16),
             hidden_state: layout.states,
             cell_state: layout.states + 1,
-            cell_clip: clip(1)?,
-            projection_clip: clip(2)?,
+            cell_clip: clip("cell_clip")?,
+            projection_clip: clip("proj_clip")?,
         })
     }
 
@@ -101,30 +102,31 @@ impl Operands {
     }
 }
 
-fn run<'g>(cx: Context<'g>, layout: Layout, pass: Pass<'g>, asymmetric_field: usize) -> Result<Value<'g>> {
+fn run<'g>(cx: Context<'g>, layout: Layout, pass: Pass<'g>) -> Result<Value<'g>> {
     let operands = Operands::read(cx, layout)?;
     if cx.input(0)?.dtype().is_float() {
-        let spread = Spread::from_flag(cx.flag(asymmetric_field)?);
+        let spread = Spread::from_flag(cx.flag("asymmetric_quantize_inputs")?);
         pass.run(cx, &FloatLstm::read(cx, operands, pass, spread)?)
     } else {
+        Activation::expect_tanh(cx)?;
         pass.run(cx, &IntegerLstm::read(cx, operands, pass.input.depth)?)
     }
 }
 
 pub fn lstm(cx: Context) -> Result<Vec<Value>> {
-    match cx.option(3, 0u8)? {
-        0 => Ok(vec![run(cx, SINGLE, Pass::forwards(cx, true)?, 4)?]),
-        1 => basic_lstm(cx),
+    match cx.option::<u8>("kernel_type")? {
+        0 => Ok(vec![run(cx, SINGLE, Pass::forwards(cx, true)?)?]),
+        1 => Activation::expect_tanh(cx).and_then(|()| basic_lstm(cx)),
         code => invalid!("{code} is not the code of an LSTM kernel"),
     }
 }
 
 pub fn sequence_lstm(cx: Context) -> Result<Value> {
-    run(cx, SINGLE, Pass::forwards(cx, cx.flag(3)?)?, 4)
+    run(cx, SINGLE, Pass::forwards(cx, cx.flag("time_major")?)?)
 }
 
 pub fn bidirectional_lstm(cx: Context) -> Result<Vec<Value>> {
     let has_weights = cx.has(FORWARD.auxiliary_weights + Gate::Forget as usize);
-    let [forward, backward] = Pass::both_ways(cx, cx.option(4, true)?, 39, has_weights)?;
-    join([run(cx, FORWARD, forward, 5)?, run(cx, BACKWARD, backward, 5)?], cx.flag(3)?)
+    let [forward, backward] = Pass::both_ways(cx, cx.flag("time_major")?, 39, has_weights)?;
+    join([run(cx, FORWARD, forward)?, run(cx, BACKWARD, backward)?], cx.flag("merge_outputs")?)
 }

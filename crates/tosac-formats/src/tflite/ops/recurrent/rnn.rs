@@ -19,19 +19,17 @@ struct Rnn {
     activation: Activation,
 }
 
-/// Where an operator keeps the operands and options of one direction.
+/// Where an operator keeps the operands of one direction.
 struct Layout {
     /// The input weights, which the recurrent weights, the bias and the state follow.
     weights: usize,
     auxiliary_weights: usize,
-    activation: usize,
-    asymmetric: usize,
 }
 
 impl Layout {
     fn run<'g>(&self, cx: Context<'g>, pass: Pass<'g>) -> Result<Value<'g>> {
         let [units, _] = cx.input(self.weights)?.extents("the weights")?;
-        let spread = Spread::from_flag(cx.flag(self.asymmetric)?);
+        let spread = Spread::from_flag(cx.flag("asymmetric_quantize_inputs")?);
         let matrix = |position: usize, depth: usize| Matrix::read(cx, &[position], [units, depth], spread);
         let cell = Rnn {
             input: matrix(self.weights, pass.input.depth)?,
@@ -43,7 +41,7 @@ impl Layout {
             bias: real(cx, self.weights + 2, &[units])?,
             state: self.weights + 3,
             units,
-            activation: Activation::read(cx, self.activation)?,
+            activation: Activation::read(cx)?,
         };
         pass.run(cx, &cell)
     }
@@ -63,22 +61,23 @@ impl Cell for Rnn {
     }
 
     fn step<'r>(&self, prepared: Value<'r>, states: &[Value<'r>]) -> Result<Vec<Value<'r>>> {
-        Ok(vec![self.activation.apply(prepared.plus(self.recurrent.apply(states[0], None)?)?)?])
+        Ok(vec![self.activation.apply_in_cell(prepared.plus(self.recurrent.apply(states[0], None)?)?)?])
     }
 }
 
-const FORWARD: Layout = Layout { weights: 1, auxiliary_weights: 10, activation: 1, asymmetric: 3 };
-const BACKWARD: Layout = Layout { weights: 5, auxiliary_weights: 11, ..FORWARD };
+const FORWARD: Layout = Layout { weights: 1, auxiliary_weights: 10 };
+const BACKWARD: Layout = Layout { weights: 5, auxiliary_weights: 11 };
 
 pub fn rnn(cx: Context) -> Result<Value> {
-    Layout { activation: 0, asymmetric: 1, ..FORWARD }.run(cx, Pass::forwards(cx, true)?)
+    FORWARD.run(cx, Pass::forwards(cx, true)?)
 }
 
 pub fn sequence_rnn(cx: Context) -> Result<Value> {
-    Layout { asymmetric: 2, ..FORWARD }.run(cx, Pass::forwards(cx, cx.flag(0)?)?)
+    FORWARD.run(cx, Pass::forwards(cx, cx.flag("time_major")?)?)
 }
 
 pub fn bidirectional_rnn(cx: Context) -> Result<Vec<Value>> {
-    let [forward, backward] = Pass::both_ways(cx, cx.flag(0)?, 9, cx.has(FORWARD.auxiliary_weights))?;
-    join([FORWARD.run(cx, forward)?, BACKWARD.run(cx, backward)?], cx.flag(2)?)
+    let [forward, backward] =
+        Pass::both_ways(cx, cx.flag("time_major")?, 9, cx.has(FORWARD.auxiliary_weights))?;
+    join([FORWARD.run(cx, forward)?, BACKWARD.run(cx, backward)?], cx.flag("merge_outputs")?)
 }

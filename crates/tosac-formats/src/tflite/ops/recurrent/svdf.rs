@@ -17,7 +17,7 @@ const BIAS: usize = 3;
 const STATE: usize = 4;
 
 pub fn svdf(cx: Context) -> Result<Value> {
-    let (x, [rank]) = (cx.input(0)?, cx.positive([0], 0, "rank")?);
+    let (x, [rank], activation) = (cx.input(0)?, cx.positive(["rank"], "rank")?, Activation::read(cx)?);
     let ([batch, depth], [filters, memory]) =
         (x.extents("the input")?, cx.input(TIME_WEIGHTS)?.extents("the time weights")?);
     ensure!(filters % rank == 0, "its {filters} filters do not make groups of {rank}, its rank");
@@ -35,11 +35,14 @@ pub fn svdf(cx: Context) -> Result<Value> {
         if cx.has(BIAS) { sums.plus(shaped(cx, BIAS, &[units])?) } else { Ok(sums) }
     };
     if x.dtype().is_float() {
-        let features =
-            Matrix::read(cx, &[FEATURE_WEIGHTS], [filters, depth], Spread::from_flag(cx.flag(2)?))?;
+        let features = Matrix::read(
+            cx,
+            &[FEATURE_WEIGHTS],
+            [filters, depth],
+            Spread::from_flag(cx.flag("asymmetric_quantize_inputs")?),
+        )?;
         let time_weights = real(cx, TIME_WEIGHTS, &[filters, memory])?.beside(x);
-        return Activation::read(cx, 1)?
-            .apply(total(remember(features.apply(x, None)?)?.times(time_weights)?)?);
+        return activation.apply_in_cell(total(remember(features.apply(x, None)?)?.times(time_weights)?)?);
     }
 
     let (input, mut state, output) = (cx.affine(0)?, cx.affine(STATE)?, cx.output_affine()?);
