@@ -157,3 +157,44 @@ def test_check_by_measuring(track, repository, pull_request, repeats):
     [row] = track.json("check", "--command", noisy_command(track, 0), status=1)["benchmarks"]
     assert (row["status"], row["unit"]) == ("regression", "ns")
     assert len(repository.git("worktree", "list").splitlines()) == 1
+
+
+@pytest.mark.parametrize("fast_runs", [1, 2])
+def test_check_holds_a_head_to_what_the_trunk_has_just_gained(track, pull_request, fast_runs):
+    trunk, _ = pull_request
+    track.add((day, commit, "b", 50 if day >= 30 - fast_runs else 100) for day, commit in enumerate(trunk))
+    assert [check(track, {"b": value}).returncode for value in [50, 70, 100]] == [0, 1, 1]
+
+
+def test_check_fails_on_absent_benchmarks_of_its_own_suite(track, pull_request):
+    trunk, _ = pull_request
+    track.add([*((0, trunk[-1], name, 100) for name in "abc"), (1, trunk[-1], "other suite", 100)])
+    assert check(track, dict.fromkeys("abc", 100)).returncode == 0
+    failed = check(track, {"a": 100})
+    assert failed.returncode == 1 and "absent here: 2 benchmarks" in failed.stdout
+    assert check(track, {"a": 100}, "--allow-missing").returncode == 0
+
+
+def measure_checkout(track, repository, commit):
+    repository.git("checkout", "--quiet", "--detach", commit)
+    (track.folder / "now.csv").write_text(f"benchmark,value\nb,{(track.folder / 'level').read_text()}")
+    track("import", "now.csv")
+    return track.runs()[-1]["branch"]
+
+
+def test_a_detached_head_is_the_trunk_only_if_the_trunk_has_it(track, repository, pull_request, monkeypatch):
+    trunk, _ = pull_request
+    assert measure_checkout(track, repository, "feature") == "feature"
+    assert measure_checkout(track, repository, trunk[3]) == "main"
+    assert measure_checkout(track, repository, repository.commit("Try", {"level": 1})) == "detached"
+    monkeypatch.setenv("GITHUB_HEAD_REF", "main")
+    assert measure_checkout(track, repository, repository.commit("Merge a fork", {"level": 2})) == "pull/main"
+    assert measure_checkout(track, repository, trunk[4]) == "main"
+
+
+def test_old_commits_measured_today_take_their_own_place(track, repository):
+    commits = [repository.commit("Change", {"level": 150 if n >= 7 else 100, "n": n}) for n in range(16)]
+    for n in [0, 4, 10, 13, 15, 1, 2, 6, 7, 3, 5]:
+        measure_checkout(track, repository, commits[n])
+    [change] = track.json("changes")
+    assert (change["last_good"], change["commit"], change["percent"]) == (commits[6], commits[7], 50)

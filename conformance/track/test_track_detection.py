@@ -20,7 +20,7 @@ def noise(shared):
 def test_injected_steps(track, shared):
     labelled = json.loads((shared / "data/changepoints/injected_steps.json").read_text())
     found = detect(track, [series["values"] for series in labelled])
-    assert scores.pooled([series["changes"] for series in labelled], found)[2] >= 0.97
+    assert scores.pooled([series["changes"] for series in labelled], found)[2] >= 0.99
 
 
 @pytest.mark.parametrize("seed", [101, 102, 103])
@@ -51,6 +51,11 @@ def test_lasting_rises_under_twenty_percent_are_found(history, shared):
         total += len(truth)
     assert total > 100
     assert found >= 0.8 * total
+
+
+def test_a_clear_step_is_on_its_own_commit(history):
+    [fall] = [it for it in history.json("changes", "--benchmark", "sqrt") if it["percent"] < -80]
+    assert (fall["last_good"][:7], fall["commit"][:7]) == ("e44ff69", "40f6c13")
 
 
 def test_reports_cover_their_period(history):

@@ -5,38 +5,10 @@ import email.policy
 import json
 import socket
 import subprocess
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from aiosmtpd.controller import Controller
 from track_support import HOSTILE, Repository
-
-
-class Hook(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        status = self.server.statuses.pop(0) if self.server.statuses else 200
-        self.server.attempts.append(self.headers["Idempotency-Key"])
-        if status == 200:
-            self.server.received.setdefault(self.path, []).append(body)
-        self.send_response(status)
-        self.send_header("Content-Length", "0")
-        self.send_header("Retry-After", "0")
-        self.end_headers()
-
-    def log_message(self, *arguments):
-        pass
-
-
-@pytest.fixture
-def hook():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hook) as server:
-        server.statuses, server.attempts, server.received = [], [], {}
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield server
-        server.shutdown()
 
 
 class Mailbox:
@@ -78,6 +50,7 @@ def test_night_after_night_each_event_is_told_once(track, hook):
     ]
     assert told == [
         [("c10", "1 regression (b0 +30.0 %)")],
+        [("c10", "1 regression (b1 +6.0 %)")],
         [("c18", "8 regressions (b0 +100.0 %)")],
         [("c25", "1 failing (b2)")],
     ]

@@ -4,10 +4,13 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use jiff::{SignedDuration, Timestamp};
+use rusqlite::Connection;
 use serde::Serialize;
 
 use crate::alerts::{Alert, Change};
 use crate::git;
+use crate::store::note_edit;
 
 /// Longer ranges are cut to their newest commits.
 const MAX_COMMITS: usize = 1000;
@@ -100,6 +103,26 @@ impl Commit {
     }
 }
 
+/// Stores the order of those measured commits that the checkout `repo` has, inside the caller's
+/// transaction. A folder that is no checkout has none.
+pub fn learn_order(db: &Connection, repo: &Path) -> Result<()> {
+    let mut query = db.prepare_cached("SELECT git_commit FROM runs EXCEPT SELECT git_commit FROM commits")?;
+    let mut hashes: Vec<String> = query.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
+    hashes.retain(|name| git::is_hash(name));
+    if hashes.is_empty() {
+        return Ok(());
+    }
+    // One commit dated in the future would stay the newest until then.
+    let tomorrow = (Timestamp::now() + SignedDuration::from_hours(24)).as_millisecond();
+    for (commit, date) in git::commit_dates(repo, &hashes).unwrap_or_default() {
+        if date < tomorrow {
+            db.prepare_cached("INSERT INTO commits VALUES (?, ?)")?.execute((commit, date))?;
+            note_edit(db)?;
+        }
+    }
+    Ok(())
+}
+
 /// Ranks commits of one checkout, asking git once for each range.
 pub struct Repository {
     path: PathBuf,
@@ -110,6 +133,10 @@ impl Repository {
     pub fn open(path: &Path) -> Result<Self> {
         git::output(path, &["rev-parse", "--git-dir"])?;
         Ok(Self { path: path.to_owned(), ranges: HashMap::new() })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     /// A link to this repository's commits, if its origin is a forge that we know.

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use wildmatch::WildMatch;
 
-use crate::text;
+use crate::{digest, text};
 
 /// Read from the working directory when no other file is named.
 const DEFAULT_FILE: &str = "tosac-track.toml";
@@ -20,6 +20,8 @@ pub struct Config {
     pub min_change: f64,
     /// Percent. `check` fails on slowdowns beyond both this and the noise.
     pub check_threshold: f64,
+    /// Hours without a run after which the nightly has stopped. By default its rhythm decides.
+    pub max_silence: Option<f64>,
     /// Branches that continue the main history. Runs without a branch do too.
     pub trunk: Vec<String>,
     /// A link to a commit, with `{commit}` for its hash.
@@ -38,6 +40,7 @@ impl Default for Config {
             threshold: 20.0,
             min_change: 2.0,
             check_threshold: 5.0,
+            max_silence: None,
             trunk: vec!["main".to_owned(), "master".to_owned()],
             commit_url: None,
             dashboard_url: None,
@@ -138,6 +141,7 @@ impl Config {
         for percent in percents {
             ensure!(percent >= 0.0, "{percent} is not a size of change: give a percentage of 0 or more");
         }
+        ensure!(config.max_silence.is_none_or(|hours| hours > 0.0), "max_silence must be more than 0 hours");
         for url in [&config.commit_url, &config.dashboard_url].into_iter().flatten() {
             ensure!(is_web_address(url), "{url:?} does not start with http:// or https://");
         }
@@ -162,6 +166,17 @@ impl Config {
             category: rules.iter().find_map(|rule| rule.category.clone()),
             mute: rules.iter().find_map(|rule| rule.mute).unwrap_or(false),
         }
+    }
+
+    /// A name for all that decides what is found.
+    pub(crate) fn rules(&self) -> String {
+        let of_rule = |rule: &SeriesRule| {
+            let patterns = [&rule.benchmark, &rule.machine, &rule.target]
+                .map(|it| it.0.as_ref().map(WildMatch::pattern));
+            serde_json::json!([patterns, rule.threshold, rule.min_change, rule.higher_is_better, rule.mute])
+        };
+        let series: Vec<_> = self.series.iter().map(of_rule).collect();
+        digest(serde_json::json!([self.threshold, self.min_change, series]).to_string(), 12)
     }
 
     /// The page of `commit`, if a link is set and the commit is a hash.

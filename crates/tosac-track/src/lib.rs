@@ -3,8 +3,8 @@
 //! It tracks any project, so it knows nothing of the compiler, of profiles or of sweeps; those come
 //! in through an [`Extension`]. It parses no command line.
 //!
-//! The database holds only measurements and what people did about them. Changes and alerts are
-//! worked out afresh from those, so that a new setting or a late result never leaves a stale verdict.
+//! Changes are worked out afresh from the measurements, so that a new setting or a late result never
+//! leaves a stale verdict. Only their identity is stored, with what people did about them.
 
 pub mod alerts;
 pub mod bisect;
@@ -15,9 +15,11 @@ pub mod commits;
 pub mod config;
 pub mod dashboard;
 pub mod detect;
+pub mod direction;
 pub mod document;
 pub mod export;
 mod extension;
+pub mod findings;
 pub mod git;
 pub mod history;
 pub mod http;

@@ -11,7 +11,7 @@ use crate::detect::{reaches, relative_change, to_relative_scale};
 use crate::machine::Machine;
 use crate::probe::{Probe, Recipe};
 use crate::store::median;
-use crate::words;
+use crate::{direction, words};
 
 /// The verdict is considered after this many rounds, and again at each multiple.
 const ROUNDS_PER_LOOK: usize = 5;
@@ -23,7 +23,7 @@ const HEAD: usize = 1;
 struct Rounds {
     values: [Vec<f64>; 2],
     head_failure: Option<String>,
-    higher_is_better: bool,
+    higher_is_better: Option<bool>,
 }
 
 /// Runs `recipe` at both commits, each in a worktree, for at most `max_rounds` rounds.
@@ -65,7 +65,8 @@ pub fn by_measuring(
         for ((name, unit), rounds) in &benchmarks {
             let settings = config.settings(name, &machine.name, "");
             if !settings.mute {
-                let higher_is_better = settings.higher_is_better.unwrap_or(rounds.higher_is_better);
+                let said = settings.higher_is_better.or(rounds.higher_is_better);
+                let higher_is_better = direction::is_higher_better(name, unit, said);
                 let row = Row::of(name, unit, Status::New);
                 let (row, is_open) =
                     rounds.judge(row, settings.check_threshold, higher_is_better, benchmarks.len());

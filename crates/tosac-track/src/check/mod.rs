@@ -35,8 +35,8 @@ fn critical_value(degrees_of_freedom: f64, benchmarks: usize) -> f64 {
 pub enum Status {
     Failing,
     Regression,
-    Improvement,
     Missing,
+    Improvement,
     New,
     Unchanged,
 }
@@ -103,8 +103,13 @@ impl Check {
     fn new(base: &str, head: &str, notes: Vec<String>, mut benchmarks: Vec<Row>) -> Self {
         let size = |row: &Row| row.percent.unwrap_or_default().abs();
         benchmarks.sort_by(|a, b| a.status.cmp(&b.status).then(size(b).total_cmp(&size(a))));
-        let passed = benchmarks.iter().all(|row| row.status > Status::Regression);
+        let passed = benchmarks.iter().all(|row| row.status > Status::Missing);
         Self { passed, base: base.to_owned(), head: head.to_owned(), notes, benchmarks }
+    }
+
+    /// For a pull request that removes benchmarks, or that measures only some.
+    pub fn allow_missing(&mut self) {
+        self.passed = self.benchmarks.iter().all(|row| row.status >= Status::Missing);
     }
 
     pub fn summary(&self, config: &Config) -> Document {
@@ -126,6 +131,13 @@ impl Check {
             counts.into(),
         ]));
         self.notes.iter().for_each(|note| document.paragraph(note.as_str()));
+        if let missing @ 1.. = with(Status::Missing).count() {
+            let advice = if self.passed { "" } else { " If that is meant, pass --allow-missing." };
+            document.paragraph(format!(
+                "Measured at the base and absent here: {}.{advice}",
+                words::count(missing, "benchmark")
+            ));
+        }
         let headings = ["Benchmark", ">Base", ">Head", ">Change", ">Limit"];
         let changed = self.benchmarks.iter().filter(|row| row.status != Status::Unchanged);
         document.table(&headings, changed.map(Row::cells), MAX_ROWS);

@@ -8,7 +8,7 @@ use rusqlite::Connection;
 
 use super::{Check, Row, Status, critical_value};
 use crate::detect::{Analysis, noise, reaches, relative_change, to_relative_scale};
-use crate::git;
+use crate::git::{self, is_hash};
 use crate::history::Series;
 use crate::import::merge_samples;
 use crate::machine::Machine;
@@ -40,10 +40,6 @@ pub struct Ancestry {
 
 fn abbreviated(commit: &str) -> &str {
     if is_hash(commit) { &commit[..SHORT_HASH] } else { commit }
-}
-
-fn is_hash(name: &str) -> bool {
-    name.len() >= SHORT_HASH && name.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 impl Ancestry {
@@ -130,8 +126,9 @@ impl<'a> Baseline<'a> {
         points[points.len().saturating_sub(NOISE_POINTS)..].iter().map(|(_, value)| *value).collect()
     }
 
-    fn ran_at_base(&self, series: &Series) -> bool {
-        series.points.iter().any(|point| self.distances[point.run] == Some(self.nearest))
+    /// The runs of the nearest measured commit in which the series has a value.
+    fn runs_at_base(&self, series: &Series) -> impl Iterator<Item = usize> {
+        series.points.iter().map(|point| point.run).filter(|&run| self.distances[run] == Some(self.nearest))
     }
 
     /// By unit, since counts do not scatter as times do.
@@ -170,7 +167,7 @@ impl<'a> Baseline<'a> {
                     let suite = Suite { benchmarks: results.len(), spike: shared_spikes[&*series.unit] };
                     rows.push(judge(new, series, &self.values(series), after, suite));
                 }
-                (Some(series), None) if self.ran_at_base(series) => {
+                (Some(series), None) if self.runs_at_base(series).next().is_some() => {
                     let before = self.values(series).last().copied();
                     rows.push(Row {
                         status: Status::Failing,
@@ -184,11 +181,21 @@ impl<'a> Baseline<'a> {
                 (_, None) => {}
             }
         }
-        let present: HashSet<&str> = results.iter().map(|result| &*result.benchmark).collect();
-        let absent = (self.analysis.history.series.iter()).filter(|series| {
-            !series.settings.mute && !present.contains(&*series.benchmark) && self.ran_at_base(series)
-        });
-        rows.extend(absent.map(|series| Row::of(&series.benchmark, &series.unit, Status::Missing)));
+        let present: HashSet<(&str, &str)> = results.iter().map(|it| (&*it.benchmark, &*it.unit)).collect();
+        let (here, absent): (Vec<&Series>, Vec<&Series>) = self
+            .analysis
+            .history
+            .series
+            .iter()
+            .partition(|it| present.contains(&(&*it.benchmark, &*it.unit)));
+        // Another suite, which was measured in runs of its own, is not missed.
+        let suite: HashSet<usize> = here.iter().flat_map(|series| self.runs_at_base(series)).collect();
+        for series in absent.into_iter().filter(|series| !series.settings.mute) {
+            if self.runs_at_base(series).any(|run| suite.contains(&run)) {
+                let before = self.values(series).last().copied();
+                rows.push(Row { before, ..Row::of(&series.benchmark, &series.unit, Status::Missing) });
+            }
+        }
         rows
     }
 }
@@ -224,7 +231,12 @@ fn judge(row: Row, series: &Series, values: &[f64], after: f64, suite: Suite) ->
         by_chance.max(spike).min(ceiling).exp_m1()
     };
     let limit = limit.max(settings.check_threshold);
-    // If the trunk has only just moved, its median lags behind: the pull request is not to blame.
+    // A trunk that has only just moved by more than noise can explain is at its new level already.
+    if reaches(relative_change(level, last), limit) {
+        let counts = reaches(relative_change(last, after), limit);
+        return row.compared(last, after, limit, counts, series.higher_is_better);
+    }
+    // After a smaller move either may be the true level, and a change must show against both.
     let (from_level, from_last) = (relative_change(level, after), relative_change(last, after));
     let is_moving = reaches(relative_change(level, last), limit / 2.0);
     let counts = reaches(from_level, limit)
@@ -232,6 +244,17 @@ fn judge(row: Row, series: &Series, values: &[f64], after: f64, suite: Suite) ->
         && from_level.signum() == from_last.signum();
     let before = if is_moving && from_last.abs() < from_level.abs() { last } else { level };
     row.compared(before, after, limit, counts, series.higher_is_better)
+}
+
+/// `machine` as the history has it, where only one of the two names the processor.
+fn machine_among(analyses: &[Analysis], machine: Machine) -> Machine {
+    let known: HashSet<Machine> =
+        analyses.iter().map(|analysis| analysis.history.testbed.machine()).collect();
+    let mut namesakes = known.iter().filter(|other| other.name == machine.name && !other.name.is_empty());
+    match (namesakes.next(), namesakes.next()) {
+        (Some(only), None) if only.cpu.is_empty() || machine.cpu.is_empty() => only.clone(),
+        _ => machine,
+    }
 }
 
 /// Compares `runs`, which are those of commit `head`, with what the same machines measured before.
@@ -243,7 +266,7 @@ pub fn against_history(
 ) -> Result<Check> {
     let mut places: BTreeMap<(Machine, String), Vec<Measurement>> = BTreeMap::new();
     for run in runs {
-        places.entry((run.machine, run.target)).or_default().extend(run.results);
+        places.entry((machine_among(analyses, run.machine), run.target)).or_default().extend(run.results);
     }
     let several = places.len() > 1;
     let (mut notes, mut rows) = (Vec::new(), Vec::new());

@@ -3,13 +3,14 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::alerts::{self, Alert, Direction};
+use crate::alerts::{Alert, Direction};
 use crate::commits::Repository;
 use crate::config::Config;
 use crate::detect::Analysis;
+use crate::findings::Review;
 use crate::history::Selection;
-use crate::store::{Store, history_edits};
-use crate::{Extension, machines};
+use crate::store::Store;
+use crate::{Extension, Timestamp, machines};
 
 /// The table's values come in pieces of this many runs.
 const CHUNK_RUNS: usize = 32;
@@ -29,6 +30,7 @@ pub struct Site {
     pub(super) extension: &'static dyn Extension,
     testbeds: Vec<Analysed>,
     edits: Option<i64>,
+    pub(super) review: Review,
 }
 
 impl Site {
@@ -38,21 +40,29 @@ impl Site {
         repository: Option<Repository>,
         extension: &'static dyn Extension,
     ) -> Self {
-        Self { store, config, repository, extension, testbeds: Vec::new(), edits: None }
+        Self {
+            store,
+            config,
+            repository,
+            extension,
+            testbeds: Vec::new(),
+            edits: None,
+            review: Review::default(),
+        }
     }
 
     pub(super) fn refresh(&mut self) -> Result<()> {
-        let edits = Some(history_edits(self.store.db())?);
-        if edits != self.edits {
-            let analysed = |analysis: Analysis| Analysed {
-                id: analysis.history.testbed.id(),
-                alerts: analysis.alerts(&Default::default()),
-                analysis,
+        if self.edits.is_none() || self.review.is_stale(self.store.db(), Timestamp::now())? {
+            self.review =
+                Review::load(&mut self.store, &self.config, &Selection::everything(), Timestamp::now())?;
+            let analysed = |it: &crate::findings::Reviewed| Analysed {
+                id: it.analysis.history.testbed.id(),
+                alerts: it.alerts(),
+                analysis: it.analysis.clone(),
             };
-            let analyses = Analysis::load(&self.store, &self.config, &Selection::everything())?;
-            self.testbeds = analyses.into_iter().map(analysed).collect();
+            self.testbeds = self.review.testbeds.iter().map(analysed).collect();
             self.repository.iter_mut().for_each(Repository::forget);
-            self.edits = edits;
+            self.edits = Some(self.review.edits);
         }
         Ok(())
     }
@@ -115,9 +125,16 @@ impl Site {
     }
 
     fn testbed_piece(&mut self, testbed: &str, kind: &str, number: u32) -> Result<Option<Value>> {
+        if kind == "summary" {
+            self.review.refresh_handling(self.store.db())?;
+            self.testbeds
+                .iter_mut()
+                .zip(&self.review.testbeds)
+                .for_each(|(it, now)| it.alerts = now.alerts());
+        }
         let Some(testbed) = self.testbeds.iter().find(|it| it.id == testbed) else { return Ok(None) };
         Ok(match kind {
-            "summary" => Some(testbed.summary(&self.store)?),
+            "summary" => Some(testbed.summary()?),
             "runs" => testbed.chunk(number as usize),
             "series" => testbed.series(number.into()),
             "alert" => testbed.alerts.iter().find(|alert| alert.run == i64::from(number)).map(|alert| {
@@ -133,9 +150,8 @@ impl Site {
 }
 
 impl Analysed {
-    fn summary(&self, store: &Store) -> Result<Value> {
+    fn summary(&self) -> Result<Value> {
         let history = &self.analysis.history;
-        let mut acknowledgements = alerts::acknowledgements(store.db())?;
         let runs = (history.runs.iter().zip(&self.analysis.disturbed))
             .map(|(run, disturbed)| json!([run.id, run.date.as_millisecond(), run.commit, disturbed]));
         let series = history.series.iter().map(|series| {
@@ -157,7 +173,7 @@ impl Analysed {
                 "failures": alert.failures.len(),
                 "empty_runs": alert.empty_runs,
                 "machine_event": alert.machine_event.is_some(),
-                "acknowledged": acknowledgements.remove(&alert.run),
+                "acknowledged": alert.acknowledged,
             })
         });
         Ok(json!({

@@ -17,7 +17,7 @@ use serde_json::json;
 use subtle::ConstantTimeEq;
 
 use super::{ASSETS, PAGE, Site};
-use crate::alerts::{self, Acknowledgement};
+use crate::findings::{self, Acknowledgement};
 use crate::http::{self, Refusal, Reply, blocking, json_reply};
 use crate::store::Store;
 use crate::{Extension, digest, import, web};
@@ -186,9 +186,15 @@ async fn acknowledge(State(server): Shared, Path(run): Path<i64>, request: Reque
             json => serde_json::from_slice(json).map_err(|error| Refusal::of_input(error.into()))?,
         };
         let acknowledgement = (!reopens).then(|| Acknowledgement { date: Timestamp::now(), note });
-        let mut writer = server.writer.lock().unwrap_or_else(PoisonError::into_inner);
-        writer
-            .write(|db| alerts::acknowledge(db, run, acknowledgement.as_ref()))
+        let site = &mut *server.site.lock().unwrap_or_else(PoisonError::into_inner);
+        site.refresh()?;
+        site.review.refresh_handling(site.store.db())?;
+        let seen = findings::to_handle(&site.review.of_run(run), reopens);
+        if seen.is_empty() {
+            return Err(Refusal::of_input(anyhow!("run {run} has no alert")));
+        }
+        site.store
+            .write(|db| findings::acknowledge(db, &seen, acknowledgement.as_ref()))
             .map_err(Refusal::of_input)?;
         Ok(json_reply(json!({"acknowledged": acknowledgement}).to_string()))
     })

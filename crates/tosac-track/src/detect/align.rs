@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use super::steps::{cost_of_moving, find_steps, to_relative_scale};
+use super::steps::{Sides, find_steps, split_stairs, to_relative_scale};
 use crate::history::Point;
 
 /// How far a step may move, in points of its series.
@@ -18,15 +18,17 @@ pub(super) struct Segmented {
     pub series: usize,
     pub runs: Vec<usize>,
     pub values: Vec<f64>,
+    pub scaled: Vec<f64>,
     /// Zero, the index of each step, and the number of values.
     pub bounds: Vec<usize>,
 }
 
 impl Segmented {
-    pub fn of<'a>(series: usize, points: impl Iterator<Item = &'a Point>) -> Self {
+    pub fn of<'a>(series: usize, points: impl Iterator<Item = &'a Point>, threshold: f64) -> Self {
         let (runs, values): (Vec<usize>, Vec<f64>) = points.map(|point| (point.run, point.value)).unzip();
-        let bounds = [0].into_iter().chain(find_steps(&values)).chain([values.len()]).collect();
-        Self { series, runs, values, bounds }
+        let bounds: Vec<usize> = [0].into_iter().chain(find_steps(&values)).chain([values.len()]).collect();
+        let scaled = to_relative_scale(&values);
+        Self { series, runs, values, bounds: split_stairs(&scaled, &bounds, threshold), scaled }
     }
 
     /// The start, the step and the end of the two segments around the step at `bounds[number]`.
@@ -50,7 +52,6 @@ pub(super) fn align_steps(all: &mut [Segmented]) {
         }
     }
     for series in all {
-        let scaled = to_relative_scale(&series.values);
         for number in 1..series.bounds.len() - 1 {
             let (around @ [previous, start, next], rises) = (series.around(number), series.rises(number));
             let votes_at = |index: usize| votes.get(&(series.runs[index], rises)).copied().unwrap_or(0);
@@ -58,7 +59,8 @@ pub(super) fn align_steps(all: &mut [Segmented]) {
             let own = (votes_at(start) as f64 - 1.0).max(0.1);
             let nearby = start.saturating_sub(REACH).max(previous + 1)..next.min(start + REACH + 1);
             let gains = nearby.filter(|&index| votes_at(index) >= CROWD && index != start).map(|index| {
-                (index, 2.0 * (votes_at(index) as f64 / own).ln() - cost_of_moving(&scaled, around, index))
+                let cost = Sides::of(&series.scaled, around).cost_of_moving(&series.scaled, start, index);
+                (index, 2.0 * (votes_at(index) as f64 / own).ln() - cost)
             });
             if let Some((index, _)) = gains.filter(|(_, gain)| *gain > 0.0).max_by(|a, b| a.1.total_cmp(&b.1))
             {

@@ -116,8 +116,8 @@ pub struct Outage {
     pub failure: Option<String>,
     /// The run in which it gave a value again.
     pub recovered_run: Option<usize>,
-    /// A short relapse of a benchmark that has just been out, which is no news.
-    pub is_flapping: bool,
+    /// The run with which it is news. `None` for a short relapse of a benchmark that has just been out.
+    pub known_run: Option<usize>,
 }
 
 /// A benchmark is missed only by a run that holds most of the others from its last run, so that
@@ -155,7 +155,7 @@ pub(super) fn outages(history: &History) -> Vec<Outage> {
                     last_good_run: last_good[series],
                     failure,
                     recovered_run: None,
-                    is_flapping: false,
+                    known_run: Some(run),
                 });
             }
         }
@@ -165,8 +165,9 @@ pub(super) fn outages(history: &History) -> Vec<Outage> {
     for outage in &mut outages {
         let earlier = std::mem::replace(&mut last_recovery[outage.series], outage.recovered_run);
         let length = outage.recovered_run.unwrap_or(history.runs.len()) - outage.run;
-        outage.is_flapping =
-            length < FLAP_RUNS && earlier.is_some_and(|run| outage.run - run <= RELAPSE_RUNS);
+        if earlier.is_some_and(|run| outage.run - run <= RELAPSE_RUNS) {
+            outage.known_run = (length >= FLAP_RUNS).then_some(outage.run + FLAP_RUNS - 1);
+        }
     }
     outages
 }

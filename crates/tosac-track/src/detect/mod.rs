@@ -4,16 +4,18 @@ mod align;
 mod events;
 mod steps;
 
+use anyhow::Result;
 use serde::Serialize;
 
 pub use events::{MachineEvent, Outage};
 pub use steps::find_steps;
 pub(crate) use steps::{noise, to_relative_scale};
 
-use crate::config::Settings;
-use crate::history::History;
-use crate::store::median;
+use crate::config::{Config, Settings};
+use crate::history::{self, History, Selection};
+use crate::store::{Store, median};
 use align::Segmented;
+use steps::Sides;
 
 /// A level is the median of at most this many values next to a change.
 const LEVEL_POINTS: usize = 50;
@@ -41,6 +43,12 @@ pub struct Shift {
     pub series: usize,
     pub run: usize,
     pub last_good_run: usize,
+    /// The run with which it could first be told from noise.
+    pub known_run: usize,
+    /// The first run past the new level.
+    pub end_run: usize,
+    /// The run in which a later change brought the old level back.
+    pub recovered_run: Option<usize>,
     pub before: f64,
     pub after: f64,
     pub rule: Rule,
@@ -70,6 +78,11 @@ pub struct Analysis {
 }
 
 impl Analysis {
+    /// Loads and analyses the selected testbeds.
+    pub fn load(store: &Store, config: &Config, selection: &Selection) -> Result<Vec<Self>> {
+        Ok(store.read(|db| history::load(db, config, selection))?.into_iter().map(Self::of).collect())
+    }
+
     pub fn of(history: History) -> Self {
         let machine_events = events::machine_events(&history);
         let mut disturbed = vec![false; history.runs.len()];
@@ -82,27 +95,35 @@ impl Analysis {
         let mut segmented: Vec<Segmented> = (history.series.iter().enumerate())
             .filter(|(_, series)| !series.settings.mute)
             .map(|(index, series)| {
-                Segmented::of(index, series.points.iter().filter(|point| !disturbed[point.run]))
+                let points = series.points.iter().filter(|point| !disturbed[point.run]);
+                Segmented::of(index, points, series.settings.threshold)
             })
             .collect();
         align::align_steps(&mut segmented);
 
         let mut shifts = Vec::new();
-        for Segmented { series: index, runs, values, bounds } in segmented {
-            let series = &history.series[index];
-            let mut found = lasting_changes(&values, &bounds, &series.settings);
-            if !is_out[index] {
+        for series in &segmented {
+            let (runs, settings) = (&series.runs, &history.series[series.series].settings);
+            let mut found = lasting_changes(series, settings);
+            if !is_out[series.series] {
                 let level_start = found.last().map_or(0, |change| change.index);
-                found.extend(newest_excursion(&values, level_start, series.settings.threshold));
+                found.extend(newest_excursions(&series.values, level_start, settings.threshold));
             }
-            shifts.extend(found.into_iter().map(|Found { index: at, before, after, rule }| Shift {
-                series: index,
-                run: runs[at],
-                last_good_run: runs[at - 1],
-                before,
-                after,
-                rule,
-            }));
+            for (number, change) in found.iter().enumerate() {
+                let later = &found[number + 1..];
+                let recovery = later.iter().find(|next| change.is_undone_by(next, settings.min_change));
+                shifts.push(Shift {
+                    series: series.series,
+                    run: runs[change.index],
+                    last_good_run: runs[change.index - 1],
+                    known_run: runs[change.known],
+                    end_run: later.first().map_or(runs[runs.len() - 1] + 1, |next| runs[next.index]),
+                    recovered_run: recovery.map(|next| runs[next.index]),
+                    before: change.before,
+                    after: change.after,
+                    rule: change.rule,
+                });
+            }
         }
         shifts.sort_by_key(|shift| shift.run);
         let empty_stretches = events::empty_stretches(&history);
@@ -113,9 +134,19 @@ impl Analysis {
 /// A change at `index` of a list of values.
 struct Found {
     index: usize,
+    /// The index of the value that shows it.
+    known: usize,
     before: f64,
     after: f64,
     rule: Rule,
+}
+
+impl Found {
+    fn is_undone_by(&self, later: &Self, min_change: f64) -> bool {
+        let (whole, left) =
+            (relative_change(self.before, self.after), relative_change(self.before, later.after));
+        left * whole.signum() < min_change.min(whole.abs() / 2.0)
+    }
 }
 
 fn level_at_start(values: &[f64], points: usize) -> f64 {
@@ -126,34 +157,61 @@ fn level_at_end(values: &[f64], points: usize) -> f64 {
     median(&values[values.len().saturating_sub(points)..]).unwrap_or_default()
 }
 
-fn lasting_changes(values: &[f64], bounds: &[usize], settings: &Settings) -> Vec<Found> {
+fn lasting_changes(Segmented { values, scaled, bounds, .. }: &Segmented, settings: &Settings) -> Vec<Found> {
     let mut found = Vec::new();
     let mut last_reported = level_at_start(&values[..bounds[1]], LEVEL_POINTS);
-    for &[previous, index, next] in bounds.array_windows() {
+    for &around @ [previous, index, next] in bounds.array_windows() {
         let (old, new) = (&values[previous..index], &values[index..next]);
         let (before, after) = (level_at_end(old, LEVEL_POINTS), level_at_start(new, LEVEL_POINTS));
-        if reaches(relative_change(before, after), settings.min_change) {
-            found.push(Found { index, before, after, rule: Rule::Step });
+        let (before, rule) = if reaches(relative_change(before, after), settings.min_change) {
+            (before, Rule::Step)
         } else if reaches(relative_change(last_reported, after), DRIFT_FACTOR * settings.min_change) {
-            found.push(Found { index, before: last_reported, after, rule: Rule::Drift });
+            (last_reported, Rule::Drift)
         } else {
             continue;
-        }
+        };
+        let confirming = Sides::of(scaled, around).points_to_confirm(&scaled[index..next]) - 1;
+        let is_past = |&value: &f64| reaches(relative_change(before, value), settings.threshold);
+        let known = index + new[..confirming].iter().position(is_past).unwrap_or(confirming);
+        found.push(Found { index, known, before, after, rule });
         last_reported = after;
     }
     found
 }
 
-/// The threshold rule. The change is dated to the first run of the excursion, so that the next
-/// night's run repeats the same change instead of raising another.
+/// The threshold rule. A change is dated to the first run of its excursion, and holds while the
+/// values stay half way there, so that each night's run repeats it instead of raising another.
 fn newest_excursion(values: &[f64], level_start: usize, threshold: f64) -> Option<Found> {
     let earliest = values.len().saturating_sub(RECENT_POINTS).max(level_start + 1);
-    (earliest..values.len()).find_map(|index| {
-        let before = level_at_end(&values[level_start..index], RECENT_POINTS);
-        let after = level_at_start(&values[index..], RECENT_POINTS);
-        let is_past = |&value: &f64| {
-            reaches(relative_change(before, value), threshold) && (value > before) == (after > before)
+    (earliest..values.len()).find_map(|known| {
+        let (before, first) = (level_at_end(&values[level_start..known], RECENT_POINTS), values[known]);
+        let is_past = |value: f64, limit: f64| {
+            reaches(relative_change(before, value), limit) && (value > before) == (first > before)
         };
-        values[index..].iter().all(is_past).then_some(Found { index, before, after, rule: Rule::Threshold })
+        if !is_past(first, threshold) || !values[known..].iter().all(|&value| is_past(value, threshold / 2.0))
+        {
+            return None;
+        }
+        let had_begun = |&&value: &&f64| is_past(value, relative_change(before, first).abs() * 0.6);
+        let index = known - values[earliest..known].iter().rev().take(2).take_while(had_begun).count();
+        let after = level_at_start(&values[index..], RECENT_POINTS);
+        Some(Found { index, known, before, after, rule: Rule::Threshold })
     })
+}
+
+/// A further move the same way, on top of one that is not yet confirmed, is a change of its own.
+fn newest_excursions(values: &[f64], mut level_start: usize, threshold: f64) -> Vec<Found> {
+    let mut found: Vec<Found> = Vec::new();
+    while let Some(next) = newest_excursion(values, level_start, threshold) {
+        if let Some(last) = found.last_mut() {
+            if (next.after > next.before) != (last.after > last.before) {
+                break;
+            }
+            last.after = level_at_start(&values[last.index..next.index], RECENT_POINTS);
+            last.known = last.known.min(next.index - 1);
+        }
+        level_start = next.index;
+        found.push(next);
+    }
+    found
 }

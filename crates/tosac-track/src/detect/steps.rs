@@ -114,19 +114,67 @@ fn best_fit(scaled: &[f64]) -> Vec<usize> {
     starts
 }
 
-/// Points that fit neither side cost the same wherever the step goes. If they lie in the step's
-/// direction the change had begun, so the step moves back to the first of them.
-fn first_departure(scaled: &[f64], previous: usize, start: usize, next: usize) -> usize {
-    let level = |range: &[f64]| median(range).unwrap_or_default();
-    let (before, after) = (level(&scaled[previous..start]), level(&scaled[start..next]));
-    let margin =
-        CAP.sqrt() * noise(&scaled[start.saturating_sub(NOISE_REACH)..next.min(start + NOISE_REACH)]);
-    let has_left = |value: f64| (value - before) * (after - before).signum() > margin;
-    let mut first = start;
-    while first > previous + 1 && start - first < 2 && has_left(scaled[first - 1]) {
-        first -= 1;
+/// The levels on both sides of a step, and the noise there.
+pub(super) struct Sides {
+    before: f64,
+    after: f64,
+    deviation: f64,
+}
+
+impl Sides {
+    /// The step is at `start`, and its segments span `previous..next`.
+    pub fn of(scaled: &[f64], [previous, start, next]: [usize; 3]) -> Self {
+        let (from, to) = (previous.max(start.saturating_sub(NOISE_REACH)), next.min(start + NOISE_REACH));
+        let level = |range: &[f64]| median(range).unwrap_or_default();
+        let deviation = noise(&scaled[from..to]);
+        Self { before: level(&scaled[from..start]), after: level(&scaled[start..to]), deviation }
     }
-    first
+
+    /// 0 at the old level, 1 at the new.
+    fn progress(&self, value: f64) -> f64 {
+        (value - self.before) / (self.after - self.before)
+    }
+
+    fn fits_neither(&self, value: f64) -> bool {
+        [self.before, self.after].iter().all(|level| (value - level).abs() > CAP.sqrt() * self.deviation)
+    }
+
+    /// How much better `value` fits the new level than the old, in squared deviations.
+    fn gain(&self, value: f64, cap: f64) -> f64 {
+        let cost = |level: f64| ((value - level) / self.deviation).powi(2).min(cap);
+        cost(self.before) - cost(self.after)
+    }
+
+    /// How much worse the step fits at `moved` than at `start`. The cap grows with the step, so that
+    /// a point which is plainly on one side of a tall step is never taken for a spike on the other.
+    pub fn cost_of_moving(&self, scaled: &[f64], start: usize, moved: usize) -> f64 {
+        let cap = CAP.max(((self.after - self.before) / self.deviation).powi(2));
+        let between = scaled[start.min(moved)..start.max(moved)].iter();
+        let if_later: f64 = between.map(|&value| self.gain(value, cap)).sum();
+        if moved > start { if_later } else { -if_later }
+    }
+
+    /// How many of the `new` level's points it takes to pay for the step.
+    pub fn points_to_confirm(&self, new: &[f64]) -> usize {
+        let mut gained = 0.0;
+        let pays = |&value: &f64| {
+            gained += self.gain(value, CAP);
+            gained > STEP_COST
+        };
+        new.iter().position(pays).map_or(new.len(), |index| index + 1)
+    }
+}
+
+/// Points that fit neither side cost the same wherever the step goes. Each joins the nearer level,
+/// so that the step lies where most of the change happened.
+fn settle(scaled: &[f64], around @ [previous, start, next]: [usize; 3]) -> usize {
+    let sides = Sides::of(scaled, around);
+    let is_stray =
+        |value: f64, is_new: bool| sides.fits_neither(value) && (sides.progress(value) >= 0.5) == is_new;
+    let earlier =
+        scaled[previous + 1..start].iter().rev().take(2).take_while(|&&it| is_stray(it, true)).count();
+    let later = scaled[start..next - 1].iter().take(2).take_while(|&&it| is_stray(it, false)).count();
+    if later > 0 { start + later } else { start - earlier }
 }
 
 /// The first index of each lasting new level, however small the step to it.
@@ -136,20 +184,29 @@ pub fn find_steps(values: &[f64]) -> Vec<usize> {
     for index in 0..starts.len() {
         let previous = index.checked_sub(1).map_or(0, |before| starts[before]);
         let next = starts.get(index + 1).copied().unwrap_or(scaled.len());
-        starts[index] = first_departure(&scaled, previous, starts[index], next);
+        starts[index] = settle(&scaled, [previous, starts[index], next]);
     }
     starts
 }
 
-/// How much worse the step at `start` fits if it is at `moved` instead, in squared deviations.
-/// Its segments span `previous..next`.
-pub(super) fn cost_of_moving(scaled: &[f64], [previous, start, next]: [usize; 3], moved: usize) -> f64 {
-    let (from, to) = (previous.max(start.saturating_sub(NOISE_REACH)), next.min(start + NOISE_REACH));
-    let deviation = noise(&scaled[from..to]);
-    let level = |range: &[f64]| median(range).unwrap_or_default();
-    let (before, after) = (level(&scaled[from..start]), level(&scaled[start..to]));
-    let cost = |value: f64, level: f64| ((value - level) / deviation).powi(2).min(CAP);
-    let between = scaled[start.min(moved)..start.max(moved)].iter();
-    let if_later: f64 = between.map(|&value| cost(value, before) - cost(value, after)).sum();
-    if moved > start { if_later } else { -if_later }
+/// Two large changes in quick succession fit as one step with a point or two half way up. If both
+/// halves reach `threshold`, each is a step of its own, with its own commit.
+pub(super) fn split_stairs(scaled: &[f64], bounds: &[usize], threshold: f64) -> Vec<usize> {
+    let mut split = vec![0];
+    for &[_, start, next] in bounds.array_windows() {
+        let previous = split[split.len() - 1];
+        let sides = Sides::of(scaled, [previous, start, next]);
+        let is_between = |&&value: &&f64| {
+            let nearer = (value - sides.before).abs().min((value - sides.after).abs());
+            (0.0..1.0).contains(&sides.progress(value))
+                && sides.fits_neither(value)
+                && nearer >= threshold.ln_1p()
+        };
+        let earlier = scaled[previous + 1..start].iter().rev().take(2).take_while(is_between).count();
+        let later = scaled[start..next - 1].iter().take(2).take_while(is_between).count();
+        split.push(start - earlier);
+        split.extend((earlier + later > 0).then_some(start + later));
+    }
+    split.extend(bounds.last());
+    split
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::json::Node;
 use super::units::measurement;
 use super::{Draft, Input, Options, merge_samples};
-use crate::git::Revision;
+use crate::git::{self, Revision};
 use crate::machine::Machine;
 use crate::store::Measurement;
 
@@ -78,11 +78,20 @@ pub(super) fn pytest_benchmark(root: &Node, _: &Input, options: &Options) -> Res
     }
     let (machine, git) = (root.get("machine_info"), root.get("commit_info"));
     let known = |key| git.get(key).optional_text().filter(|text| !matches!(*text, "unknown" | "unversioned"));
-    let branch = known("branch").filter(|branch| !branch.starts_with('(')).unwrap_or_default().to_owned();
+    let revision = |commit: &str| {
+        let branch = match (known("branch").unwrap_or_default(), &options.local) {
+            ("(detached head)", Some((_, here))) if here.commit == commit => here.branch.clone(),
+            ("(detached head)", Some(_)) => git::branch_of(commit),
+            ("(detached head)", None) => git::DETACHED.to_owned(),
+            ("(unknown)", _) => String::new(),
+            (branch, _) => branch.to_owned(),
+        };
+        Revision { commit: commit.to_owned(), branch }
+    };
     let cpu = machine.get("cpu").get("brand_raw").optional_text();
     Ok(Some(Draft {
         date: root.get("datetime").optional_date()?,
-        revision: known("id").map(|commit| Revision { commit: commit.to_owned(), branch }),
+        revision: known("id").map(revision),
         machine: machine_of(machine.get("node").optional_text(), cpu, options),
         ..Draft::of("pytest-benchmark", results)
     }))

@@ -23,7 +23,7 @@ pub use json::Node;
 pub use units::measurement;
 pub(crate) use units::{PRINTED_NUMBER, last_number};
 
-use crate::export::{self, Archive, Handling};
+use crate::export::{self, Records};
 use crate::git::Revision;
 use crate::machine::Machine;
 use crate::store::{Measurement, Recorded, Run, record_runs};
@@ -62,7 +62,8 @@ pub struct Batch {
     pub format: &'static str,
     pub runs: Vec<Run>,
     pub warnings: Vec<String>,
-    handling: Vec<Handling>,
+    /// Of an export.
+    records: Option<Records>,
     /// The digest of a file that has no date of its own.
     undated: Option<String>,
     keeper: Option<Keeper>,
@@ -183,8 +184,8 @@ fn read_input(input: &Input, options: &Options) -> Result<Batch> {
 }
 
 fn read_archive(text: &str) -> Result<Batch> {
-    let Archive { runs, handling, .. } = Archive::parse(text)?;
-    Ok(Batch { format: "tosac export", runs, handling, ..Batch::default() })
+    let (runs, records) = export::parse(text)?;
+    Ok(Batch { format: "tosac export", runs, records: Some(records), ..Batch::default() })
 }
 
 fn read_json(text: &str, input: &Input, options: &Options) -> Result<Batch> {
@@ -256,7 +257,7 @@ impl Batch {
             run.key = known.or(run.key.take());
         }
         let recorded = record_runs(db, &self.runs)?;
-        self.handling.iter().try_for_each(|handling| handling.restore(db, &self.runs))?;
+        self.records.iter().try_for_each(|records| records.restore(db, &self.runs))?;
         if recorded.new_results > 0 {
             self.warn_of_split_series(db)?;
         }

@@ -36,11 +36,7 @@ pub fn measurement(benchmark: impl Into<String>, mut samples: Vec<f64>, unit: &s
         }
         return Measurement::timed(benchmark, samples);
     }
-    Measurement {
-        unit: unit.to_owned(),
-        higher_is_better: is_rate(unit),
-        ..Measurement::timed(benchmark, samples)
-    }
+    Measurement { unit: unit.to_owned(), ..Measurement::timed(benchmark, samples) }
 }
 
 /// Splits `time (ms)`, `time [GB/s]` or `time_ms` into the name and the unit.

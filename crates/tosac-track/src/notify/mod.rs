@@ -1,4 +1,4 @@
-//! Tells subscribers of the alerts that they have not heard of, in one message each.
+//! Tells subscribers of the findings that they have not heard of, in one message each.
 
 mod channel;
 mod ledger;
@@ -8,17 +8,20 @@ use std::fs::File;
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 
-use crate::alerts::{self, Alert, Change, Direction};
+use crate::alerts::{Alert, Change, Direction};
 use crate::commits::Repository;
 use crate::config::{Config, Subscriber};
-use crate::detect::{Analysis, reaches};
+use crate::detect::reaches;
 use crate::document::Document;
+use crate::findings::{Finding, Review};
 use crate::store::Store;
 use crate::{report, web, words};
 use channel::Channel;
+use ledger::Told;
 
 /// A message describes this many alerts, the newest, and counts the rest.
 const MAX_DESCRIBED: usize = 20;
+const MAX_ROWS: usize = 30;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
@@ -40,7 +43,7 @@ pub struct Delivery {
 /// Sends what is due. A subscriber who cannot be reached holds up no other, and gets it next time.
 pub fn notify(
     store: &mut Store,
-    analyses: &[Analysis],
+    review: &mut Review,
     config: &Config,
     mut repository: Option<&mut Repository>,
     options: Options,
@@ -51,11 +54,11 @@ pub fn notify(
         })
         .collect::<Result<_>>()?;
     let _turn = take_turn(store)?;
+    review.refresh_handling(store.db())?;
     let mut deliveries = Vec::new();
     for (subscriber, channel) in config.subscribers.iter().zip(channels) {
         let id = channel.id();
-        let mut due = due(store, analyses, subscriber, &id)?;
-        due.retain(|alert| options.since.is_none_or(|since| alert.date >= since));
+        let mut due = due(review, subscriber, &Told::load(store.db(), &id)?, options.since);
         if let Some(repository) = &mut repository {
             due.iter_mut().take(MAX_DESCRIBED).for_each(|alert| repository.explain_alert(alert));
         }
@@ -83,7 +86,7 @@ fn take_turn(store: &Store) -> Result<Option<File>> {
 }
 
 /// Newest first.
-fn due(store: &Store, analyses: &[Analysis], subscriber: &Subscriber, id: &str) -> Result<Vec<Alert>> {
+fn due(review: &Review, subscriber: &Subscriber, told: &Told, since: Option<Timestamp>) -> Vec<Alert> {
     let is_large = |change: &Change| match change.direction {
         Direction::Regression => {
             subscriber.regression.is_finite() && reaches(change.percent, subscriber.regression)
@@ -92,17 +95,19 @@ fn due(store: &Store, analyses: &[Analysis], subscriber: &Subscriber, id: &str) 
             subscriber.improvement.is_finite() && reaches(change.percent, subscriber.improvement)
         }
     };
-    let acknowledgements = alerts::acknowledgements(store.db())?;
-    let mut due = Vec::new();
-    for analysis in analyses.iter().filter(|it| subscriber.machine.matches(&it.history.testbed.machine_name))
-    {
-        let alerts = analysis.alerts(&acknowledgements).into_iter();
-        let wanted = alerts.filter_map(|alert| alert.narrowed(&subscriber.benchmark, is_large)).collect();
-        due.extend(ledger::untold(store.db(), id, &analysis.history, wanted)?);
-    }
-    due.retain(|alert| alert.acknowledged.is_none());
-    due.sort_by_key(|alert| std::cmp::Reverse(alert.date));
-    Ok(due)
+    let is_wanted = |finding: &Finding| {
+        finding.is_open()
+            && since.is_none_or(|since| finding.known >= since)
+            && finding.concerns(&subscriber.benchmark)
+            && finding.change().is_none_or(is_large)
+    };
+    let alerts = review.alerts().into_iter().rev();
+    (alerts.filter(|alert| subscriber.machine.matches(&alert.testbed.machine_name)))
+        .filter_map(|alert| {
+            let run = alert.run;
+            alert.narrowed(|finding| is_wanted(finding) && !told.covers(finding, run))
+        })
+        .collect()
 }
 
 fn message(alerts: &[Alert], config: &Config) -> Document {
@@ -112,7 +117,10 @@ fn message(alerts: &[Alert], config: &Config) -> Document {
         1 => format!("Performance alert: {newest}"),
         count => format!("{count} performance alerts, the newest: {newest}"),
     });
-    alerts.iter().take(MAX_DESCRIBED).for_each(|alert| report::describe(&mut document, alert, config));
+    alerts
+        .iter()
+        .take(MAX_DESCRIBED)
+        .for_each(|alert| report::describe(&mut document, alert, config, MAX_ROWS));
     if alerts.len() > MAX_DESCRIBED {
         document.heading(format!("And {}", words::count(alerts.len() - MAX_DESCRIBED, "older alert")));
     }

@@ -1,5 +1,6 @@
 //! The lab's one SQLite file: opening, migrating, transactions, and the runs that every area records.
 
+mod processors;
 mod runs;
 mod schema;
 
@@ -9,11 +10,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
+pub(crate) use processors::Processors;
 pub use runs::{
     Measurement, Recorded, Run, find_run, for_each_run, history_edits, machine_id, median, record_runs,
-    remove_run,
 };
+pub(crate) use runs::{note_edit, remove_run};
 pub use schema::Area;
+
+use crate::commits;
 
 /// Where commands keep the database unless `--db` or `$TOSAC_DB` says otherwise.
 pub const DEFAULT_PATH: &str = "tosac.db";
@@ -106,8 +110,12 @@ impl Store {
         work(&transaction)
     }
 
-    /// [`record_runs`] in a transaction of its own.
+    /// [`record_runs`] in a transaction of its own, for runs of the working directory's checkout.
     pub fn record(&mut self, runs: &[Run]) -> Result<Recorded> {
-        self.write(|db| record_runs(db, runs))
+        self.write(|db| {
+            let recorded = record_runs(db, runs)?;
+            commits::learn_order(db, Path::new("."))?;
+            Ok(recorded)
+        })
     }
 }

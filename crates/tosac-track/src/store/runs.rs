@@ -67,8 +67,9 @@ pub struct Measurement {
     /// `ns` for every time; empty when unknown.
     #[serde(default)]
     pub unit: String,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub higher_is_better: bool,
+    /// Only if a source or a user has said it; otherwise the unit and the name decide.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub higher_is_better: Option<bool>,
     /// A group to filter by. When empty, the tracker derives one from the name.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub category: String,
@@ -158,15 +159,19 @@ pub fn record_runs(db: &Connection, runs: &[Run]) -> Result<Recorded> {
         }
     }
     if recorded.new_runs + recorded.new_results + recorded.updated_results > 0 {
-        db.execute("UPDATE history_edits SET count = count + 1", [])?;
+        note_edit(db)?;
     }
     Ok(recorded)
 }
 
 /// Deletes a run with its results. Returns whether there was one.
-pub fn remove_run(db: &Connection, id: i64) -> Result<bool> {
-    db.execute("UPDATE history_edits SET count = count + 1", [])?;
+pub(crate) fn remove_run(db: &Connection, id: i64) -> Result<bool> {
+    note_edit(db)?;
     Ok(db.execute("DELETE FROM runs WHERE id = ?", [id])? > 0)
+}
+
+pub(crate) fn note_edit(db: &Connection) -> Result<()> {
+    Ok(db.execute("UPDATE history_edits SET count = count + 1", []).map(drop)?)
 }
 
 /// A number that changes whenever runs or results do.
@@ -215,8 +220,9 @@ fn benchmark_id(db: &Connection, result: &Measurement) -> Result<i64> {
     ensure!(!result.benchmark.is_empty(), "a result has no benchmark name");
     check_length("benchmark name", &result.benchmark)?;
     let mut upsert = db.prepare_cached(
-        "INSERT INTO benchmarks VALUES (NULL, ?1, ?2, ?3, ?4)
-         ON CONFLICT DO UPDATE SET category = iif(?4 = '', category, ?4), higher_is_better = higher_is_better OR ?3
+        "INSERT INTO benchmarks VALUES (NULL, ?1, ?2, ?4, ?3)
+         ON CONFLICT DO UPDATE
+         SET category = iif(?4 = '', category, ?4), higher_is_said_better = coalesce(?3, higher_is_said_better)
          RETURNING id",
     )?;
     let values = params![result.benchmark, result.unit, result.higher_is_better, result.category];
@@ -294,7 +300,7 @@ pub fn for_each_run(db: &Connection, mut visit: impl FnMut(i64, Run) -> Result<(
 
 fn results_of(db: &Connection, run: i64) -> Result<Vec<Measurement>> {
     let mut results = db.prepare_cached(
-        "SELECT value, samples, failure, name, unit, higher_is_better, category
+        "SELECT value, samples, failure, name, unit, higher_is_said_better, category
          FROM results JOIN benchmarks ON benchmarks.id = benchmark_id WHERE run_id = ? ORDER BY name, unit",
     )?;
     let measurements = results.query_and_then([run], |row| {

@@ -12,8 +12,8 @@ pub struct Area {
 
 /// The tracker's own. An area may refer to tables of those above it.
 pub(super) const AREAS: &[Area] = &[
-    Area { name: "runs", steps: &[include_str!("schema/runs_1.sql")] },
-    Area { name: "track", steps: &[include_str!("schema/track_1.sql")] },
+    Area { name: "runs", steps: &[include_str!("schema/runs_1.sql"), include_str!("schema/runs_2.sql")] },
+    Area { name: "track", steps: &[include_str!("schema/track_1.sql"), include_str!("schema/track_2.sql")] },
 ];
 
 /// "TOSA" in SQLite's header marks the file as ours.

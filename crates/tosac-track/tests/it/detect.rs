@@ -17,8 +17,7 @@ fn history(days: usize, benchmarks: usize, level: impl Fn(usize, usize) -> f64) 
 
 /// Each alert's commit and summary, up to any bracket.
 fn alerts(runs: &[Run], settings: &str) -> Vec<String> {
-    let analyses = analyse(runs, settings);
-    let alerts = analyses.iter().flat_map(|analysis| analysis.alerts(&Default::default()));
+    let alerts = analyse(runs, settings).alerts().into_iter();
     alerts.map(|alert| format!("{} {}", alert.commit, alert.summary.split(" (").next().unwrap())).collect()
 }
 
@@ -38,7 +37,7 @@ fn a_small_lasting_step_is_found_and_tall_spikes_are_not() {
 fn the_threshold_fires_at_once_stays_on_its_run_and_lets_go_of_a_spike() {
     let runs = history(46, 1, |day, _| if day >= 40 { 130.0 } else { 100.0 });
     for days in 41..=46 {
-        let shifts = &analyse(&runs[..days], "")[0].shifts;
+        let shifts = &analyse(&runs[..days], "").testbeds[0].analysis.shifts;
         let rule = if days < 43 { Rule::Threshold } else { Rule::Step };
         assert_eq!(shifts.iter().map(|shift| (shift.run, shift.rule)).collect::<Vec<_>>(), [(40, rule)]);
     }
@@ -92,7 +91,7 @@ fn a_machine_event_is_one_alert_and_hides_no_real_change() {
 fn small_steps_are_reported_once_they_add_up() {
     let creeping = |day: usize| vec![Measurement::timed("b", vec![100.0 + (day / 10) as f64])];
     let runs: Vec<Run> = (0..70).map(|day| run(day, creeping(day))).collect();
-    let shifts = &analyse(&runs, "")[0].shifts;
+    let shifts = &analyse(&runs, "").testbeds[0].analysis.shifts;
     assert_eq!(
         shifts.iter().map(|it| (it.before, it.after, it.rule)).collect::<Vec<_>>(),
         [(100.0, 105.0, Rule::Drift)]
@@ -134,4 +133,58 @@ fn zeros_negatives_and_extremes_are_segmented() {
         assert_eq!(find_steps(&[[before; 10], [after; 10]].concat()), [10], "{before} {after}");
     }
     assert_eq!(find_steps(&[]), [0_usize; 0]);
+}
+
+#[test]
+fn a_clear_step_stays_on_its_run_when_a_crowd_moved_in_the_one_before() {
+    let level = |day, benchmark| match (day, benchmark) {
+        (41.., 0) => 10.0,
+        (40.., 1..) => 80.0,
+        _ => 100.0,
+    };
+    assert_eq!(alerts(&history(80, 60, level), ""), ["c40 59 improvements", "c41 1 improvement"]);
+}
+
+#[test]
+fn a_step_lies_where_most_of_it_happened_and_two_large_ones_are_two() {
+    let stairs = |between| {
+        history(60, 1, |day, _| {
+            if day < 40 {
+                100.0
+            } else if day == 40 {
+                between
+            } else {
+                200.0
+            }
+        })
+    };
+    for days in [42, 43, 44, 60] {
+        assert_eq!(alerts(&stairs(110.0)[..days], ""), ["c41 1 regression"], "{days}");
+        assert_eq!(alerts(&stairs(185.0)[..days], ""), ["c40 1 regression"], "{days}");
+        assert_eq!(alerts(&stairs(140.0)[..days], ""), ["c40 1 regression", "c41 1 regression"], "{days}");
+    }
+}
+
+#[test]
+fn commits_that_are_measured_again_later_make_no_step() {
+    let mut runs = history(46, 1, |day, _| if (20..40).contains(&day) { 150.0 } else { 100.0 });
+    (40..46).for_each(|day| runs[day].commit = format!("c{}", day - 30));
+    assert_eq!(alerts(&runs, ""), ["c20 1 regression"]);
+}
+
+#[test]
+fn a_machine_is_the_same_with_and_without_its_processor() {
+    let mut runs = history(30, 1, |day, _| if day >= 19 { 200.0 } else { 100.0 });
+    for (day, run) in runs.iter_mut().enumerate() {
+        let cpu = if day < 19 {
+            ""
+        } else if day < 25 {
+            "EPYC"
+        } else {
+            "Xeon"
+        };
+        run.machine = Machine { name: "lab1".into(), cpu: cpu.into() };
+    }
+    assert_eq!(alerts(&runs[..20], ""), ["c19 1 regression"]);
+    assert_eq!(alerts(&runs, ""), ["c19 1 regression"]);
 }

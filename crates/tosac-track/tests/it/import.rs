@@ -54,7 +54,7 @@ fn bad_input_names_its_place() {
         ("date,benchmark,value\n", "has no rows"),
         (r#"{"results": [{"command": "ls", "times": [1, "x"]}]}"#, ".results[0].times[1] should be a number"),
         (r#"{"context": {}, "benchmarks": ["#, "not valid JSON"),
-        (r#"{"format": "tosac-track", "version": 2, "runs": []}"#, "version 2"),
+        (r#"{"format": "tosac-track", "version": 3, "runs": []}"#, "version 3"),
         (r#"{"a": 1}"#, "not that of tosac"),
     ] {
         assert!(read(text).contains(message), "{text} gave: {}", read(text));

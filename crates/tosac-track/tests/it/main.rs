@@ -1,12 +1,13 @@
 mod bisect;
 mod detect;
+mod findings;
 mod import;
 mod store;
 mod table;
 
 use jiff::{SignedDuration, Timestamp};
 use tosac_track::config::Config;
-use tosac_track::detect::Analysis;
+use tosac_track::findings::Review;
 use tosac_track::history::Selection;
 use tosac_track::store::{Measurement, Run, Store};
 
@@ -21,8 +22,14 @@ fn run(day: usize, results: Vec<Measurement>) -> Run {
     Run { date, commit: format!("c{day}"), results, ..Run::default() }
 }
 
-fn analyse(runs: &[Run], settings: &str) -> Vec<Analysis> {
+/// As on the given day.
+fn review(store: &mut Store, settings: &str, day: usize) -> Review {
+    Review::load(store, &Config::parse(settings).unwrap(), &Selection::default(), run(day, Vec::new()).date)
+        .unwrap()
+}
+
+fn analyse(runs: &[Run], settings: &str) -> Review {
     let mut store = Store::in_memory().unwrap();
     store.record(runs).unwrap();
-    Analysis::load(&store, &Config::parse(settings).unwrap(), &Selection::default()).unwrap()
+    review(&mut store, settings, 0)
 }

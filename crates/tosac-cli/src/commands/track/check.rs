@@ -39,6 +39,9 @@ pub struct Arguments {
     /// Fail on a slowdown beyond both this and the noise [default: 5]
     #[arg(long, value_name = "PERCENT", value_parser = percent)]
     threshold: Option<f64>,
+    /// Pass although benchmarks of the base are absent
+    #[arg(long)]
+    allow_missing: bool,
     /// With --command, the most times to measure each commit
     #[arg(long, value_name = "N", default_value = "30", value_parser = clap::value_parser!(u16).range(3..))]
     max_rounds: u16,
@@ -66,7 +69,7 @@ pub fn run(files: &Files, arguments: Arguments) -> Result<Outcome> {
     let mut config = files.config()?;
     config.check_threshold = arguments.threshold.unwrap_or(config.check_threshold);
     config.commit_url = config.commit_url.or_else(|| Repository::open(&arguments.repo).ok()?.commit_url());
-    let check = match &arguments.command {
+    let mut check = match &arguments.command {
         Some(command) => {
             let (base, head) = arguments.commits(&config)?;
             if !git::output(&arguments.repo, &["status", "--porcelain", "--untracked-files=no"])
@@ -80,6 +83,9 @@ pub fn run(files: &Files, arguments: Arguments) -> Result<Outcome> {
         }
         None => against_history(files, &arguments, &config)?,
     };
+    if arguments.allow_missing {
+        check.allow_missing();
+    }
     let summary = check.summary(&config).markdown();
     if let Some(path) = &arguments.summary {
         let file = std::fs::File::options().create(true).append(true).open(path);

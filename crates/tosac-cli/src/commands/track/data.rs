@@ -6,13 +6,14 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use serde_json::json;
 use tosac_lab::database;
+use tosac_track::findings::remove_run;
 use tosac_track::git::Revision;
 use tosac_track::import::{self, Batch, DateOrder};
 use tosac_track::machine::Machine;
-use tosac_track::store::{Recorded, remove_run};
+use tosac_track::store::Recorded;
 use tosac_track::table::DecimalMark;
 use tosac_track::text::Encoding;
-use tosac_track::{Timestamp, export, history, words};
+use tosac_track::{Timestamp, commits, export, history, words};
 
 use super::{Files, Testbeds, date};
 use crate::lab;
@@ -118,7 +119,9 @@ pub fn import(files: &Files, arguments: ImportArguments) -> Result<()> {
             let counts: Result<Recorded> = batches.iter_mut().map(|batch| batch.store(db)).sum();
             counts.with_context(|| format!("cannot import {}", path.display()))
         };
-        sources.iter_mut().map(store).collect()
+        let counts = sources.iter_mut().map(store).collect::<Result<_>>()?;
+        commits::learn_order(db, Path::new("."))?;
+        Ok(counts)
     })?;
     let warnings = sources.iter().flat_map(|(_, batches)| batches).flat_map(|batch| &batch.warnings);
     warnings.take(10).for_each(|warning| output::note(printable(warning)));
@@ -217,9 +220,10 @@ pub struct RemoveArguments {
 }
 
 pub fn remove(files: &Files, arguments: RemoveArguments) -> Result<()> {
+    let config = files.config()?;
     files.open()?.write(|db| {
         for &run in &arguments.runs {
-            ensure!(remove_run(db, run)?, "there is no run {run}; nothing was removed");
+            ensure!(remove_run(db, &config, run)?, "there is no run {run}; nothing was removed");
         }
         Ok(())
     })?;

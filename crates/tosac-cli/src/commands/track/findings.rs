@@ -2,15 +2,17 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use tosac_track::alerts::{self, Acknowledgement, Change};
 use tosac_track::commits::Suspect;
 use tosac_track::config::Pattern;
+use tosac_track::detect::Analysis;
+use tosac_track::findings::{self, Acknowledgement, Change, Finding, Kind, Review};
+use tosac_track::history::Selection;
 use tosac_track::report::{self, Period};
 use tosac_track::{Timestamp, words};
 
-use super::{Files, Scope, date, deliver};
+use super::{Detection, Files, Scope, date, deliver, note_if_none};
 use crate::output::{self, printable};
 use crate::table::Table;
 
@@ -63,23 +65,25 @@ fn print_with_suspects<'a>(table: &Table, suspects: impl Iterator<Item = &'a [Su
 }
 
 pub fn changes(files: &Files, arguments: ListArguments) -> Result<()> {
-    let mut analysed = arguments.scope.analyse(files)?;
+    let mut opened = arguments.scope.open(files)?;
+    let analyses = Analysis::load(&opened.store, &opened.config, &arguments.scope.testbeds.selection())?;
+    note_if_none(&analyses);
     let benchmarks = arguments.benchmarks();
-    let mut changes: Vec<Change> = (analysed.analyses.iter())
+    let mut changes: Vec<Change> = (analyses.iter())
         .flat_map(|analysis| analysis.shifts.iter().map(|shift| analysis.change(shift)))
         .filter(|change| benchmarks.matches(&change.benchmark) && arguments.reaches_back_to(change.date))
         .collect();
     changes.sort_by_key(|change| change.date);
-    if let Some(repository) = &mut analysed.repository {
+    if let Some(repository) = &mut opened.repository {
         changes.iter_mut().for_each(|change| repository.explain_change(change));
     }
-    analysed.note_unknown_commits();
+    opened.note_unknown_commits();
     if arguments.json {
         return output::print_json(&changes);
     } else if changes.is_empty() {
         return output::print("no changes");
     }
-    let several = analysed.analyses.len() > 1;
+    let several = analyses.len() > 1;
     let headings =
         ["date", "benchmark", ">before", ">after", ">change", "rule", "last good", "first bad", "machine"];
     let mut table = Table::new(headings.into_iter().take(if several { 9 } else { 8 }));
@@ -109,16 +113,21 @@ pub struct AlertArguments {
 }
 
 pub fn alerts(files: &Files, AlertArguments { all, list }: AlertArguments) -> Result<()> {
-    let mut analysed = list.scope.analyse(files)?;
+    let mut opened = list.scope.open(files)?;
+    let review = list.scope.review(&mut opened.store, &opened.config)?;
     let benchmarks = list.benchmarks();
-    let mut alerts: Vec<_> = (alerts::all(analysed.store.db(), &analysed.analyses)?.into_iter())
-        .filter(|alert| (all || alert.acknowledged.is_none()) && list.reaches_back_to(alert.date))
-        .filter_map(|alert| alert.narrowed(&benchmarks, |_| true))
+    let mut alerts: Vec<_> = (review.alerts().into_iter())
+        .filter_map(|alert| {
+            let is_recent = list.reaches_back_to(alert.date);
+            alert.narrowed(|it| {
+                (all || it.is_open()) && it.concerns(&benchmarks) && (is_recent || it.kind == Kind::Stopped)
+            })
+        })
         .collect();
-    if let Some(repository) = &mut analysed.repository {
+    if let Some(repository) = &mut opened.repository {
         alerts.iter_mut().for_each(|alert| repository.explain_alert(alert));
     }
-    analysed.note_unknown_commits();
+    opened.note_unknown_commits();
     if list.json {
         return output::print_json(&alerts);
     } else if alerts.is_empty() {
@@ -127,11 +136,15 @@ pub fn alerts(files: &Files, AlertArguments { all, list }: AlertArguments) -> Re
     let mut table = Table::new([">run", "date", "commit", "what happened"]);
     for alert in &alerts {
         let mut what = alert.summary.clone();
-        if analysed.analyses.len() > 1 {
+        if review.testbeds.len() > 1 {
             what += &format!(" on {}", alert.testbed.label());
         }
-        if let Some(acknowledgement) = &alert.acknowledged {
+        let notes = alert.acknowledgements();
+        for acknowledgement in &notes {
             what += &format!(" [{}]", format!("acknowledged {}", acknowledgement.note).trim_end());
+        }
+        if !notes.is_empty() && alert.acknowledged.is_none() {
+            what += &format!(" [{} open]", alert.findings.iter().filter(|finding| finding.is_open()).count());
         }
         table.row([
             alert.run.to_string(),
@@ -148,19 +161,44 @@ pub struct AcknowledgeArguments {
     /// The alerts' run numbers, as `track alerts` lists them
     #[arg(required = true, value_name = "RUN")]
     runs: Vec<i64>,
+    /// Only the findings about these benchmarks; * and ? are wildcards
+    #[arg(long, value_name = "NAME")]
+    benchmark: Option<String>,
     /// Why it needs no more attention
     #[arg(long, default_value = "", hide_default_value = true)]
     note: String,
     /// Open the alerts again
     #[arg(long, conflicts_with = "note")]
     reopen: bool,
+    #[command(flatten)]
+    detection: Detection,
 }
 
 pub fn acknowledge(files: &Files, arguments: AcknowledgeArguments) -> Result<()> {
-    let acknowledgement =
-        (!arguments.reopen).then(|| Acknowledgement { date: Timestamp::now(), note: arguments.note });
-    let mut runs = arguments.runs.iter();
-    files.open()?.write(|db| runs.try_for_each(|&run| alerts::acknowledge(db, run, acknowledgement.as_ref())))
+    let AcknowledgeArguments { runs, benchmark, note, reopen, detection } = arguments;
+    let (mut store, (config, _)) = (files.open()?, detection.prepare(files)?);
+    let review = Review::load(&mut store, &config, &Selection::everything(), Timestamp::now())?;
+    let benchmarks: Pattern = benchmark.clone().map(Into::into).unwrap_or_default();
+    let mut chosen = Vec::new();
+    for run in runs {
+        let found: Vec<&Finding> =
+            review.of_run(run).into_iter().filter(|it| benchmarks.matches(&it.benchmark)).collect();
+        let mut seen = findings::to_handle(&found, reopen);
+        if seen.is_empty() {
+            // A message may have named what has since turned out to be a spike.
+            let stored = findings::stored_in_run(store.db(), run)?.into_iter();
+            seen.extend(stored.filter(|(_, name)| benchmarks.matches(name)).map(|(seen, _)| seen));
+        }
+        let about = benchmark.as_ref().map(|name| format!(" about {name}")).unwrap_or_default();
+        ensure!(!seen.is_empty(), "run {run} has no alert{about}; `tosac track alerts --all` lists them");
+        chosen.extend(seen);
+    }
+    chosen.sort_unstable();
+    chosen.dedup();
+    let acknowledgement = (!reopen).then(|| Acknowledgement { date: Timestamp::now(), note });
+    store.write(|db| findings::acknowledge(db, &chosen, acknowledgement.as_ref()))?;
+    let count = words::count(chosen.len(), "finding");
+    output::print(format!("{} {count}", if reopen { "reopened" } else { "acknowledged" }))
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -195,21 +233,21 @@ pub struct ReportArguments {
 }
 
 pub fn report(files: &Files, arguments: ReportArguments) -> Result<()> {
-    let mut analysed = arguments.scope.analyse(files)?;
-    let newest =
-        analysed.analyses.iter().filter_map(|analysis| Some(analysis.history.runs.last()?.date)).max();
+    let mut opened = arguments.scope.open(files)?;
+    let review = arguments.scope.review(&mut opened.store, &opened.config)?;
+    let newest = review.testbeds.iter().filter_map(|it| it.analysis.history.newest_date()).max();
     let days = match arguments.period {
         Length::Day => 1,
         Length::Week => 7,
     };
     let period = Period::ending(arguments.date.or(newest).unwrap_or_else(Timestamp::now), days);
-    let mut alerts = alerts::all(analysed.store.db(), &analysed.analyses)?;
-    alerts.retain(|alert| period.holds(alert.date));
-    if let Some(repository) = &mut analysed.repository {
+    let mut alerts = opened.store.write(|db| report::news(db, &review, period))?;
+    if let Some(repository) = &mut opened.repository {
         alerts.iter_mut().for_each(|alert| repository.explain_alert(alert));
     }
-    analysed.note_unknown_commits();
-    let document = report::report(&analysed.analyses, &alerts, period, &analysed.config);
+    opened.note_unknown_commits();
+    let as_of = arguments.date.map_or(Timestamp::MAX, |_| period.end()).min(Timestamp::now());
+    let document = report::report(&review, &alerts, period, &opened.config, as_of);
     let path = arguments.output.as_deref();
     let is_page = path.and_then(|path| path.extension()).is_some_and(|end| end == "html" || end == "htm");
     let as_html = arguments.format.map_or(is_page, |format| format == Format::Html);

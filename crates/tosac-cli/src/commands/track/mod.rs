@@ -11,9 +11,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use tosac_lab::database;
-use tosac_track::commits::Repository;
+use tosac_track::commits::{self, Repository};
 use tosac_track::config::Config;
-use tosac_track::detect::Analysis;
+use tosac_track::findings::Review;
 use tosac_track::history::Selection;
 use tosac_track::import::parse_date;
 use tosac_track::store::Store;
@@ -39,7 +39,7 @@ enum Command {
     Changes(findings::ListArguments),
     /// List alerts: one for each run in which something happened
     Alerts(findings::AlertArguments),
-    /// Mark an alert as seen
+    /// Mark an alert's findings as seen
     Acknowledge(findings::AcknowledgeArguments),
     /// Write the report of a day or a week
     Report(findings::ReportArguments),
@@ -107,7 +107,9 @@ fn date(text: &str) -> Result<Timestamp, String> {
 /// Writes to `path`, or to stdout without one.
 fn deliver(path: Option<&Path>, text: &str) -> Result<()> {
     match path {
-        Some(path) => std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display())),
+        Some(path) => {
+            tosac_files::write(path, text).with_context(|| format!("cannot write {}", path.display()))
+        }
         None => output::print(text),
     }
 }
@@ -169,26 +171,36 @@ struct Scope {
     detection: Detection,
 }
 
-struct Analysed {
+struct Opened {
     store: Store,
     config: Config,
     repository: Option<Repository>,
-    analyses: Vec<Analysis>,
 }
 
 impl Scope {
-    fn analyse(&self, files: &Files) -> Result<Analysed> {
+    fn open(&self, files: &Files) -> Result<Opened> {
         let (config, repository) = self.detection.prepare(files)?;
-        let store = files.open()?;
-        let analyses = Analysis::load(&store, &config, &self.testbeds.selection())?;
-        if analyses.is_empty() {
-            output::note("no run matches; `tosac track runs --branch '*'` lists them all");
+        let mut store = files.open()?;
+        if let Some(repository) = &repository {
+            store.write(|db| commits::learn_order(db, repository.path()))?;
         }
-        Ok(Analysed { store, config, repository, analyses })
+        Ok(Opened { store, config, repository })
+    }
+
+    fn review(&self, store: &mut Store, config: &Config) -> Result<Review> {
+        let review = Review::load(store, config, &self.testbeds.selection(), Timestamp::now())?;
+        note_if_none(&review.testbeds);
+        Ok(review)
     }
 }
 
-impl Analysed {
+fn note_if_none<T>(testbeds: &[T]) {
+    if testbeds.is_empty() {
+        output::note("no run matches; `tosac track runs --branch '*'` lists them all");
+    }
+}
+
+impl Opened {
     fn note_unknown_commits(&self) {
         if let Some(unknown @ 1..) = self.repository.as_ref().map(Repository::unknown_ranges) {
             output::note(format!(

@@ -4,7 +4,7 @@ use anyhow::Result;
 use tosac_track::config::Subscriber;
 use tosac_track::{Timestamp, notify, words};
 
-use super::{Analysed, Files, Scope, date};
+use super::{Files, Opened, Scope, date};
 use crate::exit::{Outcome, usage};
 use crate::numbers::percent;
 use crate::output::{self, printable};
@@ -32,7 +32,7 @@ pub struct Arguments {
     /// The sender of mail
     #[arg(long, value_name = "ADDRESS")]
     from: Option<String>,
-    /// Leave out alerts from before this date
+    /// Leave out what was known before this date
     #[arg(long, value_name = "DATE", value_parser = date)]
     since: Option<Timestamp>,
     /// How often to try again after a failure that may pass
@@ -60,7 +60,7 @@ impl Arguments {
 }
 
 pub fn run(files: &Files, arguments: Arguments) -> Result<Outcome> {
-    let Analysed { mut store, mut config, mut repository, analyses } = arguments.scope.analyse(files)?;
+    let Opened { mut store, mut config, mut repository } = arguments.scope.open(files)?;
     let named = arguments.subscribers();
     if !named.is_empty() {
         config.subscribers = named;
@@ -73,8 +73,9 @@ pub fn run(files: &Files, arguments: Arguments) -> Result<Outcome> {
     config.smtp.from = arguments.from.or(config.smtp.from);
     let options =
         notify::Options { since: arguments.since, retries: arguments.retries, dry_run: arguments.dry_run };
+    let mut review = arguments.scope.review(&mut store, &config)?;
     let mut outcome = Outcome::Success;
-    for delivery in notify::notify(&mut store, &analyses, &config, repository.as_mut(), options)? {
+    for delivery in notify::notify(&mut store, &mut review, &config, repository.as_mut(), options)? {
         let alerts = words::count(delivery.alerts, "alert");
         let state = match delivery.error {
             Some(error) => {

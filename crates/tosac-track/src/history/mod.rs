@@ -1,5 +1,8 @@
 //! The stored runs, arranged as series that may be compared.
 
+mod cadence;
+mod order;
+
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result};
@@ -9,10 +12,11 @@ use serde::Serialize;
 
 use crate::config::{Config, Pattern, Settings};
 use crate::machine::Machine;
-use crate::{category, digest};
+use crate::store::Processors;
+use crate::{category, digest, direction};
 
 /// A machine, a target and a line of development. Results are compared only within one.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Testbed {
     #[serde(rename = "machine")]
     pub machine_name: String,
@@ -47,7 +51,12 @@ impl Testbed {
 pub struct RunInfo {
     pub id: i64,
     pub date: Timestamp,
+    /// The date of its place in the history, which never goes backwards. It is earlier than `date`
+    /// for an old commit that was measured late.
+    pub reached: Timestamp,
     pub commit: String,
+    /// Where a checkout has placed the commit among the others.
+    committed_ms: Option<i64>,
     /// Whether it is one machine's share of a sweep. Its other benchmarks ran elsewhere.
     pub is_share: bool,
     /// See [`Run::key`](crate::store::Run::key).
@@ -87,7 +96,7 @@ impl Series {
     }
 }
 
-/// Everything measured on one testbed: runs oldest first, series by name.
+/// Everything measured on one testbed: runs in the order of their commits, series by name.
 #[derive(Clone, Debug)]
 pub struct History {
     pub testbed: Testbed,
@@ -116,33 +125,48 @@ impl Selection {
     }
 }
 
-/// Loads the selected testbeds. Call it inside [`Store::read`](crate::store::Store::read).
-pub fn load(db: &Connection, config: &Config, selection: &Selection) -> Result<Vec<History>> {
+/// The runs of the selected testbeds, without their results.
+pub(crate) fn runs(
+    db: &Connection,
+    config: &Config,
+    selection: &Selection,
+) -> Result<BTreeMap<Testbed, Vec<RunInfo>>> {
     let mut testbeds: BTreeMap<Testbed, Vec<RunInfo>> = BTreeMap::new();
+    let processors = Processors::load(db)?;
     let mut query = db.prepare(
-        "SELECT runs.id, date_ms, git_commit, name, cpu, target, branch,
-                source = 'sweep' AND count(*) OVER (PARTITION BY key) > 1, key
-         FROM runs JOIN machines ON machines.id = machine_id ORDER BY date_ms, runs.id",
+        "SELECT runs.id, runs.date_ms, git_commit, name, cpu, target, branch,
+                source = 'sweep' AND count(*) OVER (PARTITION BY key) > 1, key, commits.date_ms
+         FROM runs JOIN machines ON machines.id = machine_id LEFT JOIN commits USING (git_commit)
+         ORDER BY runs.date_ms, runs.id",
     )?;
     let mut rows = query.query([])?;
     while let Some(row) = rows.next()? {
-        let stored_branch: String = row.get(6)?;
+        let (id, stored_branch): (i64, String) = (row.get(0)?, row.get(6)?);
         let branch =
             if config.trunk.contains(&stored_branch) { String::new() } else { stored_branch.clone() };
-        let testbed = Testbed { machine_name: row.get(3)?, cpu: row.get(4)?, target: row.get(5)?, branch };
+        let Machine { name, cpu } = processors.complete(Machine { name: row.get(3)?, cpu: row.get(4)? }, id);
+        let testbed = Testbed { machine_name: name, cpu, target: row.get(5)?, branch };
         if selection.holds(&testbed, &stored_branch) {
             let date = Timestamp::from_millisecond(row.get(1)?)?;
             let run = RunInfo {
-                id: row.get(0)?,
+                id,
                 date,
+                reached: date,
                 commit: row.get(2)?,
+                committed_ms: row.get(9)?,
                 is_share: row.get(7)?,
                 key: row.get(8)?,
             };
             testbeds.entry(testbed).or_default().push(run);
         }
     }
-    testbeds.into_iter().map(|(testbed, runs)| load_series(db, config, testbed, runs)).collect()
+    Ok(testbeds.into_iter().map(|(testbed, runs)| (testbed, order::by_commit(runs))).collect())
+}
+
+/// Loads the selected testbeds. Call it inside [`Store::read`](crate::store::Store::read).
+pub fn load(db: &Connection, config: &Config, selection: &Selection) -> Result<Vec<History>> {
+    let testbeds = runs(db, config, selection)?.into_iter();
+    testbeds.map(|(testbed, runs)| load_series(db, config, testbed, runs)).collect()
 }
 
 fn load_series(db: &Connection, config: &Config, testbed: Testbed, runs: Vec<RunInfo>) -> Result<History> {
@@ -168,20 +192,22 @@ fn load_series(db: &Connection, config: &Config, testbed: Testbed, runs: Vec<Run
 }
 
 fn empty_series(db: &Connection, config: &Config, testbed: &Testbed, id: i64) -> Result<Series> {
-    let (benchmark, unit, higher_is_better, stored_category): (String, String, bool, String) = db
-        .prepare_cached("SELECT name, unit, higher_is_better, category FROM benchmarks WHERE id = ?")?
+    let (benchmark, unit, higher_is_better, stored_category): (String, String, Option<bool>, String) = db
+        .prepare_cached("SELECT name, unit, higher_is_said_better, category FROM benchmarks WHERE id = ?")?
         .query_row([id], |row| row.try_into())
         .context("a result refers to a benchmark that the database lacks")?;
     let settings = config.settings(&benchmark, &testbed.machine_name, &testbed.target);
     let category = (settings.category.clone())
         .or(Some(stored_category).filter(|category| !category.is_empty()))
         .unwrap_or_else(|| category::of(&benchmark));
+    let higher_is_better =
+        direction::is_higher_better(&benchmark, &unit, settings.higher_is_better.or(higher_is_better));
     Ok(Series {
         id,
         benchmark,
         unit,
         category,
-        higher_is_better: settings.higher_is_better.unwrap_or(higher_is_better),
+        higher_is_better,
         settings,
         points: Vec::new(),
         failures: Vec::new(),
