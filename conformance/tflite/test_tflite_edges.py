@@ -22,7 +22,7 @@ SUMS = {"MEAN", "SUM", "REDUCE_PROD", "CUMSUM", "FULLY_CONNECTED", "BATCH_MATMUL
 SUMS |= {"AVERAGE_POOL_2D", "RESIZE_BILINEAR", "STABLEHLO_SCATTER", "STABLEHLO_REDUCE_WINDOW", *FLOAT_LAYERS}
 SUMS |= {"SEGMENT_SUM", "UNSORTED_SEGMENT_SUM", "UNSORTED_SEGMENT_PROD"}
 
-# Rankings have tests of their own. In the others the oracle overflows, or its result depends on its order of work.
+# Rankings have tests of their own. In the others the oracle overflows, or depends on its order of work.
 UNDEFINED = {"suppression", "quantize", "spectrum", "local_response", "general_indexing"}
 FLOAT_FAMILIES = {
     name: family
@@ -34,7 +34,7 @@ FLOAT_FAMILIES = {
 def add_edges(graph: Graph, seed: int) -> Graph:
     """Puts edge values, with either sign, in the graph's float samples.
 
-    Two huge terms make a sum depend on its order, so an operator that sums gets one, and one that is not finite.
+    Two huge terms make a sum depend on its order, so a sum gets one, and one that is not finite.
     """
     rng = np.random.default_rng(seed)
     for tensor, sample in zip(graph.inputs, graph.samples, strict=True):
@@ -147,7 +147,7 @@ def test_every_placing_of_nans_in_a_short_row(runner: Runner, name: str) -> None
 
 @pytest.mark.xfail(strict=True, reason="Winograd's transforms turn an infinity into NaNs")
 def test_large_3x3_convolutions(runner: Runner) -> None:
-    """These are large enough for Winograd's algorithm, which adds and subtracts inputs before it multiplies."""
+    """Large enough for Winograd's algorithm, which adds and subtracts inputs before it multiplies."""
     graph, rng = Graph(), np.random.default_rng(0)
     for activation in (0, RELU, RELU6):
         image = rng.uniform(-1, 1, (1, 13, 18, 16)).astype(np.float32)
