@@ -1,9 +1,9 @@
-"""TOPK_V2 and SSD post-processing, against LiteRT."""
+"""TOPK_V2, suppression, SSD post-processing and long scatters, against LiteRT."""
 
 import numpy as np
 import pytest
 from flatbuffers import flexbuffers
-from tflite_builder import Array, Graph, Quant, serialize
+from tflite_builder import Array, Graph, Quant, options, serialize
 from tflite_oracle import Runner, difference, litert
 from tflite_random import Case
 
@@ -33,6 +33,50 @@ def test_top_k_of_extremes(runner: Runner) -> None:
     for limits in np.iinfo(np.int32), np.iinfo(np.int64):
         top_k(graph, np.array([limits.min, limits.max, limits.min, 0, limits.max], limits.dtype), 5)
     runner.check(graph, tolerance=0)
+
+
+def test_top_k_of_long_rows(runner: Runner) -> None:
+    """Counts on both sides of the switch to sorting, and rows whose every element beats those before it."""
+    graph = Graph()
+    for kind, length, count in [("f32", 8400, 300), ("u8", 3001, 33), ("i64", 900, 900), ("i32", 2000, 32)]:
+        values = Case(graph, "TOPK_V2", kind, 1).values([length])
+        if kind == "f32":
+            values[::7] = np.nan
+        top_k(graph, np.stack([values, np.sort(values), np.full_like(values, values[0])]), count)
+    top_k(graph, np.full(500, np.iinfo(np.int32).max, np.int32), 40)
+    runner.check(graph, tolerance=0)
+
+
+def test_long_scatters_and_sums_keep_the_reference_s_order(runner: Runner) -> None:
+    graph = Graph()
+    case = Case(graph, "SCATTER_ND", "f32", 0)
+    rows, ids = case.input([100_000, 16]), case.values([100_000], "i32", 0, 29_999)
+    case.finish([graph.input(ids[:, None]), rows, case.ints([30_000, 16])])
+    case.operator = "SEGMENT_SUM"
+    case.finish([rows, case.ints(np.arange(100_000) // 7)])
+    odd = case.values([600, 3])
+    odd[::5], odd[1::11] = np.nan, np.inf
+    for case.operator in (f"UNSORTED_SEGMENT_{how}" for how in ("SUM", "PROD", "MAX", "MIN")):
+        case.finish([graph.input(odd), graph.input(case.values([600], "i32", -1, 199)), case.ints([200])])
+    case.operator = "CUMSUM"
+    for axis, shape in enumerate([[900, 43], [3, 900]]):
+        case.finish([case.input(shape), case.ints(axis)], options("Cumsum", exclusive=axis, reverse=axis))
+    runner.check(graph, tolerance=0)
+
+
+def test_suppression_of_equal_scores(runner: Runner) -> None:
+    graph = Graph()
+    for seed, sigma in enumerate([[], [], [0.0], [0.5]]):
+        case = Case(graph, f"NON_MAX_SUPPRESSION_V{4 + len(sigma)}", "f32", seed)
+        corners, scores = case.values([500, 2], low=0), np.round(case.values([500], low=0))
+        scores[::13] = np.nan
+        boxes = np.hstack([corners, corners + case.values([500, 2], low=0.2, high=1)])
+        inputs = [graph.input(boxes), graph.input(scores), case.ints([60, 500][seed == 1])]
+        inputs += [graph.constant(np.float32(it)) for it in (0.3, 0.5, *sigma)]
+        outputs = [graph.tensor(dtype) for dtype in ("int32", *["float32"] * len(sigma), "int32")]
+        graph.operator(case.operator, inputs, outputs)
+        graph.output(*outputs)
+    runner.check(graph)
 
 
 def test_top_k_of_too_few(runner: Runner) -> None:
@@ -73,6 +117,32 @@ def detector(kind: str, seed: int, **changes: object) -> Graph:
 )
 def test_detection(runner: Runner, kind: str, by_class: bool, classes_each: int, seed: int) -> None:
     graph = detector(kind, seed, use_regular_nms=by_class, max_classes_per_detection=classes_each)
+    check_detections(runner, graph, 1 if by_class else classes_each)
+
+
+@pytest.mark.parametrize(
+    ("kind", "by_class", "classes_each", "detections"),
+    [
+        ("u8", False, 3, 20),
+        ("f32", False, 1, 20),
+        ("f32", False, 6, 20),
+        ("f32", True, 1, 20),
+        ("u8", True, 1, 4),
+    ],
+)
+def test_detection_of_equal_scores(
+    runner: Runner, kind: str, by_class: bool, classes_each: int, detections: int
+) -> None:
+    changes = {"max_classes_per_detection": classes_each, "max_detections": detections, "num_classes": 14}
+    graph = detector(kind, 0, use_regular_nms=by_class, nms_score_threshold=0.1, **changes)
+    shape = [1, graph.samples[1].shape[1], 14]
+    levels = np.uint8([0, 50, 50, 90, 200]) if kind == "u8" else np.float32([np.nan, 0, 0.3, 0.3, 0.5, 0.9])
+    graph.samples[1] = np.random.default_rng(0).choice(levels, shape)
+    graph.tensors[graph.inputs[1]].shape = shape
+    check_detections(runner, graph, 1 if by_class else classes_each)
+
+
+def check_detections(runner: Runner, graph: Graph, entries_each: int) -> None:
     model = serialize(graph)
     (*results, count), (*expected, expected_count) = (
         runner.run(model, graph.samples, 4),
@@ -80,7 +150,7 @@ def test_detection(runner: Runner, kind: str, by_class: bool, classes_each: int,
     )
     assert count == expected_count and count > 0
     # LiteRT leaves the entries past the last detection as it found them.
-    filled = int(count[0]) * (1 if by_class else classes_each)
+    filled = int(count[0]) * entries_each
     for got, want in zip(results, expected, strict=True):
         want[:, filled:] = 0
         assert difference(got, want) is None

@@ -43,6 +43,7 @@ impl Fallback {
             kernels: vec![program.plan.kernels[call.kernel].clone()],
             layers: vec![program.plan.layers[call.layer].clone()],
             alignment: Window::UNIT,
+            scratch_bytes: program.plan.scratch_bytes,
             ..Plan::default()
         };
         let inputs = slices.iter().map(|slice| slice.bytes).collect();

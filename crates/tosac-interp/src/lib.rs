@@ -20,6 +20,7 @@ mod layout;
 mod machine;
 mod number;
 pub mod random;
+mod ranking;
 mod reduce;
 mod resize;
 mod window;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tosac_ir::{Graph, Module, Op, Operand, Result, Tensor, TensorType, ValueId, bail, ensure, infer};
 
-use crate::{contraction, elementwise, fft, layout, reduce, resize, window};
+use crate::{contraction, elementwise, fft, layout, ranking, reduce, resize, window};
 
 /// Loop iterations after which [`evaluate`] gives up, so that folding constants cannot hang a compiler.
 const FOLDED_ITERATIONS: u64 = 100_000;
@@ -189,6 +189,13 @@ fn compute(op: &Op, inputs: &[&Tensor], ty: TensorType) -> Tensor {
         | Op::ReduceMin { axis, .. }
         | Op::ReduceProduct { axis }
         | Op::ReduceSum { axis } => reduce::reduce(op, inputs[0], *axis, ty),
+
+        Op::RunningSum { exclusive, reverse } => reduce::running_sum(inputs[0], *exclusive, *reverse),
+        Op::ScatterReduce { combine } => reduce::scatter(*combine, inputs[0], inputs[1], inputs[2]),
+
+        Op::TopK { count } => ranking::top_k(inputs[0], *count, ty),
+        Op::HeapSelect { count } => ranking::heap_select(inputs[0], *count, ty),
+        Op::Suppress { .. } => ranking::suppress(op, inputs, ty),
 
         Op::Concat { axis } => layout::concat(inputs, *axis, ty),
         Op::Pad => layout::pad(inputs[0], inputs[1], inputs[2], ty),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{DType, Graph, NanMode, ResizeMode, Result, Rounding, Scalar, Tensor, TensorType, bail};
+use crate::{Combine, DType, Graph, NanMode, ResizeMode, Result, Rounding, Scalar, Tensor, TensorType, bail};
 
 /// The value of one field of an [`Op`](crate::Op).
 #[derive(Clone, Debug, PartialEq)]
@@ -100,6 +100,7 @@ macro_rules! held_as_word {
 }
 
 held_as_word! {
+    Combine: [(Self::Sum, "sum"), (Self::Product, "product"), (Self::Max, "max"), (Self::Min, "min")], None;
     DType: DType::ALL.map(|dtype| (dtype, dtype.name())), None;
     NanMode: [(Self::Propagate, "propagate"), (Self::Ignore, "ignore")], Some(Self::Propagate);
     ResizeMode: [(Self::Nearest, "nearest"), (Self::Bilinear, "bilinear")], None;

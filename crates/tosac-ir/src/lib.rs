@@ -38,6 +38,6 @@ pub use error::{Error, Result};
 pub use graph::{Graph, Node, NodeId, Origin, ValueId};
 pub use infer::{Operand, infer};
 pub use module::{Module, Port, Quantization, Variable};
-pub use op::{NanMode, Op, ResizeMode, Rounding};
+pub use op::{Combine, NanMode, Op, ResizeMode, Rounding};
 pub use tensor::Tensor;
 pub use types::{DType, Scalar, TensorType};

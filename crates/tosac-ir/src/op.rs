@@ -13,7 +13,7 @@
 use std::sync::Arc;
 
 use crate::attribute::{Field, take};
-use crate::infer::{Operand, control, elementwise, layout, reduce, window};
+use crate::infer::{Operand, control, elementwise, layout, ranking, reduce, window};
 use crate::{Attribute, DType, Graph, Result, Scalar, Tensor, TensorType, bail};
 
 /// What an operator that compares does with a NaN.
@@ -39,6 +39,17 @@ pub enum Rounding {
 pub enum ResizeMode {
     Nearest,
     Bilinear,
+}
+
+/// How [`Op::ScatterReduce`] joins what a place holds, `old`, with what comes to it, `new`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Combine {
+    Sum,
+    Product,
+    /// `new > old ? new : old`.
+    Max,
+    /// `new < old ? new : old`.
+    Min,
 }
 
 /// Each row gives the variant, its name in text, its operands (`..` ends a list of any length), its attributes
@@ -254,12 +265,37 @@ define_ops! {
     Div "div" (input1, input2) => elementwise::floats;
     /// Not TOSA. `input1 * input2 + input3`, rounded once.
     Fma "fma" (input1, input2, input3) => elementwise::floats;
+    /// Not TOSA. As `TopK` of `f32`, but equal elements and NaNs fall where `std::partial_sort` of GCC's library
+    /// leaves them: it keeps the best `count` in a heap, and then takes that apart.
+    HeapSelect "heap_select" (input) { count: usize } => ranking::select;
     /// Not TOSA. `table[index]` for each index, clamped to the table, which has rank 1 and any type and length.
     Lookup "lookup" (table, index) => elementwise::lookup;
     /// Not TOSA. The nearest whole number, with ties to even.
     RoundEven "round_even" (input1) => elementwise::floats;
+    /// Not TOSA. The sums so far along the middle axis of `[N, K, C]`, which is `i32`, `i64` or `f32`. They start
+    /// from 0 and take one element at a time, from the far end if `reverse`. An `exclusive` sum stops short of its own.
+    RunningSum "running_sum" (input) { exclusive: bool, reverse: bool } => reduce::running_sum;
+    /// Not TOSA. As `Scatter` of numbers, but each row in turn is combined with the one in its place. A row whose
+    /// index is out of range is dropped.
+    ScatterReduce "scatter_reduce" (values_in, indices, input) { combine: Combine } => layout::scatter_reduce;
     /// Not TOSA. IEEE square root.
     Sqrt "sqrt" (input1) => elementwise::floats;
+    /// Not TOSA. Non-maximum suppression of `f32[N, K, 4]` boxes, each two opposite corners, by each row of
+    /// `f32[N, C, K]` scores. The other operands are `f32[1]`.
+    ///
+    /// Boxes that score above `floor` are taken best first. One is dropped if its intersection over union with a kept
+    /// one is above `max_overlap`, or equal to it if `inclusive`. With a `sigma` above 0, each such overlap also
+    /// multiplies its score by about `exp(-overlap² / (2 sigma))`, and it waits for its new turn. Of equal scores the
+    /// first box goes first; with `heap_ties`, the one that `std::priority_queue` of GCC's library gives, if each
+    /// kept box is put back once.
+    ///
+    /// The result is `i32[N, C, 2, limit]`: the numbers of the kept boxes and then -1s, above the bits of their scores
+    /// and then 0s.
+    Suppress "suppress" (boxes, scores, max_overlap, floor; ..sigma)
+        { limit: usize, inclusive: bool, heap_ties: bool } => ranking::suppress;
+    /// Not TOSA. The `i32` positions of the `count` largest elements in each row of an `i32` or `i64` matrix, largest
+    /// first. Of equal elements the first comes first.
+    TopK "top_k" (input) { count: usize } => ranking::select;
 }
 
 impl Op {

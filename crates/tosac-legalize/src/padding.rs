@@ -36,17 +36,3 @@ pub fn crop(x: Value, axis: usize, [before, after]: [usize; 2]) -> Result<Value>
     );
     x.slice_axis(axis, before, extent - before - after)
 }
-
-/// Each step adds the sums so far to themselves, moved along by as many elements as they cover.
-pub fn running_sum<'g>(x: Value<'g>, axis: usize, exclusive: bool, reverse: bool) -> Result<Value<'g>> {
-    let extent = x.shape()[axis];
-    let moved = |x: Value<'g>, by: usize| {
-        let (start, sides) = if reverse { (by, [0, by]) } else { (0, [by, 0]) };
-        x.pad_axis(axis, sides, 0)?.slice_axis(axis, start, extent)
-    };
-    let mut sums = if exclusive { moved(x, 1)? } else { x };
-    for step in (0..usize::BITS).map(|bit| 1 << bit).take_while(|&step| step < extent) {
-        sums = sums.plus(moved(sums, step)?)?;
-    }
-    Ok(sums)
-}

@@ -79,6 +79,16 @@ pub enum Anchor {
     Reduction(Reduction),
     /// Stores the result in this much of the destination's halo, and nowhere else.
     Halo([usize; 4]),
+    /// Writes the whole destination by itself. The kernel's body only hands its value on.
+    Routine(Routine),
+}
+
+/// A graph operator that takes its elements in an order of its own, such as a sort. Its tensors are plain.
+#[derive(Clone, Debug)]
+pub struct Routine {
+    pub op: tosac_ir::Op,
+    /// Each with the shape that the operator sees it in.
+    pub operands: Vec<(TensorId, Vec<usize>)>,
 }
 
 /// An NHWC tensor that is read through a sliding window.
@@ -178,6 +188,7 @@ impl Anchor {
             Self::Reduction(Reduction { body, term, .. }) => {
                 body.needed(&[*term]).into_iter().filter_map(|id| body.term(id).tensor()).collect()
             }
+            Self::Routine(it) => it.operands.iter().map(|(tensor, _)| *tensor).collect(),
             Self::None | Self::Halo(_) => Vec::new(),
         }
     }
@@ -190,6 +201,7 @@ impl Anchor {
             Self::Window(_) => "window",
             Self::Reduction(_) => "reduction",
             Self::Halo(_) => "halo",
+            Self::Routine(it) => it.op.name(),
         }
     }
 }

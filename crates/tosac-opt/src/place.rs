@@ -71,6 +71,11 @@ impl Placer<'_> {
         if let Anchor::Reduction(reduction) = &kernel.anchor {
             pin(&reduction.body, reduction.body.needed(&[reduction.term]));
         }
+        if let Anchor::Routine(_) = kernel.anchor {
+            for tensor in kernel.reads().into_iter().chain([kernel.destination]) {
+                self.settled[tensor.0] = Settled { storage: true, dense: true };
+            }
+        }
         self.settled[kernel.destination.0].dense |= kernel.scatter.is_some();
     }
 
@@ -166,7 +171,7 @@ impl Placer<'_> {
                     reduction.window = Some(window);
                 }
             }
-            Anchor::None | Anchor::Halo(_) => {}
+            Anchor::None | Anchor::Halo(_) | Anchor::Routine(_) => {}
         }
         before
     }

@@ -12,14 +12,14 @@ mod split;
 mod wgsl;
 mod words;
 
-use tosac_opt::kernel::{Home, Kernel, KernelGraph};
+use tosac_opt::kernel::{Anchor, Home, Kernel, KernelGraph};
 use tosac_target::{Gpu, Language, Target};
 
 use crate::KernelSources;
 use crate::link::Placed;
 use crate::loops::Function;
 use crate::plan::Dispatch;
-use crate::schedule::{Scheduled, schedule_threads};
+use crate::schedule::{Scheduled, routine, schedule_threads};
 use split::Argument;
 
 /// Schedules a kernel for the adapter or, if it cannot be made to fit, for the CPU.
@@ -33,19 +33,21 @@ pub fn place(graph: &KernelGraph, kernel: &Kernel, target: &Target, gpu: &Gpu) -
         let data = Argument { bytes: scheduled.data.len(), writable: false, is_destination: false };
         [data].into_iter().chain(tensors).collect()
     };
+    let on_cpu = |(function, scheduled): (Function, Scheduled), reason: String| {
+        let windows = arguments(&scheduled).iter().zip(0..).map(|(it, number)| it.whole(number)).collect();
+        let pieces = vec![(function, Some(Dispatch { threads: 1, windows }))];
+        Placed { scheduled, pieces, fallback: Some(reason) }
+    };
+    if let Anchor::Routine(it) = &kernel.anchor {
+        return on_cpu(routine::schedule(graph, kernel, it, target), "its steps follow one another".into());
+    }
     let (function, scheduled) = schedule_threads(graph, kernel, target, gpu);
     match split::split(&function, &arguments(&scheduled), gpu) {
         Ok(pieces) => {
             let pieces = pieces.into_iter().map(|(function, dispatch)| (function, Some(dispatch))).collect();
             Placed { scheduled, pieces, fallback: None }
         }
-        Err(reason) => {
-            let (function, scheduled) = schedule_threads(graph, kernel, target, &gpu.serial());
-            let windows =
-                arguments(&scheduled).iter().zip(0..).map(|(it, number)| it.whole(number)).collect();
-            let pieces = vec![(function, Some(Dispatch { threads: 1, windows }))];
-            Placed { scheduled, pieces, fallback: Some(reason) }
-        }
+        Err(reason) => on_cpu(schedule_threads(graph, kernel, target, &gpu.serial()), reason),
     }
 }
 

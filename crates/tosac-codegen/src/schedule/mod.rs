@@ -14,6 +14,7 @@ mod packed;
 mod padded;
 mod rare;
 mod reduction;
+pub mod routine;
 mod run;
 mod tile;
 mod weights;
@@ -58,6 +59,9 @@ pub fn schedule(
     variant: Variant,
     threads: usize,
 ) -> (Function, Scheduled) {
+    if let Anchor::Routine(it) = &kernel.anchor {
+        return routine::schedule(graph, kernel, it, target);
+    }
     let mut kernel = legalized(graph, kernel, target);
     if target.vectors.integers_only && converts_floats(graph, &kernel) {
         let mut soft = kernel.clone();
@@ -78,6 +82,7 @@ pub fn schedule(
     match &kernel.anchor {
         Anchor::None => cx.map(),
         Anchor::Halo(sides) => cx.halo(*sides),
+        Anchor::Routine(_) => unreachable!("it has been scheduled"),
         Anchor::Reduction(reduction) => cx.reduction(reduction),
         Anchor::Contraction(convolution) if cx.suits_padded() => cx.padded_contraction(convolution),
         Anchor::Window(convolution) if cx.suits_padded() => cx.padded_window(convolution),
@@ -276,7 +281,7 @@ impl<'a> Context<'a> {
             (self.target.widest() as u64, self.kernel.shape.iter().product::<usize>() as u64);
         let anchor = match &self.kernel.anchor {
             Anchor::Halo(_) => return 0,
-            Anchor::None => 0,
+            Anchor::None | Anchor::Routine(_) => 0,
             Anchor::Contraction(it) => self.kernel.macs() / (2 * it.dot.map_or(1, |dot| dot.group() as u64)),
             Anchor::Window(_) => self.kernel.macs() * 3 / 4,
             Anchor::Reduction(it) => {

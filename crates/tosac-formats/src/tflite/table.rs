@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use tosac_ir::{DType, Op};
+use tosac_ir::{Combine, DType, Op};
 use tosac_legalize::Value;
 
 use super::ElementType::{
@@ -11,7 +11,6 @@ use super::ElementType::{
 use super::context::Context;
 use super::ops::arithmetic::Extreme;
 use super::ops::curve::Sigmoid;
-use super::ops::scatter::Combine;
 use super::ops::*;
 use super::{Operator, Result, names, unsupported};
 

@@ -164,6 +164,9 @@ fn support(op: &Op) -> Support {
         // The specification's variables are `i8`, `f16` and `f32`. Arm's tools run others too, and so do we.
         VariableRead { .. } | VariableWrite { .. } => row(&[], &[Bool, I8, I16, I32], &[I48], true),
         ConstShape { .. } | CondIf { .. } | WhileLoop { .. } => row(&DType::ALL, &[], &[], false),
+        HeapSelect { .. } | RunningSum { .. } | ScatterReduce { .. } | Suppress { .. } | TopK { .. } => {
+            row(&[], &[], &[], false)
+        }
         Assert { .. } | Bitcast { .. } | Div | Fma | Lookup | RoundEven | Sqrt => row(&[], &[], &[], false),
     }
 }

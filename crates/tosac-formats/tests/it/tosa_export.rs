@@ -84,11 +84,12 @@ fn check_random(seeds: u64, options: &random::Options) -> u64 {
         let loaded = [from_binary, from_text]
             .map(|module| module.unwrap_or_else(|error| panic!("seed {seed}: {error}")));
         let harmless = [None, Some(Change::DroppedChecks), Some(Change::NanBits)];
-        if export
-            .notes()
-            .iter()
-            .any(|note| !harmless.contains(&note.change) && !note.text.contains("instead of"))
-        {
+        // Suppression's quotients are corrected, and are only compared with a threshold.
+        let is_exact = |text: &str| {
+            text.contains("instead of")
+                || options.style == random::Style::Ordered && text.contains("division")
+        };
+        if export.notes().iter().any(|note| !harmless.contains(&note.change) && !is_exact(&note.text)) {
             continue;
         }
         compared += 1;
@@ -115,6 +116,11 @@ fn random_integer_graphs_keep_their_bits() {
 #[test]
 fn random_graphs_with_floats_keep_their_results() {
     assert!(check_random(150, &small()) >= 125);
+}
+
+#[test]
+fn operators_that_go_step_by_step_become_loops() {
+    assert!(check_random(25, &random::Options { style: random::Style::Ordered, steps: 2, ..small() }) >= 20);
 }
 
 fn export(text: &str) -> tosac_ir::Result<Export> {

@@ -42,7 +42,7 @@ impl<'a> Generator<'a> {
         };
         let steps = options.steps.max(1);
         let layers = match options.style {
-            Style::Operators => 0,
+            Style::Operators | Style::Ordered => 0,
             Style::Network => steps,
             Style::Mixed => generator.rng.usize(..=steps / 2),
         };
@@ -58,6 +58,7 @@ impl<'a> Generator<'a> {
 
     fn operator(&mut self) -> Result<ValueId> {
         match self.rng.u8(..20) {
+            ..14 if self.options.style == Style::Ordered && !self.one_in(8) => self.ordered(),
             0 | 1 if self.options.control_flow => self.control(),
             2..5 => self.window(),
             5..9 => self.layout(),

@@ -23,6 +23,7 @@ mod elementwise;
 mod generator;
 mod layout;
 mod network;
+mod ordered;
 mod tolerance;
 mod window;
 
@@ -40,6 +41,8 @@ pub enum Style {
     Network,
     /// A network, then operators on its tensors.
     Mixed,
+    /// Mostly operators that go step by step, which the other styles lack: sorts, suppression and so on.
+    Ordered,
 }
 
 #[derive(Clone, Debug)]

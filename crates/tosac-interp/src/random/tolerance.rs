@@ -37,6 +37,8 @@ enum Kind {
     Approximate,
     /// Sums or products of many elements.
     Accumulates,
+    /// Sums or products in a stated order. The generator gives them exact operands.
+    Ordered,
 }
 
 fn kind(op: &Op) -> Kind {
@@ -53,6 +55,7 @@ fn kind(op: &Op) -> Kind {
         }
         AvgPool2d { .. } | Resize { .. } | ReduceSum { .. } | ReduceProduct { .. } => Kind::Accumulates,
         Fft2d { .. } | Rfft2d { .. } => Kind::Accumulates,
+        RunningSum { .. } | ScatterReduce { .. } => Kind::Ordered,
         _ => Kind::Exact,
     }
 }
@@ -88,6 +91,7 @@ pub fn of_outputs(graph: &Graph, values: &[Tensor]) -> Result<Vec<Vec<f64>>> {
             let bound = match kind(&node.op) {
                 Kind::Moves => step.moved()?,
                 Kind::Accumulates => step.accumulated()?,
+                Kind::Ordered => continue,
                 _ => step.elementwise(),
             };
             // Rounded up, with NaN as no bound at all.

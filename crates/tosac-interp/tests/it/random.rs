@@ -13,7 +13,9 @@ fn cases(count: u64, options: Options) -> impl Iterator<Item = Case> {
 #[test]
 fn every_operator_and_type_appears() {
     let (mut names, mut dtypes) = (BTreeSet::new(), BTreeSet::new());
-    for case in cases(400, Options::default()) {
+    for case in cases(400, Options::default())
+        .chain(cases(10, Options { style: Style::Ordered, ..Options::default() }))
+    {
         case.module.graph.walk(&mut |graph, node| {
             names.insert(node.op.name());
             dtypes.extend(node.outputs.iter().map(|&value| graph.ty(value).dtype));

@@ -99,3 +99,8 @@ pub fn scatter(op: &Op, operands: &[Operand]) -> Types {
     operands[2].exactly("input", operands[0].ty.dtype, &rows)?;
     identity(op, operands)
 }
+
+pub fn scatter_reduce(op: &Op, operands: &[Operand]) -> Types {
+    operands[0].class("values_in", Class::Number)?;
+    scatter(op, operands)
+}

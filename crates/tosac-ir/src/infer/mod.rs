@@ -6,6 +6,7 @@
 pub(crate) mod control;
 pub(crate) mod elementwise;
 pub(crate) mod layout;
+pub(crate) mod ranking;
 pub(crate) mod reduce;
 pub(crate) mod window;
 

@@ -25,3 +25,8 @@ pub fn argmax(op: &Op, operands: &[Operand]) -> Types {
     ensure!(shape.remove(axis) > 0, "axis {axis} is empty");
     single(DType::I32, shape)
 }
+
+pub fn running_sum(_: &Op, operands: &[Operand]) -> Types {
+    operands[0].one_of("input", &[DType::I32, DType::I64, DType::F32])?;
+    single(operands[0].ty.dtype, operands[0].rank("input", 3)?)
+}

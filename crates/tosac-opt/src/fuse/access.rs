@@ -15,7 +15,7 @@ pub enum Class {
     Anchor,
     /// Its result is written piece by piece.
     Assembly,
-    /// Constants, control flow and state.
+    /// Constants, control flow, state and routines.
     Opaque,
 }
 
@@ -46,11 +46,16 @@ pub fn class(graph: &Graph, node: &Node) -> Class {
         Op::Conv2d { .. } | Op::DepthwiseConv2d { .. } | Op::MatMul { .. } => Class::Anchor,
         Op::AvgPool2d { .. } | Op::MaxPool2d { .. } => Class::Anchor,
         _ if reduced_axis(&node.op).is_some() => Class::Anchor,
-        Op::Concat { .. } | Op::Pad | Op::Scatter => Class::Assembly,
+        Op::Concat { .. } | Op::Pad | Op::Scatter | Op::ScatterReduce { .. } => Class::Assembly,
+        _ if is_routine(&node.op) => Class::Opaque,
         Op::Const { .. } | Op::ConstShape { .. } | Op::CondIf { .. } | Op::WhileLoop { .. } => Class::Opaque,
         Op::VariableRead { .. } | Op::VariableWrite { .. } | Op::Assert { .. } => Class::Opaque,
         _ => Class::Elementwise,
     }
+}
+
+pub fn is_routine(op: &Op) -> bool {
+    matches!(op, Op::TopK { .. } | Op::HeapSelect { .. } | Op::Suppress { .. } | Op::RunningSum { .. })
 }
 
 /// Whether a rescale multiplies by one, and so only moves the zero point.
@@ -102,7 +107,8 @@ pub fn stored_operands(graph: &Graph, node: &Node) -> Vec<ValueId> {
         Op::AvgPool2d { .. } | Op::MaxPool2d { .. } => vec![node.inputs[0]],
         Op::Gather | Op::Lookup => vec![flat(0)],
         Op::Table => vec![flat(1)],
-        Op::Scatter => vec![flat(1), flat(2)],
+        Op::Scatter | Op::ScatterReduce { .. } => vec![flat(1), flat(2)],
+        _ if is_routine(&node.op) => (0..node.inputs.len()).map(flat).collect(),
         _ if class(graph, node) == Class::Opaque => node.inputs.clone(),
         _ => Vec::new(),
     }
@@ -131,7 +137,7 @@ pub fn pieces(graph: &Graph, node: &Node) -> Vec<(ValueId, Piece)> {
                 pieces.push((operand, Piece { start: start.collect(), shape }));
             }
         }
-        Op::Scatter => pieces.push(whole(node.inputs[0])),
+        Op::Scatter | Op::ScatterReduce { .. } => pieces.push(whole(node.inputs[0])),
         _ => {}
     }
     pieces.retain(|(_, piece)| !piece.shape.contains(&0));

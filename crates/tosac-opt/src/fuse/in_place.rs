@@ -72,6 +72,7 @@ fn rename(steps: &mut [Step], from: TensorId, to: TensorId) {
                         reduction.rebuild(swap_in_term);
                         reduction.window.iter_mut().for_each(|window| swap(&mut window.tensor));
                     }
+                    Anchor::Routine(it) => it.operands.iter_mut().for_each(|(tensor, _)| swap(tensor)),
                     Anchor::None | Anchor::Halo(_) => {}
                 }
             }

@@ -1,11 +1,11 @@
 //! Operators whose addresses come from data. Every such address is clamped to its tensor.
 
-use tosac_ir::{DType, Node, Op as GraphOp, ValueId};
+use tosac_ir::{Combine, DType, NanMode, Node, Op as GraphOp, ValueId};
 
 use super::{Fuser, Use, access, step};
 use crate::expr::{Body, Id, Kind, Op, Range, Term};
 use crate::index::Index;
-use crate::kernel::Kernel;
+use crate::kernel::{Anchor, Kernel, Routine};
 
 /// `index`, an integer of `dtype`, clamped to `0..extent` and multiplied by `stride`.
 fn offset(body: &mut Body, index: Id, dtype: DType, extent: usize, stride: usize) -> Id {
@@ -72,7 +72,7 @@ impl Fuser<'_> {
         let extent = self.graph.ty(node.inputs[0]).shape[1];
         let at = Index::counters(0, &rows.shape);
         let mut body = Body::default();
-        let [index, result] = [1, 2].map(|operand| {
+        let [index, mut result] = [1, 2].map(|operand| {
             let tensor = self.tensor(access::unreshaped(self.graph, node.inputs[operand]));
             let (edge, shape) = (self.kernels.edge(tensor), &self.graph.ty(node.inputs[operand]).shape);
             body.insert(
@@ -81,11 +81,56 @@ impl Fuser<'_> {
                 edge.range,
             )
         });
-        let scatter = Some(offset(&mut body, index, indices.dtype, extent.max(1), rows.shape[2]));
+        let offset = offset(&mut body, index, indices.dtype, extent.max(1), rows.shape[2]);
         let coordinates = vec![at[0].clone(), Index::default(), at[2].clone()];
-        let kernel = Kernel::map(rows.shape.clone(), body, result, self.tensor(node.outputs[0]), coordinates);
-        self.steps.extend(step(Kernel { scatter, origins: node.origin.iter().cloned().collect(), ..kernel }));
+        let (tensor, dtype) = (self.tensor(node.outputs[0]), rows.dtype);
+        if let GraphOp::ScatterReduce { combine } = node.op {
+            let base = self.kernels.edge(tensor).address(&coordinates);
+            let old =
+                body.insert(Term::Gather { tensor, base, offset }, Kind::stored(dtype), Range::stored(dtype));
+            let joined = combined(&mut body, combine, [old, result], dtype);
+            let index = body.signed(index, indices.dtype);
+            let nearest = body.clamp(index, Range(0, extent as i64 - 1));
+            let is_inside = body.apply(Op::Equal, &[nearest, index]);
+            result = body.apply(Op::Select, &[is_inside, joined, old]);
+        }
+        let kernel = Kernel::map(rows.shape.clone(), body, result, tensor, coordinates);
+        let origins = node.origin.iter().cloned().collect();
+        self.steps.extend(step(Kernel { scatter: Some(offset), origins, ..kernel }));
     }
+
+    /// A kernel that is one [`Routine`] and nothing else.
+    pub(super) fn routine(&mut self, node: &Node) {
+        let (graph, ty) = (self.graph, self.graph.ty(node.outputs[0]));
+        let operand =
+            |&input: &ValueId| (self.tensor(access::unreshaped(graph, input)), graph.ty(input).shape.clone());
+        let operands = node.inputs.iter().map(operand).collect();
+        let mut body = Body::default();
+        let result = body.insert(Term::Argument(0), Kind::stored(ty.dtype), Range::stored(ty.dtype));
+        let (destination, coordinates) = (self.tensor(node.outputs[0]), Index::counters(0, &ty.shape));
+        self.steps.extend(step(Kernel {
+            anchor: Anchor::Routine(Routine { op: node.op.clone(), operands }),
+            origins: node.origin.iter().cloned().collect(),
+            ..Kernel::map(ty.shape.clone(), body, result, destination, coordinates)
+        }));
+    }
+}
+
+/// What to store in a place, from what was loaded there and what comes to it.
+fn combined(body: &mut Body, combine: Combine, loaded: [Id; 2], dtype: DType) -> Id {
+    let [old, new] = loaded.map(|value| body.decode(value, dtype));
+    let op = match combine {
+        Combine::Sum => Op::Add,
+        Combine::Product => Op::Mul,
+        Combine::Max => Op::Max,
+        Combine::Min => Op::Min,
+    };
+    let value = match op {
+        Op::Max | Op::Min if dtype.is_integer() => body.extreme(op, new, old, dtype, NanMode::Propagate),
+        _ => body.apply(op, &[new, old]),
+    };
+    let value = body.fit(value, dtype);
+    body.encode(value, dtype)
 }
 
 /// The first entry of a table that rises by one each step, as one that only moves the zero point does.

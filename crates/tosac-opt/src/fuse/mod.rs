@@ -168,6 +168,7 @@ impl Fuser<'_> {
         let (graph, node) = (self.graph, self.graph.node(id));
         let writers = std::mem::take(&mut self.grouping.writers[id.index()]);
         match access::class(graph, node) {
+            Class::Opaque if access::is_routine(&node.op) => self.routine(node),
             Class::Opaque => return self.control(node),
             Class::Assembly => self.assemble(node, &writers),
             class => {
@@ -216,7 +217,7 @@ impl Fuser<'_> {
             let term = self.term(operand, Use { kernel, inner: false, coordinates });
             ranges.push(self.finish(kernel, node, term));
         }
-        if node.op == tosac_ir::Op::Scatter {
+        if matches!(node.op, tosac_ir::Op::Scatter | tosac_ir::Op::ScatterReduce { .. }) {
             self.scatter(node);
         } else if let Some(range) = ranges.into_iter().reduce(Range::union) {
             self.narrow(node.outputs[0], range);

@@ -35,6 +35,17 @@ fn check_together(cases: &[Case], target: &Target, options: &Options) -> Result<
     Ok(())
 }
 
+/// Sorts, suppression and the other operators that go step by step.
+fn check_ordered(target: Target, options: Options) {
+    let cache = tempfile::tempdir().unwrap();
+    let options = options.cache_dir(cache.path().join("cache"));
+    for seed in seeds(1, 100) {
+        let style = random::Options { style: Style::Ordered, steps: 24, max_extent: 6, ..Default::default() };
+        let outcome = check_together(&[Case::generate(seed, &style)], &target, &options);
+        outcome.unwrap_or_else(|error| panic!("seed {seed} on {}: {error}", target.name));
+    }
+}
+
 /// One and two threads take turns.
 fn check(target: Target, count: u64) {
     check_with(target, count, |batch| Options::new().threads(1 + batch as usize % 2));
@@ -81,6 +92,12 @@ mod targets {
     #[test]
     fn host() {
         check(Target::host(), 36);
+    }
+
+    #[test]
+    fn ordered() {
+        check_ordered(Target::host(), Options::new().threads(2));
+        check_ordered(Target::generic(), Options::new());
     }
 
     /// Infinities reach a transposed convolution whose kernel is not a multiple of its stride.
@@ -160,6 +177,24 @@ mod targets {
         #[ignore = "needs the cross compilers and QEMU"]
         fn cortex_m55() {
             check(Target::cortex_m55(), 6);
+        }
+
+        #[test]
+        #[ignore = "needs the cross compilers and QEMU"]
+        fn ordered_on_boards() {
+            for target in
+                [Target::hexagon(), Target::aarch64_neon(), Target::cortex_m4(), Target::cortex_m55()]
+            {
+                check_ordered(target, Options::new().cflags("-std=c99 -Wall -Wextra -Werror"));
+            }
+        }
+
+        #[test]
+        #[ignore = "needs lavapipe and PoCL"]
+        fn ordered_on_gpus() {
+            for name in ["gpu", "opencl"] {
+                check_ordered(Target::by_name(name).unwrap(), Options::new());
+            }
         }
 
         /// With this graph, gcc 12 moved a widening load ahead of a store to its third byte.

@@ -37,6 +37,7 @@ pub fn schedule_threads(
         Anchor::Reduction(reduction) => cx.gpu_reduction(gpu, reduction),
         Anchor::Contraction(convolution) => cx.gpu_contraction(gpu, convolution),
         Anchor::Window(convolution) => cx.gpu_window(gpu, convolution),
+        Anchor::Routine(_) => unreachable!("routines run on the CPU"),
         Anchor::Halo(_) => unreachable!("tensors on a GPU have no halos"),
     }
     let (function, scheduled) = cx.scheduled();

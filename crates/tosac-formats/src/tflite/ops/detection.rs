@@ -1,11 +1,10 @@
 //! TFLite_Detection_PostProcess, which ends SSD models: decodes boxes against their anchors and keeps the best.
 
 use tosac_ir::{DType, NanMode, Op};
-use tosac_legalize::Value;
+use tosac_legalize::{Value, take_from_rows, top_k};
 
 use super::convert::dequantize_with;
-use super::suppression::{Candidates, DROPPED, Rule, Sides};
-use super::top_k::largest;
+use super::suppression::{count_kept, kept};
 use crate::tflite::context::Context;
 use crate::tflite::flexbuffer::NumberMap;
 use crate::tflite::{Result, ensure};
@@ -58,9 +57,9 @@ impl Settings {
         })
     }
 
-    fn decode<'g>(&self, encodings: Value<'g>, anchors: Value<'g>) -> Result<Sides<'g>> {
-        let column =
-            |matrix: Value<'g>, at: usize| matrix.slice_axis(1, at, 1)?.reshape(&matrix.shape()[..1]);
+    /// A row of top, left, bottom and right for each box.
+    fn decode<'g>(&self, encodings: Value<'g>, anchors: Value<'g>) -> Result<Value<'g>> {
+        let column = |matrix: Value<'g>, at: usize| matrix.slice_axis(1, at, 1);
         let along = |axis: usize| -> Result<_> {
             let size = column(anchors, axis + 2)?;
             let centre = column(encodings, axis)?
@@ -74,18 +73,88 @@ impl Settings {
             Ok((centre.minus(half)?, centre.plus(half)?))
         };
         let ((top, bottom), (left, right)) = (along(0)?, along(1)?);
-        Ok([top, left, bottom, right])
+        encodings.graph.concat(&[top, left, bottom, right], 1)
+    }
+
+    /// Suppresses by each row of `scores`, among the boxes that reach `threshold`.
+    fn suppress<'g>(
+        &self,
+        boxes: Value<'g>,
+        scores: Value<'g>,
+        threshold: Value<'g>,
+        limit: usize,
+    ) -> Result<[Value<'g>; 2]> {
+        let (graph, scores) = (boxes.graph, scores.at_least(threshold)?.select(scores, f32::NEG_INFINITY)?);
+        let [max_overlap, floor] =
+            [self.overlap_threshold, f32::NEG_INFINITY].map(|it| graph.single(DType::F32, it));
+        let operands = [boxes.expand_rank(3)?, scores.expand_rank(3)?, max_overlap, floor];
+        kept(graph.op(Op::Suppress { limit, inclusive: false, heap_ties: false }, &operands)?)
+    }
+
+    /// Suppresses each box by its best score, and lists the best classes of those that are kept.
+    fn by_best_score<'g>(
+        &self,
+        cx: Context<'g>,
+        boxes: Value<'g>,
+        stored: Value<'g>,
+    ) -> Result<Detections<'g>> {
+        let (real, count) =
+            (|it| dequantize_with(it, cx.tensor(1)?), self.classes_per_detection.min(self.classes));
+        let labels_of = |rows: Value<'g>| match count {
+            1 => Ok(top_k(rows, 1, false)?.1),
+            _ => rows.cast(DType::F32)?.unary(Op::HeapSelect { count }),
+        };
+        // The reference goes by the first of a box's classes, which among NaNs need not be the best.
+        let best = match count > 1 && stored.dtype().is_float() {
+            true => take_from_rows(stored, labels_of(stored)?.slice_axis(1, 0, 1)?)?,
+            false => stored.unary(Op::ReduceMax { axis: 1, nan_mode: NanMode::Ignore })?,
+        };
+        let threshold = cx.graph.scalar(DType::F32, self.score_threshold);
+        let [numbers, _] = self.suppress(boxes, real(best.along(1, 2)?)?, threshold, self.detections)?;
+        let rows = stored.take(0, numbers)?;
+        let labels = labels_of(rows)?;
+        Ok(Detections { numbers, labels, scores: real(take_from_rows(rows, labels)?)? })
+    }
+
+    /// Suppresses each class on its own, and takes the best of all that are kept.
+    fn by_each_class<'g>(
+        &self,
+        cx: Context<'g>,
+        boxes: Value<'g>,
+        stored: Value<'g>,
+    ) -> Result<Detections<'g>> {
+        let real = |it| dequantize_with(it, cx.tensor(1)?);
+        let mut threshold = cx.graph.scalar(DType::F32, self.score_threshold);
+        if self.detections <= self.classes {
+            // Each class keeps its best box, so no detection scores less than that of so many classes.
+            let best = stored.unary(Op::ReduceMax { axis: 0, nan_mode: NanMode::Ignore })?;
+            let least =
+                real(top_k(best, self.detections, false)?.0.slice_axis(1, self.detections - 1, 1)?)?;
+            threshold = least.greater(threshold)?.select(least, threshold)?;
+        }
+        let each = self.detections_per_class.min(self.detections).min(boxes.shape()[0]);
+        let [numbers, scores] = self.suppress(boxes, real(stored.transpose(&[1, 0])?)?, threshold, each)?;
+        let scores = numbers.at_least(0)?.select(scores, f32::NAN)?;
+        let (scores, places) = top_k(scores, self.detections.min(scores.elements()), false)?;
+        let room = [0, self.detections - places.elements()];
+        Ok(Detections {
+            numbers: numbers.take(0, places)?.pad_axis(0, room, -1)?,
+            labels: places.over(each as i64)?.pad_axis(0, room, 0)?.along(0, 2)?,
+            scores: scores.pad_axis(0, room, 0)?.along(0, 2)?,
+        })
     }
 }
 
-impl Rule for Settings {
-    fn rescore<'r>(&self, scores: Value<'r>, overlaps: Value<'r>, _: &[Value<'r>]) -> Result<Value<'r>> {
-        overlaps.greater(self.overlap_threshold)?.select(scores.graph.scalar(DType::F32, DROPPED), scores)
-    }
+/// A row for each detection, and a column for each of its classes.
+struct Detections<'g> {
+    /// The numbers of the boxes, and -1 past the last.
+    numbers: Value<'g>,
+    labels: Value<'g>,
+    scores: Value<'g>,
 }
 
 /// The boxes, classes, scores and number of the detections. Entries past that number are 0.
-pub fn post_process(cx: Context) -> Result<Vec<Value>> {
+pub fn post_process<'g>(cx: Context<'g>) -> Result<Vec<Value<'g>>> {
     let settings = Settings::read(cx)?;
     let Settings { detections, classes, classes_per_detection, .. } = settings;
     let (encodings, predictions, anchors) = (cx.input(0)?, cx.input(1)?, cx.input(2)?);
@@ -103,42 +172,27 @@ pub fn post_process(cx: Context) -> Result<Vec<Value>> {
         "it has {columns} scores for each box; expected {classes}, or one more for the background"
     );
     let encodings = dequantize_with(encodings, cx.tensor(0)?)?.reshape(&[boxes, numbers])?;
-    let sides = settings.decode(encodings, dequantize_with(anchors, cx.tensor(2)?)?)?;
+    let corners = settings.decode(encodings, dequantize_with(anchors, cx.tensor(2)?)?)?;
     // Quantized scores keep their order, so they stay narrow for as long as possible.
     let stored = predictions.reshape(&[boxes, columns])?.slice_axis(1, columns - classes, classes)?;
-    let ranked = match settings.by_class {
-        true => stored.transpose(&[1, 0])?,
-        false => stored.unary(Op::ReduceMax { axis: 1, nan_mode: NanMode::Ignore })?.reshape(&[1, boxes])?,
+    let Detections { numbers, labels, scores } = match settings.by_class {
+        true => settings.by_each_class(cx, corners, stored)?,
+        false => settings.by_best_score(cx, corners, stored)?,
     };
-    let ranked = dequantize_with(ranked, cx.tensor(1)?)?;
-    let scores = ranked.at_least(settings.score_threshold)?.select(ranked, DROPPED)?;
-    let candidates =
-        Candidates { sides, scores, limit: detections, limit_per_class: settings.detections_per_class };
-    let kept = candidates.suppress(&settings, &[])?;
-
-    // From here on a detection is a row, with a column for each of its classes.
-    let (indices, labels, scores) = if settings.by_class {
-        let labels = kept.positions.over(boxes as i64)?;
-        (kept.positions.minus(labels.times(boxes as i64)?)?, labels.along(0, 2)?, kept.scores.along(0, 2)?)
-    } else {
-        let (scores, labels) = largest(stored.take(0, kept.positions)?, classes_per_detection.min(classes))?;
-        (kept.positions, labels, dequantize_with(scores, cx.tensor(1)?)?)
-    };
-    let is_kept = cx.graph.iota(detections, 0, 2)?.less(kept.count)?;
-    let entries = detections * classes_per_detection;
-    let lay_out = |rows| -> Result<_> {
-        let rows = is_kept.select(rows, 0)?.broadcast_to(&labels.shape())?;
+    let (is_kept, entries) = (numbers.at_least(0)?.along(0, 3)?, detections * classes_per_detection);
+    let lay_out = |rows: Value<'g>| {
+        let width = rows.shape()[2];
+        let rows = is_kept.select(rows, 0)?.broadcast_to(&[detections, labels.shape()[1], width])?;
         let rows = match settings.by_class {
             true => rows.pad_axis(0, [0, entries - detections], 0)?,
             false => rows.pad_axis(1, [0, classes_per_detection.saturating_sub(classes)], 0)?,
         };
-        rows.reshape(&[1, entries])
+        rows.reshape(&[1, entries, width])
     };
-    let corners = sides.map(|side| lay_out(side.take(0, indices)?.along(0, 2)?)?.along(1, 3));
     Ok(vec![
-        cx.graph.concat(&corners.into_iter().collect::<Result<Vec<_>>>()?, 2)?,
-        lay_out(labels.cast(DType::F32)?)?,
-        lay_out(scores)?,
-        kept.count.cast(DType::F32)?.reshape(&[1])?,
+        lay_out(corners.take(0, numbers.along(0, 2)?)?)?,
+        lay_out(labels.cast(DType::F32)?.around(1)?)?.along(1, 2)?,
+        lay_out(scores.around(1)?)?.along(1, 2)?,
+        count_kept(numbers)?.cast(DType::F32)?,
     ])
 }

@@ -1,49 +1,20 @@
 //! Writing by index.
 
-use tosac_ir::{DType, NanMode, Op, Scalar};
+use tosac_ir::{Combine, DType, Op, Scalar};
 use tosac_legalize::{Value, checked_indices, element, flat_indices};
 
 use crate::tflite::context::Context;
 use crate::tflite::{Result, ensure};
 
-/// How rows that go to one place are combined.
-#[derive(Clone, Copy)]
-pub enum Combine {
-    Sum,
-    Product,
-    Max,
-    Min,
-}
-
-impl Combine {
-    pub fn pair<'g>(self, left: Value<'g>, right: Value<'g>) -> Result<Value<'g>> {
-        match self {
-            Self::Sum => left.plus(right),
-            Self::Product => left.times(right)?.cast(left.dtype()),
-            Self::Max => left.max(right),
-            Self::Min => left.min(right),
-        }
-    }
-
-    fn along(self, axis: usize) -> Op {
-        match self {
-            Self::Sum => Op::ReduceSum { axis },
-            Self::Product => Op::ReduceProduct { axis },
-            Self::Max => Op::ReduceMax { axis, nan_mode: NanMode::Ignore },
-            Self::Min => Op::ReduceMin { axis, nan_mode: NanMode::Ignore },
-        }
-    }
-
-    /// The result for a place that no row goes to.
-    fn identity(self, dtype: DType) -> Scalar {
-        match self {
-            Self::Sum => 0.into(),
-            Self::Product => 1.into(),
-            Self::Max if dtype.is_float() => f32::MIN.into(),
-            Self::Min if dtype.is_float() => f32::MAX.into(),
-            Self::Max => dtype.int_range().0.into(),
-            Self::Min => dtype.int_range().1.into(),
-        }
+/// The result for a place that no row goes to.
+fn identity(combine: Combine, dtype: DType) -> Scalar {
+    match combine {
+        Combine::Sum => 0.into(),
+        Combine::Product => 1.into(),
+        Combine::Max if dtype.is_float() => f32::MIN.into(),
+        Combine::Min if dtype.is_float() => f32::MAX.into(),
+        Combine::Max => dtype.int_range().0.into(),
+        Combine::Min => dtype.int_range().1.into(),
     }
 }
 
@@ -54,32 +25,26 @@ pub fn overwrite<'g>(base: Value<'g>, places: Value<'g>, rows: Value<'g>) -> Res
 
 /// A tensor of `shape`, whose first `depth` axes count places, made by combining the rows of `updates` that
 /// go to each. A row whose place is negative is dropped.
-pub fn combine_rows<'g>(
+fn combine_rows<'g>(
     updates: Value<'g>,
     places: Value<'g>,
     shape: &[usize],
     depth: usize,
-    how: Combine,
+    combine: Combine,
 ) -> Result<Value<'g>> {
     let expected = [&places.shape()[..], &shape[depth..]].concat();
     ensure!(updates.shape() == expected, "its values are {}; expected the shape {expected:?}", updates.ty());
     tosac_ir::TensorType::new(updates.dtype(), shape).check()?;
     let (graph, count) = (updates.graph, places.elements());
     let (targets, width) = (shape[..depth].iter().product(), shape[depth..].iter().product());
-    let identity = graph.scalar(updates.dtype(), how.identity(updates.dtype()));
-    let combined_for = |wanted: Value<'g>| {
-        let matches = wanted.along(0, 3)?.equal(places.along(1, 3)?)?;
-        matches.select(updates.reshape(&[1, count, width])?, identity)?.unary(how.along(1))
-    };
-    if targets <= count {
-        return combined_for(graph.iota(targets, 0, 1)?)?.reshape(shape);
+    let empty = graph
+        .scalar(updates.dtype(), identity(combine, updates.dtype()))
+        .broadcast_to(&[1, targets, width])?;
+    if targets == 0 {
+        return empty.reshape(shape);
     }
-    // With fewer rows than places it is cheaper to combine for each row, and write. A spare place takes dropped rows.
-    let rows = combined_for(places)?.reshape(&[count, width])?;
-    let places = places.at_least(0)?.select(places, targets as i64)?;
-    overwrite(identity.broadcast_to(&[targets + 1, width])?, places, rows)?
-        .slice_axis(1, 0, targets)?
-        .reshape(shape)
+    let operands = [empty, places.along(1, 2)?, updates.reshape(&[1, count, width])?];
+    graph.op(Op::ScatterReduce { combine }, &operands)?.reshape(shape)
 }
 
 pub fn scatter_nd(cx: Context) -> Result<Value> {

@@ -1,9 +1,9 @@
 //! StableHLO's general gather, scatter and windowed reduction, which converters keep where no simpler operator fits.
 
-use tosac_ir::DType;
+use tosac_ir::{Combine, DType, Op};
 use tosac_legalize::{Value, every, sizes, spread_and_pad};
 
-use super::scatter::{Combine, combine_rows, overwrite};
+use super::scatter::overwrite;
 use crate::tflite::context::Context;
 use crate::tflite::{Result, ensure, invalid, unsupported};
 
@@ -106,6 +106,15 @@ fn body(cx: Context, option: &str) -> Result<Option<Combine>> {
     }))
 }
 
+fn pair<'g>(how: Combine, left: Value<'g>, right: Value<'g>) -> Result<Value<'g>> {
+    match how {
+        Combine::Sum => left.plus(right),
+        Combine::Product => left.times(right)?.cast(left.dtype()),
+        Combine::Max => left.max(right),
+        Combine::Min => left.min(right),
+    }
+}
+
 /// Updates that fall outside the tensor are dropped.
 pub fn scatter(cx: Context) -> Result<Value> {
     let (x, starts, updates) =
@@ -130,7 +139,10 @@ pub fn scatter(cx: Context) -> Result<Value> {
     };
     let count = x.elements();
     match body(cx, "update_computation_subgraph_index")? {
-        Some(how) => how.pair(x, combine_rows(rows, places_or(-1)?, &[count], 1, how)?.reshape(&shape)?),
+        Some(combine) => {
+            let operands = [x.along(1, 3)?, places_or(-1)?.along(1, 2)?, rows.along(1, 3)?];
+            cx.graph.op(Op::ScatterReduce { combine }, &operands)?.reshape(&shape)
+        }
         None => {
             let with_spare = x.along(0, 2)?.pad_axis(0, [0, 1], 0)?;
             overwrite(with_spare, places_or(count as i64)?, rows.along(0, 2)?)?
@@ -168,7 +180,7 @@ pub fn reduce_window(cx: Context) -> Result<Value> {
             let start = cx.graph.scalar(DType::I64, (index * dilations[axis]) as i64);
             every(x, axis, start, strides[axis] as i64, places)
         };
-        x = (1..window[axis]).try_fold(tap(0)?, |so_far, index| how.pair(so_far, tap(index)?))?;
+        x = (1..window[axis]).try_fold(tap(0)?, |so_far, index| pair(how, so_far, tap(index)?))?;
     }
-    how.pair(x, initial)
+    pair(how, x, initial)
 }

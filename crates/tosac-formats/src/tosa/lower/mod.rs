@@ -7,7 +7,9 @@
 mod convert;
 mod elementwise;
 mod float;
+mod heap;
 mod layout;
+mod ordered;
 mod range;
 mod rescale;
 mod value;
@@ -283,7 +285,12 @@ fn lower_node<'a>(
             types.into_iter().map(|ty| lowering.constant(Tensor::zeros(ty))).collect()
         }
         Op::Fft2d { .. } | Op::Rfft2d { .. } => lowering.push(node.op.clone(), &operands),
-        op => vec![lowering.emit(op.clone(), &operands)],
+        op => match ordered::as_loops(op, &graph.types(&node.inputs), node.origin.clone())
+            .map_err(|it| Error::new(it.to_string()))?
+        {
+            Some(loops) => body(lowering, &loops, operands, state)?,
+            None => vec![lowering.emit(op.clone(), &operands)],
+        },
     })
 }
 
