@@ -145,7 +145,6 @@ def test_every_placing_of_nans_in_a_short_row(runner: Runner, name: str) -> None
     runner.check(graph)
 
 
-@pytest.mark.xfail(strict=True, reason="Winograd's transforms turn an infinity into NaNs")
 def test_large_3x3_convolutions(runner: Runner) -> None:
     """Large enough for Winograd's algorithm, which adds and subtracts inputs before it multiplies."""
     graph, rng = Graph(), np.random.default_rng(0)

@@ -3,10 +3,15 @@
 //! It knows no file format, thread or toolchain, and does no I/O.
 
 mod c;
+mod describe;
+mod emit;
 mod gpu;
+mod job;
 mod link;
 mod loops;
+mod lower;
 mod memory;
+mod pack;
 pub mod plan;
 mod schedule;
 mod variant;
@@ -14,6 +19,7 @@ mod variant;
 use std::fmt::Write;
 
 pub use c::{KernelSources, Standalone};
+pub use pack::Constants;
 use tosac_ir::{Error, Module, Port, Result, TensorType};
 use tosac_opt::kernel::KernelGraph;
 use tosac_target::Target;
@@ -46,7 +52,7 @@ pub enum Stage {
 pub struct Program {
     pub plan: plan::Plan,
     /// What [`plan::Address::Constant`] points into.
-    pub constants: Vec<u8>,
+    pub constants: Constants,
     /// For each kernel, the names of the loops that have probes, by their numbers.
     pub probed_loops: Vec<Vec<String>>,
     kernels: KernelGraph,

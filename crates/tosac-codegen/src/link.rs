@@ -3,43 +3,39 @@
 use std::collections::HashMap;
 
 use tosac_ir::{Error, Result, limits};
-use tosac_opt::expr::Kind;
-use tosac_opt::kernel::{self, Anchor, Home, Kernel, KernelGraph, TensorId};
+use tosac_opt::kernel::{self, Home, Kernel, KernelGraph, TensorId};
 use tosac_target::Target;
 
 use crate::Options;
+use crate::describe::describe;
 use crate::gpu;
+use crate::job::over_read_bytes;
 use crate::loops::Function;
+use crate::lower::{Needs, Placed, Setting, lower};
 use crate::memory::{self, Request};
-use crate::plan::{Address, Call, Dispatch, Layer, Plan, Source, Step, Window};
-use crate::schedule::{Scheduled, over_read_bytes, schedule};
+use crate::pack::{Constants, Piece, Pieces};
+use crate::plan::{Address, Call, Dispatch, Layer, Plan, Step, Window};
+use crate::schedule::bands;
 
 /// Cycles in a nanosecond, for estimates.
 const GIGAHERTZ: u64 = 3;
 
 pub struct Linked {
     pub plan: Plan,
-    pub constants: Vec<u8>,
+    pub constants: Constants,
     /// In the order of [`Plan::kernels`].
     pub functions: Vec<Function>,
 }
 
-/// A scheduled kernel whose function has been cut into the calls that compute it.
-pub struct Placed {
-    pub scheduled: Scheduled,
-    pub pieces: Vec<(Function, Option<Dispatch>)>,
-    /// See [`Layer::fallback`].
-    pub fallback: Option<String>,
-}
-
 pub fn link(graph: &KernelGraph, target: &Target, options: &Options) -> Result<Linked> {
+    let uses = graph.uses();
     let mut linker = Linker {
         graph,
         target,
         options,
         plan: Plan { alignment: target.alignment(), ..Plan::default() },
-        constants: Vec::new(),
-        shared_constants: HashMap::new(),
+        uses: &uses,
+        pieces: Pieces::default(),
         functions: HashMap::new(),
         alive: vec![None; graph.tensors.len()],
         overwrites: Vec::new(),
@@ -56,14 +52,11 @@ pub fn link(graph: &KernelGraph, target: &Target, options: &Options) -> Result<L
     }
     relocate(&mut steps, &offsets);
     relocate(&mut reset, &offsets);
-    let Linker { plan, mut constants, functions, .. } = linker;
+    let Linker { plan, pieces, functions, .. } = linker;
     // A binding is never empty, and ends on a whole unit.
-    let whole = if target.gpu.is_some() {
-        (constants.len() + 1).next_multiple_of(Window::UNIT)
-    } else {
-        constants.len()
-    };
-    constants.resize(whole + over_read_bytes(target), 0);
+    let whole =
+        if target.gpu.is_some() { (pieces.end() + 1).next_multiple_of(Window::UNIT) } else { pieces.end() };
+    let constants = pieces.store(whole + over_read_bytes(target))?;
     let mut functions: Vec<(Function, usize)> = functions.into_iter().collect();
     functions.sort_by_key(|(_, number)| *number);
     let functions = functions.into_iter().map(|(function, _)| function).collect();
@@ -75,9 +68,8 @@ struct Linker<'a> {
     target: &'a Target,
     options: &'a Options,
     plan: Plan,
-    constants: Vec<u8>,
-    /// The offsets of the constants so far, by a hash of their bytes.
-    shared_constants: HashMap<u64, usize>,
+    uses: &'a [usize],
+    pieces: Pieces,
     functions: HashMap<Function, usize>,
     /// By tensor: the first and last step that need it.
     alive: Vec<Option<(usize, usize)>>,
@@ -89,18 +81,8 @@ struct Linker<'a> {
 }
 
 impl Linker<'_> {
-    fn constant(&mut self, bytes: &[u8]) -> Address {
-        use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(bytes);
-        let known =
-            self.shared_constants.get(&hash).copied().filter(|&at| self.constants[at..].starts_with(bytes));
-        Address::Constant(known.unwrap_or_else(|| {
-            let offset = self.constants.len().next_multiple_of(self.plan.alignment);
-            self.constants.resize(offset, 0);
-            self.constants.extend_from_slice(bytes);
-            self.shared_constants.insert(hash, offset);
-            offset
-        }))
+    fn constant(&mut self, piece: Piece) -> Address {
+        Address::Constant(self.pieces.add(piece, self.plan.alignment))
     }
 
     /// A tensor's address at this step. Until the arena is planned, an offset in it is the tensor's number.
@@ -108,7 +90,7 @@ impl Linker<'_> {
         match &self.graph.edge(tensor).home {
             Home::Input(number) => Address::Input(*number),
             Home::Output(number) => Address::Output(*number),
-            Home::Constant(data) => self.constant(data.bytes()),
+            Home::Constant(data) => self.constant(Piece::Tensor(data.clone())),
             Home::State | Home::Temporary => {
                 self.alive[tensor.0].get_or_insert((self.now, self.now)).1 = self.now;
                 Address::Arena(tensor.0)
@@ -117,13 +99,25 @@ impl Linker<'_> {
     }
 
     fn steps(&mut self, steps: &[kernel::Step]) -> Vec<Step> {
-        steps.iter().flat_map(|step| self.step(step)).collect()
+        let mut linked = Vec::new();
+        for run in steps.chunk_by(|first, next| first.kernel().is_some() && next.kernel().is_some()) {
+            let kernels: Vec<&Kernel> = run.iter().filter_map(kernel::Step::kernel).collect();
+            let mut rest = &kernels[..];
+            while !rest.is_empty() {
+                let length =
+                    bands::length(self.graph, rest, self.uses, self.target, self.options.threads.max(1));
+                linked.extend(self.calls(&rest[..length]));
+                rest = &rest[length..];
+            }
+            linked.extend(kernels.is_empty().then(|| self.control(&run[0])));
+        }
+        linked
     }
 
-    fn step(&mut self, step: &kernel::Step) -> Vec<Step> {
+    fn control(&mut self, step: &kernel::Step) -> Step {
         self.now += 1;
-        vec![match step {
-            kernel::Step::Kernel(kernel) => return self.calls(kernel),
+        match step {
+            kernel::Step::Kernel(_) => unreachable!("a kernel is a call"),
             kernel::Step::Assert { condition, message } => {
                 Step::Assert { condition: self.address(*condition), message: message.clone() }
             }
@@ -148,37 +142,42 @@ impl Linker<'_> {
                 }
                 step
             }
-        }]
+        }
     }
 
-    /// One call, or on a GPU as many as its limits ask for.
-    fn calls(&mut self, kernel: &Kernel) -> Vec<Step> {
-        let (graph, target, layer) = (self.graph, self.target, self.plan.layers.len());
-        let Placed { scheduled, pieces, fallback } = match &target.gpu {
-            Some(adapter) => gpu::place(graph, kernel, target, adapter),
+    /// One call for kernels that share a loop, or on a GPU as many as its limits ask for.
+    fn calls(&mut self, kernels: &[&Kernel]) -> Vec<Step> {
+        self.now += 1;
+        let Self { graph, target, options, uses, .. } = *self;
+        let (setting, layer) =
+            (Setting { graph, target, uses, threads: options.threads.max(1) }, self.plan.layers.len());
+        let Placed { needs, pieces, fallback } = match &target.gpu {
+            Some(adapter) => gpu::place(setting, kernels[0], adapter),
             None => {
-                let variant = self.options.variants.get(layer).copied().unwrap_or_default();
-                let (function, scheduled) = schedule(graph, kernel, target, variant, self.options.threads);
-                Placed { scheduled, pieces: vec![(function, None)], fallback: None }
+                let (function, needs) =
+                    lower(setting, kernels, options.variants.get(layer).copied().unwrap_or_default());
+                Placed { needs, pieces: vec![(function, None)], fallback: None }
             }
         };
-        let Scheduled { data, reads, may_overwrite, workspace_bytes, scratch_bytes, scalar, cycles } =
-            scheduled;
-        self.plan.scratch_bytes = self.plan.scratch_bytes.max(scratch_bytes);
-        let mut arguments = vec![self.constant(&data)];
-        arguments.extend(reads.iter().chain([&kernel.destination]).map(|&tensor| self.address(tensor)));
-        if workspace_bytes > 0 {
+        let described = Layer { fallback, ..describe(graph, kernels, &needs) };
+        let Needs { reserved, weights, reads, may_overwrite, cycles, .. } = needs;
+        let destination = kernels[kernels.len() - 1].destination;
+        self.plan.scratch_bytes =
+            self.plan.scratch_bytes.max(reserved.scratch_bytes.next_multiple_of(self.plan.alignment));
+        let constants = [Piece::Bytes(reserved.tables)].into_iter().chain(weights);
+        let mut arguments: Vec<Address> = constants.map(|piece| self.constant(piece)).collect();
+        arguments.extend(reads.iter().chain([&destination]).map(|&tensor| self.address(tensor)));
+        if reserved.workspace_bytes > 0 {
             arguments.push(Address::Arena(self.alive.len() + self.workspaces.len()));
-            self.workspaces.push(Request { bytes: workspace_bytes, alive: self.now..=self.now });
+            self.workspaces.push(Request { bytes: reserved.workspace_bytes, alive: self.now..=self.now });
         }
-        self.overwrites.push((self.now, kernel.destination, may_overwrite));
-        self.plan.layers.push(Layer { scalar, fallback, ..self.layer(kernel, &reads, data.len()) });
+        self.overwrites.push((self.now, destination, may_overwrite));
         let estimated_ns = cycles / GIGAHERTZ / pieces.len() as u64;
         let call = |(function, dispatch): (Function, Option<Dispatch>)| {
             let (tasks, next) = (function.tasks, self.functions.len());
             let number = *self.functions.entry(function).or_insert(next);
             if number == next {
-                self.plan.kernels.push(format!("{}_{next}", kernel.anchor.name()));
+                self.plan.kernels.push(format!("{}_{next}", described.schedule));
             }
             Step::Call(Call {
                 kernel: number,
@@ -189,38 +188,9 @@ impl Linker<'_> {
                 dispatch,
             })
         };
-        pieces.into_iter().map(call).collect()
-    }
-
-    fn layer(&self, kernel: &Kernel, reads: &[TensorId], data_bytes: usize) -> Layer {
-        let edges = || reads.iter().map(|&tensor| self.graph.edge(tensor));
-        let (output, points) = (self.graph.edge(kernel.destination), kernel.shape.iter().product::<usize>());
-        let (read, written) =
-            (edges().map(|edge| edge.bytes()).sum::<usize>(), points * output.layout.storage.size());
-        let (bytes, float) = match &kernel.anchor {
-            Anchor::Halo(_) => (output.bytes() - written, false),
-            Anchor::Contraction(it) | Anchor::Window(it) => (read + written, it.kind == Kind::F32),
-            _ => (read + written, edges().chain([output]).any(|edge| edge.ty.dtype.is_float())),
-        };
-        let source = |it: &tosac_ir::Origin| Source {
-            index: it.index,
-            operator: it.operator.clone(),
-            name: it.name.clone(),
-        };
-        Layer {
-            schedule: kernel.anchor.name().to_owned(),
-            sources: kernel.origins.iter().map(|origin| source(origin)).collect(),
-            inputs: edges()
-                .filter(|edge| !matches!(edge.home, Home::Constant(_)))
-                .map(|edge| edge.ty.to_string())
-                .collect(),
-            outputs: vec![output.ty.to_string()],
-            macs: kernel.macs(),
-            float,
-            scalar: false,
-            fallback: None,
-            bytes: (bytes + data_bytes) as u64,
-        }
+        let calls = pieces.into_iter().map(call).collect();
+        self.plan.layers.push(described);
+        calls
     }
 
     /// The offset of each tensor in the arena, and the arena's size.

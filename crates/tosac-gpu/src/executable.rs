@@ -70,11 +70,12 @@ impl Executable {
         };
         let (run, reset) = (binder.actions(&plan.steps)?, binder.actions(&plan.reset)?);
         let Binder { constants, dispatches, fallbacks, .. } = binder;
+        let image = program.constants.to_vec();
         let module = adapter.device.build(&Parts {
             sources: &program.shaders().expect("the program is for a GPU"),
             names: &plan.kernels,
             dispatches: &dispatches,
-            constants: constants.into_iter().map(|range| &program.constants[range]).collect(),
+            constants: constants.into_iter().map(|range| &image[range]).collect(),
         })?;
         let (plan, adapter, inputs) = (program.plan, adapter.description.clone(), inputs.len());
         Ok(Arc::new(Self { plan, adapter, module, run, reset, dispatches, fallbacks, buffers, inputs }))

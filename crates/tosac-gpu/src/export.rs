@@ -63,7 +63,7 @@ pub fn export(program: &Program, format: Format, mut header: Value) -> Result<Ve
     header["reset"] = steps(plan, &names, &plan.reset);
     header["run"] = steps(plan, &names, &plan.steps);
     files.push(("plan.json".to_owned(), format!("{header:#}\n").into_bytes()));
-    files.push(("constants.bin".to_owned(), program.constants.clone()));
+    files.push(("constants.bin".to_owned(), program.constants.to_vec()));
     Ok(files)
 }
 

@@ -24,14 +24,11 @@ impl Fallback {
         windows: &[Window],
         mut slice: impl FnMut(Address, usize) -> Slice,
     ) -> Result<Self> {
-        let (mut constants, mut slices) = (Vec::new(), Vec::new());
+        let mut slices = Vec::new();
         let (destination, written) = (call.arguments[windows.len() - 1], windows[windows.len() - 1].bytes);
         let own = |(&address, window): (&Address, &Window)| match address {
             _ if address == destination => Address::Output(0),
-            Address::Constant(offset) => {
-                constants.extend_from_slice(&program.constants[offset..][..window.bytes]);
-                Address::Constant(constants.len() - window.bytes)
-            }
+            Address::Constant(_) => address,
             _ => {
                 slices.push(slice(address, window.bytes));
                 Address::Input(slices.len() - 1)
@@ -49,7 +46,13 @@ impl Fallback {
         let inputs = slices.iter().map(|slice| slice.bytes).collect();
         slices.push(slice(destination, written));
         Ok(Self {
-            executable: Arc::new(Executable::new(library, plan, &constants, inputs, vec![written])?),
+            executable: Arc::new(Executable::new(
+                library,
+                plan,
+                program.constants.clone(),
+                inputs,
+                vec![written],
+            )?),
             slices,
         })
     }

@@ -108,6 +108,8 @@ pub struct Convolution {
     pub input: Source,
     pub weights: Weights,
     pub weight_zero_point: i64,
+    /// For float weights that are held as integers, the bits of each output channel's scale.
+    pub weight_scales: Vec<i64>,
     /// One for each output channel; floats as their bits.
     pub bias: Vec<i64>,
     /// Bounds on each channel's integer result, where they are known.
@@ -148,6 +150,16 @@ impl KernelGraph {
         &self.tensors[tensor.0]
     }
 
+    /// By tensor, the kernels that read it and those that write it.
+    pub fn uses(&self) -> Vec<usize> {
+        let mut uses = vec![0; self.tensors.len()];
+        let mut count = |kernel: &Kernel| {
+            kernel.reads().iter().chain([&kernel.destination]).for_each(|it| uses[it.0] += 1)
+        };
+        [&self.reset, &self.steps].into_iter().for_each(|steps| walk(steps, &mut count));
+        uses
+    }
+
     pub(crate) fn add(&mut self, ty: &TensorType, home: Home) -> TensorId {
         let range = match &home {
             Home::Constant(data) if !ty.dtype.is_float() => Range::of(stored_elements(data)),
@@ -177,6 +189,12 @@ impl KernelGraph {
     }
 }
 
+impl Step {
+    pub fn kernel(&self) -> Option<&Kernel> {
+        if let Self::Kernel(kernel) = self { Some(kernel) } else { None }
+    }
+}
+
 impl Anchor {
     /// The tensors that it reads, perhaps with repeats.
     pub fn reads(&self) -> Vec<TensorId> {
@@ -203,6 +221,18 @@ impl Anchor {
             Self::Halo(_) => "halo",
             Self::Routine(it) => it.op.name(),
         }
+    }
+}
+
+impl Convolution {
+    /// The input row or column under a tap of an output position.
+    pub fn source(&self, axis: usize, output: Index, tap: Index) -> Index {
+        output * self.stride[axis] + tap * self.dilation[axis] - self.input.pad[2 * axis]
+    }
+
+    /// The input rows or columns from a window's first tap to its last.
+    pub fn reach(&self, axis: usize) -> usize {
+        (self.kernel[axis] - 1) * self.dilation[axis] + 1
     }
 }
 

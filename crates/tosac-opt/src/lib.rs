@@ -12,6 +12,7 @@ mod place;
 mod print;
 mod recompute;
 mod rewrite;
+mod verify;
 
 pub use rewrite::simplify;
 use tosac_ir::{Module, Result};
@@ -28,5 +29,6 @@ pub fn kernel_graph(module: &Module, target: &Target) -> Result<kernel::KernelGr
         }
         None => place::choose_layouts(&mut kernels, target)?,
     }
+    debug_assert_eq!(kernels.verify(), Ok(()), "in\n{kernels}");
     Ok(kernels)
 }

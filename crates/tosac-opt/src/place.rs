@@ -107,6 +107,8 @@ impl Placer<'_> {
     /// Gives the anchor's operands the layouts that it needs, and returns the kernels to run before it.
     fn satisfy(&mut self, kernel: &mut Kernel) -> Vec<Kernel> {
         let mut before = Vec::new();
+        // A depthwise convolution takes four taps of bytes at a time if its channels fill most of four vectors.
+        let in_bytes = self.target.packs_fours() && kernel.shape.last() > Some(&(2 * self.target.widest()));
         match &mut kernel.anchor {
             Anchor::Contraction(it) | Anchor::Window(it)
                 if self.target.stages_rows() && matches!(it.weights, Weights::Constant(_)) =>
@@ -142,13 +144,15 @@ impl Placer<'_> {
             Anchor::Window(convolution) => {
                 let paired = self.target.multiplies.dots.contains(&Dot::I16) && self.target.widest() > 1;
                 let block = self.block(&convolution.input);
-                let by_pixels = block.is_some()
-                    && self.target.vectors.whole_accesses
+                let by_pixels = block.is_some_and(|block| block[2] == self.target.widest())
                     && self.graph.edge(convolution.input.tensor).ty.shape == convolution.input.shape;
-                let dot = if by_pixels {
-                    self.target.multiplies.dots.first().copied()
-                } else {
-                    paired.then_some(Dot::I16)
+                let dot = match self.target.multiplies.dots.first() {
+                    Some(&dot)
+                        if by_pixels || in_bytes && dot == Dot::U8 && self.has_signed_bytes(convolution) =>
+                    {
+                        Some(dot)
+                    }
+                    _ => paired.then_some(Dot::I16),
                 };
                 convolution.dot = dot.filter(|&dot| self.suits(convolution, dot));
                 let halo = if by_pixels { convolution.input.pad } else { [0; 4] };
@@ -222,6 +226,15 @@ impl Placer<'_> {
             (Dot::U8 | Dot::I8, (true, true)) => narrow,
             _ => false,
         }
+    }
+
+    /// Whether the input is bytes, and the weights are `i8` once they have lost their zero point.
+    fn has_signed_bytes(&self, it: &Convolution) -> bool {
+        let is_signed = matches!(&it.weights, Weights::Constant(weights) if matches!(
+            (weights.dtype(), it.weight_zero_point),
+            (DType::I8 | DType::I4, 0) | (DType::U8, 128)
+        ));
+        is_signed && self.graph.edge(it.input.tensor).ty.dtype.size() == 1
     }
 
     /// The storage type and offset in which a convolution wants its input.

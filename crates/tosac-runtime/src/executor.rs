@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+use tosac_codegen::Constants;
 use tosac_codegen::plan::{Address, Plan};
 
 use crate::library::Kernel;
@@ -22,7 +23,7 @@ const SCRATCH_SEPARATION: usize = 256;
 pub struct Executable {
     plan: Plan,
     kernels: Vec<Kernel>,
-    constants: Memory,
+    constants: Constants,
     input_bytes: Vec<usize>,
     output_bytes: Vec<usize>,
     _library: Library,
@@ -34,12 +35,11 @@ impl Executable {
     pub fn new(
         library: Library,
         plan: Plan,
-        constants: &[u8],
+        constants: Constants,
         input_bytes: Vec<usize>,
         output_bytes: Vec<usize>,
     ) -> Result<Self> {
         let kernels = plan.kernels.iter().map(|name| library.kernel(name)).collect::<Result<_>>()?;
-        let constants = Memory::holding(constants, plan.alignment)?;
         Ok(Self { plan, kernels, constants, input_bytes, output_bytes, _library: library })
     }
 
@@ -137,7 +137,7 @@ impl Executor {
                 Address::Output(position) => output_slots.push((slot, position)),
                 Address::Arena(offset) => addresses[slot] = arena.wrapping_add(offset).cast(),
                 Address::Constant(offset) => {
-                    addresses[slot] = executable.constants.as_ptr().wrapping_add(offset).cast_mut().cast();
+                    addresses[slot] = executable.constants.at(offset).as_ptr().cast_mut().cast();
                 }
             }
         }

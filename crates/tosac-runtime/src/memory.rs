@@ -28,16 +28,6 @@ impl Memory {
         Ok(Self { mapping, start })
     }
 
-    pub fn holding(content: &[u8], alignment: usize) -> Result<Self> {
-        let mut memory = Self::zeroed(content.len(), alignment)?;
-        memory.mapping[memory.start..][..content.len()].copy_from_slice(content);
-        Ok(memory)
-    }
-
-    pub fn as_ptr(&self) -> *const u8 {
-        self.mapping.as_ptr().wrapping_add(self.start)
-    }
-
     pub fn as_mut_ptr(&mut self) -> *mut u8 {
         self.mapping.as_mut_ptr().wrapping_add(self.start)
     }

@@ -107,6 +107,11 @@ impl Machine {
         matches!(self, Self::CortexM4 | Self::CortexM55)
     }
 
+    /// Whether tosac itself can run on such a processor.
+    pub fn is_hosted(self) -> bool {
+        matches!(self, Self::Any | Self::X86_64 | Self::Aarch64)
+    }
+
     /// Whether this process runs on such a processor, whatever extensions it has.
     pub fn is_native(self) -> bool {
         match self {
@@ -195,11 +200,16 @@ pub enum PairOrder {
 impl PairOrder {
     /// Which of `2 * lanes` consecutive elements sits in `lane` of vector `part`.
     pub fn element(self, lanes: usize, part: usize, lane: usize) -> usize {
+        self.element_among(2, lanes, part, lane)
+    }
+
+    /// The same for `parts` vectors.
+    pub fn element_among(self, parts: usize, lanes: usize, part: usize, lane: usize) -> usize {
         let run = match self {
             Self::Halves => lanes,
             Self::Runs(run) => run.min(lanes),
         };
-        lane / run * 2 * run + part * run + lane % run
+        lane / run * parts * run + part * run + lane % run
     }
 }
 
@@ -229,6 +239,11 @@ impl Target {
     pub fn stages_rows(&self) -> bool {
         self.layouts.block.is_none()
             && (self.small || matches!(self.multiplies.products, Products::Across | Products::Unpacked))
+    }
+
+    /// Whether four vectors become one of bytes, and back, in their pair order, with registers enough to work so.
+    pub fn packs_fours(&self) -> bool {
+        self.vectors.pair_order == PairOrder::Runs(4) && self.vectors.registers >= 32
     }
 
     pub fn multiplies_by_lane(&self) -> bool {

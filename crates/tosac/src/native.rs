@@ -7,8 +7,8 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tosac_codegen::Program;
 use tosac_codegen::plan::Plan;
+use tosac_codegen::{Constants, Program};
 use tosac_ir::Module;
 use tosac_runtime::{Executable, Key, Library, Toolchain};
 use tosac_target::Target;
@@ -29,7 +29,7 @@ impl Entry {
     fn into_model(
         self,
         library: Library,
-        constants: &[u8],
+        constants: Constants,
         target: &Target,
         threads: usize,
     ) -> Result<Model> {
@@ -73,7 +73,9 @@ fn from_cache(key: Key, target: &Target, options: &Options) -> Option<Model> {
     let (line, constants) = stored.split_at(stored.iter().position(|&byte| byte == b'\n')? + 1);
     let entry: Entry = serde_json::from_slice(line).ok()?;
     let library = Library::from_cache(&cache, Key::from_bytes(entry.library))?;
-    let model = entry.into_model(library, constants, target, options.threads).ok()?;
+    let model = entry
+        .into_model(library, Constants::copied(constants.to_vec()).ok()?, target, options.threads)
+        .ok()?;
     Some(Model { cached: true, ..model })
 }
 
@@ -95,9 +97,9 @@ pub(crate) fn compile(
     let Program { plan, constants, .. } = program;
     let entry = Entry { interface: Interface::of(module), plan, library: library_key.to_bytes() };
     if let (Some(cache), Some(key), Ok(line)) = (options.cache(), key, serde_json::to_vec(&entry)) {
-        cache.put(key, &[&line, b"\n", &constants]);
+        cache.put(key, &[vec![&line[..], b"\n"], constants.parts()].concat());
     }
-    entry.into_model(library, &constants, target, options.threads)
+    entry.into_model(library, constants, target, options.threads)
 }
 
 /// The name of a program's kernels in the cache.

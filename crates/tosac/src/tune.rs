@@ -99,7 +99,8 @@ impl Tuner<'_> {
     fn executor(&self, program: &Program, options: &Options) -> Result<Executor> {
         let (library, _) = native::library(program, self.toolchain, options)?;
         let (inputs, outputs) = Interface::of(self.module).sizes();
-        let executable = Executable::new(library, program.plan.clone(), &program.constants, inputs, outputs)?;
+        let executable =
+            Executable::new(library, program.plan.clone(), program.constants.clone(), inputs, outputs)?;
         Ok(Executor::new(Arc::new(executable), options.threads)?)
     }
 

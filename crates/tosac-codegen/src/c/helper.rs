@@ -52,6 +52,10 @@ pub enum Helper {
         part: usize,
         lanes: usize,
     },
+    InterleaveBytes {
+        part: usize,
+        lanes: usize,
+    },
 }
 
 /// How an instruction set is written in C.
@@ -142,6 +146,7 @@ impl Helper {
             Self::TablePair(lanes) => format!("table_pair{}", times(lanes)),
             Self::Dot(dot, lanes) => format!("dot_{dot:?}{}", times(lanes)).to_lowercase(),
             Self::CrossedDot(lanes) => format!("crossed_dot{}", times(lanes)),
+            Self::InterleaveBytes { part, lanes } => format!("interleave_bytes{part}_{lanes}"),
             Self::Interleave { part, lanes } => format!("interleave{part}_{lanes}"),
         }
     }
@@ -156,7 +161,8 @@ impl Helper {
             Self::Packed(.., lanes)
             | Self::Dot(_, lanes)
             | Self::CrossedDot(lanes)
-            | Self::Interleave { lanes, .. } => (Kind::I32, lanes),
+            | Self::Interleave { lanes, .. }
+            | Self::InterleaveBytes { lanes, .. } => (Kind::I32, lanes),
             Self::Instruction(instruction) => return Some(instruction.operands()[0]),
             Self::Table(lanes) | Self::TablePair(lanes) | Self::Extend { lanes, .. } => (Kind::I32, lanes),
             Self::Any(_) => (Kind::I32, 1),
@@ -176,9 +182,10 @@ impl Helper {
             Self::Store { ty, parts, .. } => vec![ty; parts],
             Self::Gather { lanes, .. } | Self::Table(lanes) | Self::Extend { lanes, .. } => words(lanes, 1),
             Self::Dot(_, lanes) | Self::CrossedDot(lanes) => words(lanes, 3),
-            Self::Packed(.., lanes) | Self::Interleave { lanes, .. } | Self::TablePair(lanes) => {
-                words(lanes, 2)
-            }
+            Self::Packed(.., lanes)
+            | Self::Interleave { lanes, .. }
+            | Self::InterleaveBytes { lanes, .. }
+            | Self::TablePair(lanes) => words(lanes, 2),
         }
     }
 }

@@ -227,9 +227,9 @@ impl Printer<'_, '_> {
                 Helper::CrossedDot(ty.lanes),
                 format!("{}, {}, {}", self.address(first), self.address(second), Var::list(operands)),
             ),
-            Expr::MulAdd([sum, a, b]) => {
-                let multiply = self.library.need(Helper::Apply(Op::Mul, ty));
-                (Helper::Apply(Op::Add, ty), format!("{sum}, {multiply}({a}, {b})"))
+            Expr::MulAdd(_) => unreachable!("it is resolved for a processor"),
+            Expr::InterleaveBytes { part, a, b } => {
+                (Helper::InterleaveBytes { part: *part, lanes: ty.lanes }, format!("{a}, {b}"))
             }
             Expr::Interleave { part, a, b } => {
                 (Helper::Interleave { part: *part, lanes: ty.lanes }, format!("{a}, {b}"))

@@ -94,6 +94,20 @@ pub fn spell(library: &mut Library, helper: Helper) -> String {
             .map(|helper| library.need(helper));
             format!("return {dot}(a, {add}(b, {load}(q)), {add}(c, {load}(p)));")
         }
+        Helper::InterleaveBytes { part, lanes } => {
+            let two = |name: char, at: u8| {
+                format!(
+                    "((u32){name}[word] >> shift & 255) << {at} | ((u32){name}[word] >> shift & 0xff00) << {}",
+                    at + 8
+                )
+            };
+            format!(
+                "{result} r = {{0}};\nfor (int i = 0; i < {lanes}; i++) {{\n  int word = i / 4 * 4 + {} + i % 4 / 2, shift = i % 2 * 16;\n  r[i] = (i32)({} | {});\n}}\nreturn r;",
+                2 * part,
+                two('a', 0),
+                two('b', 8)
+            )
+        }
         Helper::Interleave { part, lanes } => {
             let pair = |lane: usize| {
                 let element = library.target.vectors.pair_order.element(lanes, part, lane);
@@ -200,11 +214,7 @@ fn store(
     let mut lines = vec!["(void)b;".to_owned(); usize::from(parts > 1)];
     for (part, name) in ('a'..).take(parts).enumerate() {
         for lane in 0..ty.lanes {
-            let element = if parts == 1 {
-                lane
-            } else {
-                library.target.vectors.pair_order.element(ty.lanes, part, lane)
-            };
+            let element = library.target.vectors.pair_order.element_among(parts, ty.lanes, part, lane);
             lines.extend(
                 (element < count)
                     .then(|| format!("{each}(p + {}, {name}[{lane}]{bounds});", element * storage.size())),

@@ -138,7 +138,7 @@ impl<'a> Writer<'a> {
     }
 
     fn constants(&self) -> String {
-        let (bytes, prefix) = (&self.program.constants, &self.prefix);
+        let (bytes, prefix) = (self.program.constants.to_vec(), &self.prefix);
         if self.program.plan.kernels.is_empty() {
             return String::new();
         }

@@ -63,6 +63,9 @@ fn spell(library: &mut Library, helper: Helper) -> Option<String> {
     let (mm, int) = (register.prefix(), register.ints());
     let (before, value) = match helper {
         Helper::Apply(op, ty) => operation(op, ty.kind, register)?,
+        Helper::Store { storage, parts: 4, count, clamps, .. } => {
+            return Some(store_four(storage, register, count, clamps));
+        }
         Helper::Store { storage, ty, parts, count, clamps } => {
             return store(storage, ty, parts, count, clamps);
         }
@@ -110,6 +113,9 @@ fn spell(library: &mut Library, helper: Helper) -> Option<String> {
             let name = if dot == Dot::U8 { "dpbusd" } else { "dpwssd" };
             let encoding = if library.target.isa == Isa::Avx2 { "_avx" } else { "" };
             (String::new(), format!("{mm}_{name}{encoding}_epi32(({int})a, ({int})b, ({int})c)"))
+        }
+        Helper::InterleaveBytes { part, .. } => {
+            (String::new(), format!("{mm}_unpack{}_epi8(({int})a, ({int})b)", ["lo", "hi"][part]))
         }
         Helper::Interleave { part, .. } => {
             (String::new(), format!("{mm}_unpack{}_epi16(({int})a, ({int})b)", ["lo", "hi"][part]))
@@ -219,6 +225,24 @@ fn halves(register: Register, parts: usize, signed: bool) -> String {
         }
         _ => format!("_mm512_cvt{}epi32_epi16((__m512i)a)", if signed { "s" } else { "" }),
     }
+}
+
+/// Two rounds of saturating packs leave four vectors in the order of their elements.
+fn store_four(storage: DType, register: Register, count: usize, clamps: bool) -> String {
+    let (mm, int, bounds) = (register.prefix(), register.ints(), Range::stored(storage));
+    let (pack, bytes) = if storage.is_signed() { ("packs", "epi8") } else { ("packus", "epu8") };
+    let mut lines = vec![format!(
+        "{int} bytes = {mm}_{pack}_epi16({mm}_packs_epi32(({int})a, ({int})b), {mm}_packs_epi32(({int})c, ({int})d));"
+    )];
+    for (name, bound, end) in
+        [("max", "low", bounds.0), ("min", "high", bounds.1)].into_iter().filter(|_| clamps)
+    {
+        lines.push(format!(
+            "if ({bound} != {end}) bytes = {mm}_{name}_{bytes}(bytes, {mm}_set1_epi8((char){bound}));"
+        ));
+    }
+    lines.push(format!("__builtin_memcpy(p, &bytes, {count});"));
+    lines.join("\n")
 }
 
 fn store(storage: DType, ty: Type, parts: usize, count: usize, clamps: bool) -> Option<String> {

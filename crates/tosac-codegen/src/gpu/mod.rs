@@ -12,42 +12,47 @@ mod split;
 mod wgsl;
 mod words;
 
-use tosac_opt::kernel::{Anchor, Home, Kernel, KernelGraph};
+use tosac_opt::kernel::{Anchor, Home, Kernel};
 use tosac_target::{Gpu, Language, Target};
 
-use crate::KernelSources;
-use crate::link::Placed;
 use crate::loops::Function;
+use crate::lower::{Needs, Placed, Setting, lower};
 use crate::plan::Dispatch;
-use crate::schedule::{Scheduled, routine, schedule_threads};
+use crate::{KernelSources, Variant};
 use split::Argument;
 
 /// Schedules a kernel for the adapter or, if it cannot be made to fit, for the CPU.
-pub fn place(graph: &KernelGraph, kernel: &Kernel, target: &Target, gpu: &Gpu) -> Placed {
-    let arguments = |scheduled: &Scheduled| -> Vec<Argument> {
-        let tensors = scheduled.reads.iter().chain([&kernel.destination]).map(|&tensor| Argument {
+pub fn place(setting: Setting, kernel: &Kernel, gpu: &Gpu) -> Placed {
+    let graph = setting.graph;
+    let arguments = |needs: &Needs| -> Vec<Argument> {
+        let tensors = needs.reads.iter().chain([&kernel.destination]).map(|&tensor| Argument {
             bytes: graph.edge(tensor).bytes(),
             writable: !matches!(graph.edge(tensor).home, Home::Input(_) | Home::Constant(_)),
             is_destination: tensor == kernel.destination,
         });
-        let data = Argument { bytes: scheduled.data.len(), writable: false, is_destination: false };
-        [data].into_iter().chain(tensors).collect()
+        let tables = Argument { bytes: needs.reserved.tables.len(), writable: false, is_destination: false };
+        [tables].into_iter().chain(tensors).collect()
     };
-    let on_cpu = |(function, scheduled): (Function, Scheduled), reason: String| {
-        let windows = arguments(&scheduled).iter().zip(0..).map(|(it, number)| it.whole(number)).collect();
-        let pieces = vec![(function, Some(Dispatch { threads: 1, windows }))];
-        Placed { scheduled, pieces, fallback: Some(reason) }
-    };
-    if let Anchor::Routine(it) = &kernel.anchor {
-        return on_cpu(routine::schedule(graph, kernel, it, target), "its steps follow one another".into());
-    }
-    let (function, scheduled) = schedule_threads(graph, kernel, target, gpu);
-    match split::split(&function, &arguments(&scheduled), gpu) {
-        Ok(pieces) => {
-            let pieces = pieces.into_iter().map(|(function, dispatch)| (function, Some(dispatch))).collect();
-            Placed { scheduled, pieces, fallback: None }
+    let split = || {
+        if let Anchor::Routine(_) = kernel.anchor {
+            return Err("its steps follow one another".to_owned());
         }
-        Err(reason) => on_cpu(schedule_threads(graph, kernel, target, &gpu.serial()), reason),
+        let (function, needs) = lower(setting, &[kernel], Variant::default());
+        Ok((split::split(&function, &arguments(&needs), gpu)?, needs))
+    };
+    match split() {
+        Ok((pieces, needs)) => {
+            let pieces = pieces.into_iter().map(|(function, dispatch)| (function, Some(dispatch))).collect();
+            Placed { needs, pieces, fallback: None }
+        }
+        Err(reason) => {
+            let target = &Target::on(gpu.serial());
+            let (mut function, needs) = lower(Setting { target, ..setting }, &[kernel], Variant::default());
+            function.resolve_multiply_adds(false);
+            let windows = arguments(&needs).iter().zip(0..).map(|(it, number)| it.whole(number)).collect();
+            let pieces = vec![(function, Some(Dispatch { threads: 1, windows }))];
+            Placed { needs, pieces, fallback: Some(reason) }
+        }
     }
 }
 

@@ -1,7 +1,10 @@
 //! Builds a function statement by statement, sharing equal values within a scope.
+//!
+//! A load is shared only within its own block, and only until the next store to its argument.
 
 use std::collections::HashMap;
 
+use tosac_ir::DType;
 use tosac_opt::expr::Op;
 use tosac_opt::index::{Counter, Index};
 
@@ -10,7 +13,19 @@ use super::{Expr, Format, Function, Place, SCRATCH, Statement, Type, Var};
 #[derive(Default)]
 struct Scope {
     statements: Vec<Statement>,
-    values: HashMap<(Expr, Type), Var>,
+    /// Each with the number of stores that its argument had seen, if it reads memory.
+    values: HashMap<(Expr, Type), (Var, usize)>,
+}
+
+/// The memory that a function has asked for.
+#[derive(Default)]
+pub struct Reserved {
+    /// Its first argument: constants that were worked out for it.
+    pub tables: Vec<u8>,
+    /// What each thread needs for itself.
+    pub scratch_bytes: usize,
+    /// What it needs in the arena while it runs. Such a function has one task.
+    pub workspace_bytes: usize,
 }
 
 pub struct Builder {
@@ -23,6 +38,10 @@ pub struct Builder {
     /// Counters of the loops that are open. Sibling loops reuse their numbers.
     depth: u32,
     tasks: usize,
+    /// By argument, the stores so far.
+    stores: HashMap<usize, usize>,
+    pub reserved: Reserved,
+    shared_tables: HashMap<(usize, [usize; 3]), Place>,
 }
 
 impl Default for Builder {
@@ -34,6 +53,9 @@ impl Default for Builder {
             scopes: vec![Scope::default()],
             depth: 0,
             tasks: 1,
+            stores: HashMap::new(),
+            reserved: Reserved::default(),
+            shared_tables: HashMap::new(),
         }
     }
 }
@@ -53,7 +75,45 @@ impl Builder {
         &self.definitions[var.0 as usize]
     }
 
+    /// Adds bytes to the function's tables.
+    pub fn table(&mut self, storage: DType, alignment: usize, bytes: &[u8]) -> Place {
+        let tables = &mut self.reserved.tables;
+        let start = tables.len().next_multiple_of(alignment);
+        tables.resize(start, 0);
+        tables.extend_from_slice(bytes);
+        Place { argument: 0, storage, bytes: start.into(), offset: None }
+    }
+
+    /// The table that `make` adds, once for each `form` of the data at `address`.
+    pub fn shared_table(
+        &mut self,
+        address: usize,
+        form: [usize; 3],
+        make: impl FnOnce(&mut Self) -> Place,
+    ) -> Place {
+        if !self.shared_tables.contains_key(&(address, form)) {
+            let place = make(self);
+            self.shared_tables.insert((address, form), place);
+        }
+        self.shared_tables[&(address, form)].clone()
+    }
+
+    pub fn scratch(&mut self, storage: DType, bytes: usize) -> Place {
+        let start = self.reserved.scratch_bytes;
+        self.reserved.scratch_bytes += bytes;
+        Place { argument: SCRATCH, storage, bytes: start.into(), offset: None }
+    }
+
+    pub fn workspace(&mut self, argument: usize, storage: DType, bytes: usize) -> Place {
+        let start = self.reserved.workspace_bytes;
+        self.reserved.workspace_bytes += bytes;
+        Place { argument, storage, bytes: start.into(), offset: None }
+    }
+
     pub fn push(&mut self, statement: Statement) {
+        if let Statement::Store { place, .. } = &statement {
+            *self.stores.entry(place.argument).or_default() += 1;
+        }
         self.scope().statements.push(statement);
     }
 
@@ -75,12 +135,21 @@ impl Builder {
         if expr.operands().iter().any(|operand| self.changes[operand.0 as usize]) {
             return self.define(ty, expr, false);
         }
+        let (stores, reach) = match &expr {
+            Expr::Load { place, .. } | Expr::Gather { place, .. } => {
+                (self.stores.get(&place.argument).copied().unwrap_or(0), 1)
+            }
+            _ => (0, self.scopes.len()),
+        };
         let key = (expr, ty);
-        if let Some(&known) = self.scopes.iter().rev().find_map(|scope| scope.values.get(&key)) {
+        if let Some(&(known, seen)) =
+            self.scopes.iter().rev().take(reach).find_map(|scope| scope.values.get(&key))
+            && seen == stores
+        {
             return known;
         }
         let var = self.define(ty, key.0.clone(), false);
-        self.scope().values.insert(key, var);
+        self.scope().values.insert(key, (var, stores));
         var
     }
 
@@ -99,16 +168,6 @@ impl Builder {
 
     pub fn load(&mut self, place: Place, format: Format, lanes: usize, count: usize) -> Var {
         self.value(Type { kind: format.kind(place.storage), lanes }, Expr::Load { place, format, count })
-    }
-
-    /// A load that is never shared, for memory that the function itself changes.
-    pub fn reload(&mut self, place: Place, lanes: usize) -> Var {
-        let (format, count) = (Format::Element, lanes);
-        self.define(
-            Type { kind: format.kind(place.storage), lanes },
-            Expr::Load { place, format, count },
-            false,
-        )
     }
 
     /// `var` with `lanes` lanes: a scalar is repeated.
@@ -198,11 +257,7 @@ impl Builder {
 
     /// What was loaded from the scratch before a barrier is stale after it.
     pub fn barrier(&mut self) {
-        for scope in &mut self.scopes {
-            scope.values.retain(
-                |(expr, _), _| !matches!(expr, Expr::Load { place, .. } if place.argument == SCRATCH),
-            );
-        }
+        *self.stores.entry(SCRATCH).or_default() += 1;
         self.push(Statement::Barrier);
     }
 

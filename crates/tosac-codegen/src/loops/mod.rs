@@ -6,11 +6,15 @@
 mod builder;
 mod instruction;
 mod merge;
+mod multiply;
+mod nest;
 mod print;
 mod probes;
+mod verify;
 
-pub use builder::Builder;
+pub use builder::{Builder, Reserved};
 pub use instruction::Instruction;
+pub use nest::Tile;
 use tosac_ir::DType;
 use tosac_opt::expr::{Kind, Op, Range};
 use tosac_opt::index::{Counter, Index};
@@ -128,10 +132,16 @@ pub enum Expr {
         weights: [Place; 2],
         operands: [Var; 3],
     },
-    /// Accumulator, activation and weight. Floats may round once or twice.
+    /// Accumulator, activation and weight. Floats may round once or twice. Only shaders keep it to the end.
     MulAdd([Var; 3]),
     /// From two vectors of packed `i16`, the pairs `(a[i], b[i])` of one part, in the target's pair order.
     Interleave {
+        part: usize,
+        a: Var,
+        b: Var,
+    },
+    /// From each 16 bytes of two vectors, the pairs `(a[i], b[i])` of the first eight or of the last.
+    InterleaveBytes {
         part: usize,
         a: Var,
         b: Var,
@@ -225,7 +235,9 @@ impl Expr {
             | Self::Table { indices: a, .. }
             | Self::Extend { words: a, .. } => vec![*a],
             Self::Assemble(all) | Self::Apply(_, all) | Self::Instruction(_, all) => all.clone(),
-            Self::Shuffle(a, b, _) | Self::Interleave { a, b, .. } => vec![*a, *b],
+            Self::Shuffle(a, b, _) | Self::Interleave { a, b, .. } | Self::InterleaveBytes { a, b, .. } => {
+                vec![*a, *b]
+            }
             Self::Load { place, .. } => place.offset.into_iter().collect(),
             Self::Gather { place, offsets } => place.offset.into_iter().chain([*offsets]).collect(),
             Self::Packed(_, _, both) | Self::TablePair { indices: both, .. } => both.to_vec(),

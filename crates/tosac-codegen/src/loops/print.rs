@@ -72,6 +72,7 @@ fn expression(expr: &Expr, ty: Type) -> String {
             format!("crossed dot {} with {first}, {second}", Var::list(operands))
         }
         Expr::MulAdd(operands) => format!("multiply-add {}", Var::list(operands)),
+        Expr::InterleaveBytes { part, a, b } => format!("interleave bytes {a}, {b} part {part}"),
         Expr::Interleave { part, a, b } => format!("interleave {a}, {b} part {part}"),
     }
 }

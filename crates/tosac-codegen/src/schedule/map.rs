@@ -2,12 +2,15 @@
 
 use tosac_opt::expr::{Body, Id, Term};
 use tosac_opt::index::Index;
-use tosac_opt::kernel::{Kernel, KernelGraph};
-use tosac_opt::layout::{VECTOR_PIXELS, border};
+use tosac_opt::kernel::{Anchor, Kernel, KernelGraph};
+use tosac_opt::layout::VECTOR_PIXELS;
 
-use super::Context;
-use super::body::Point;
-use super::run::Origin;
+use super::Schedule;
+use super::blocked::block_tiles;
+use super::spread::{moved, spread};
+use crate::emit::{Frame, Span};
+use crate::job::Job;
+use crate::loops::Builder;
 
 /// Bodies with at most this many terms handle several vectors in each round of their loop.
 const SHORT_BODY: usize = 12;
@@ -27,10 +30,13 @@ pub fn addresses(graph: &KernelGraph, body: &Body, terms: &[Id]) -> Vec<Index> {
     terms.iter().filter_map(address).collect()
 }
 
-/// Joins neighbouring axes wherever no address needs a division for it, so that inner loops are long.
+/// Joins a map's neighbouring axes wherever no address needs a division for it, so that inner loops are long.
 ///
 /// Parameters that repeat after a few elements are the exception, where those would leave vectors part empty.
 pub fn merge_axes(graph: &KernelGraph, kernel: &mut Kernel, lanes: usize) {
+    if !matches!(kernel.anchor, Anchor::None) {
+        return;
+    }
     let is_parameter = |id: &Id| matches!(kernel.body.term(*id), Term::Parameter(..));
     let (parameters, others): (Vec<Id>, Vec<Id>) = kernel.terms().into_iter().partition(is_parameter);
     let [parameters, mut all] = [parameters, others].map(|terms| addresses(graph, &kernel.body, &terms));
@@ -66,75 +72,52 @@ pub fn merge_axes(graph: &KernelGraph, kernel: &mut Kernel, lanes: usize) {
     kernel.reshape(&shape);
 }
 
-impl Context<'_> {
-    pub(super) fn map(&mut self) {
-        if self.fills_blocks() {
-            return self.block_tiles(VECTOR_PIXELS, &mut |cx, cells| {
-                cells.iter().for_each(|(at, span)| cx.finish(at, 3, *span, &[]));
-            });
-        }
-        let (axis, lanes) = (self.kernel.shape.len() - 1, self.target.widest());
-        let terms = self.kernel.terms().len();
-        let unrolls = !(self.target.small || self.target.vectors.whole_accesses);
-        let chained = lanes > 1
+pub struct Map {
+    /// Whether the statements of a round's vectors take turns.
+    chained: bool,
+    /// The vectors in a round, of lanes and of packed elements.
+    vectors: usize,
+    packed_vectors: usize,
+}
+
+impl Map {
+    pub fn plan(Job { kernel, target, .. }: Job) -> Self {
+        let (terms, has_vectors, whole) =
+            (kernel.terms().len(), target.widest() > 1, target.vectors.whole_accesses);
+        let unrolls = !(target.small || whole);
+        let chained = has_vectors
             && unrolls
             && (SHORT_BODY + 1..=LONG_BODY).contains(&terms)
-            && self.kernel.shape.iter().product::<usize>() >= LEAST_CHAINED_POINTS;
-        let vectors = if chained || self.target.vectors.whole_accesses || lanes > 1 && terms <= SHORT_BODY {
-            4
-        } else {
-            1
-        };
-        let packed_vectors = if unrolls && terms <= SHORT_PACKED_BODY { 4 } else { 1 };
-        let round = self.packed_width(axis).map_or(0, |width| width * packed_vectors).max(lanes * vectors);
-        self.spread(axis, round, &mut |cx, first, count| {
-            let from = |start: usize| {
-                let mut at = first.to_vec();
-                at[axis] = first[axis].clone() + start;
-                at
-            };
+            && kernel.shape.iter().product::<usize>() >= LEAST_CHAINED_POINTS;
+        Self {
+            chained,
+            vectors: if chained || whole || has_vectors && terms <= SHORT_BODY { 4 } else { 1 },
+            packed_vectors: if unrolls && terms <= SHORT_PACKED_BODY { 4 } else { 1 },
+        }
+    }
+}
+
+impl Schedule for Map {
+    fn emit(&self, f: &Frame, b: &mut Builder) {
+        if f.fills_blocks() {
+            return block_tiles(f.job, b, VECTOR_PIXELS, &mut |b, cells| {
+                cells.iter().for_each(|(at, span)| f.finish(b, at, 3, *span, &[]));
+            });
+        }
+        let axis = f.kernel.shape.len() - 1;
+        let packed = f.packed_width(axis).map_or(0, |width| width * self.packed_vectors);
+        spread(f.kernel, b, (axis, packed.max(f.target.widest() * self.vectors)), &mut |b, first, count| {
             let mut done = 0;
-            while let Some(packed) = cx.finish_packed(&from(done), axis, count - done) {
+            while let Some(packed) = f.finish_packed(b, &moved(first, axis, done), axis, count - done) {
                 done += packed;
             }
             let mut chains = Vec::new();
-            for (start, span) in cx.spans(count - done) {
-                if chained {
-                    cx.b.open();
-                }
-                cx.finish(&from(done + start), axis, span, &[]);
-                chains.extend(chained.then(|| cx.b.close()));
+            for (start, span) in Span::cut(f.target, count - done) {
+                let finish =
+                    |b: &mut Builder| f.finish(b, &moved(first, axis, done + start), axis, span, &[]);
+                if self.chained { chains.push(b.block(finish)) } else { finish(b) }
             }
-            cx.b.interleave(chains);
-        });
-    }
-
-    /// Fills the sides of the destination's halo with the result, which is a literal.
-    pub(super) fn halo(&mut self, [top, bottom, left, right]: [usize; 4]) {
-        let kernel = self.kernel;
-        let blocked = self.graph.edge(kernel.destination).layout.block.is_some();
-        self.tasks(&[], |cx, _| {
-            for (start, size) in border(&kernel.shape, &[[0, 0], [top, bottom], [left, right], [0, 0]]) {
-                // Unless there are blocks, a row's pixels follow each other.
-                let (columns, run) = if blocked { (size[2], size[3]) } else { (1, size[2] * size[3]) };
-                cx.points(&[size[0], size[1], columns], &[], &mut |cx, pixel| {
-                    if let (Term::Literal(bits), false) = (kernel.body.term(kernel.result), blocked) {
-                        let at = pixel.iter().zip(&start).map(|(at, &start)| at.clone() + start);
-                        let at: Vec<Index> = at.chain([Index::default()]).collect();
-                        return cx.write_run(&cx.destination(&at), Origin::Literal(*bits), run);
-                    }
-                    cx.tiles(run, cx.target.widest(), &mut |cx, first, count| {
-                        let span = cx.spans(count)[0].1;
-                        let mut at: Vec<Index> =
-                            pixel.iter().zip(&start).map(|(at, &start)| at.clone() + start).collect();
-                        at.push(first + span.lane());
-                        let point = Point { at: &at, span, part: 0, arguments: &[] };
-                        let value = cx.evaluate(&kernel.body, kernel.result, point);
-                        let place = cx.destination(&at);
-                        cx.store(&place, span, &[value], None);
-                    });
-                });
-            }
+            b.interleave(chains);
         });
     }
 }

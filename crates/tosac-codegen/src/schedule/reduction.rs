@@ -1,155 +1,216 @@
 //! Reductions, with the lanes across the results or along the reduced axis, whichever loads less.
+//!
+//! Floats are folded in an order that follows from the reduction's extents alone. A short last extent goes term by
+//! term. A longer one is dealt out to 16 chains in turn; chain `i` is joined with `i + 8`, the result with that of
+//! `i + 4`, and the four that are left one after the other.
 
-use tosac_opt::expr::Op;
+use tosac_opt::expr::{Kind, Op};
 use tosac_opt::index::Index;
 use tosac_opt::kernel::Reduction;
 use tosac_opt::layout::VECTOR_PIXELS;
 
-use super::Context;
-use super::blocked::Cell;
-use super::body::Point;
+use super::Schedule;
+use super::blocked::{Cell, block_tiles};
 use super::map::addresses;
-use super::memory::Span;
-use crate::loops::{Expr, Statement, Var};
+use super::spread::{moved, spread};
+use crate::emit::{Frame, Point, Span};
+use crate::job::Job;
+use crate::loops::{Builder, Expr, Statement, Var};
 
 /// Independent accumulators, to hide the latency of combining.
 const ACCUMULATORS: usize = 4;
-/// Windows up to this size are written out.
+/// Windows up to this size are written out, and a last extent up to this size has one chain.
 const UNROLLED_POINTS: usize = 9;
+const CHAINS: usize = 16;
+/// The chains that are left to join in order.
+const LAST_CHAINS: usize = 4;
 
-impl Context<'_> {
-    pub(super) fn reduction(&mut self, reduction: &Reduction) {
-        let shape = &self.kernel.shape;
+pub struct Fold<'a> {
+    it: &'a Reduction,
+    /// The last axis of the results that is longer than one.
+    axis: usize,
+    /// Whether the lanes share one result's terms. Otherwise each is a result of its own.
+    along: bool,
+    /// Whether the terms go to [`CHAINS`] chains.
+    chained: bool,
+    /// The length and the number of the vectors in a round.
+    lanes: usize,
+    vectors: usize,
+}
+
+impl<'a> Fold<'a> {
+    pub fn plan(job: Job, it: &'a Reduction) -> Self {
+        let (shape, target, points) = (&job.kernel.shape, job.target, it.extents.iter().product::<usize>());
         let axis = shape.iter().rposition(|&extent| extent > 1).unwrap_or(shape.len() - 1);
-        let (inner, length) =
-            (shape.len() + reduction.extents.len() - 1, reduction.extents[reduction.extents.len() - 1]);
-        let reads = addresses(self.graph, &reduction.body, &reduction.body.needed(&[reduction.term]));
-        let lanes = self.target.widest() as f64;
+        let (inner, length) = (shape.len() + it.extents.len() - 1, it.extents[it.extents.len() - 1]);
+        let (reads, widest) =
+            (addresses(job.graph, &it.body, &it.body.needed(&[it.term])), target.widest() as f64);
         // Loads for one term, when the lanes run along a counter with this extent.
         let cost = |counter: usize, extent: usize| {
             let each =
-                |read: &Index| if matches!(read.stride(counter as u32), Some(0 | 1)) { 1.0 } else { lanes };
-            (1.0 + reads.iter().map(each).sum::<f64>()) / lanes.min(extent as f64)
+                |read: &Index| if matches!(read.stride(counter as u32), Some(0 | 1)) { 1.0 } else { widest };
+            (1.0 + reads.iter().map(each).sum::<f64>()) / widest.min(extent as f64)
         };
-        let folding_lanes = lanes / reduction.extents.iter().product::<usize>() as f64;
-        if cost(axis, shape[axis]) <= cost(inner, length) + folding_lanes {
-            self.across(reduction, axis);
-        } else {
-            self.along(reduction, axis);
+        let ordered = it.body.kind(it.term) == Kind::F32 && job.shares_weights() && target.widest() > 1;
+        let chained = ordered && length > UNROLLED_POINTS;
+        let along =
+            chained == ordered && cost(axis, shape[axis]) > cost(inner, length) + widest / points as f64;
+        let lanes = if along && !chained { target.lanes_for(length) } else { target.widest() };
+        let vectors = match (along, chained) {
+            (true, true) => CHAINS / lanes,
+            (true, false) if length < 2 * ACCUMULATORS * lanes => 1,
+            (false, true) => target.vectors.registers / 8,
+            (false, false) if points <= UNROLLED_POINTS && !target.vectors.whole_accesses => 1,
+            _ => ACCUMULATORS,
+        };
+        Self { it, axis, along, chained, lanes, vectors }
+    }
+
+    fn scalar(&self, f: &Frame, b: &mut Builder, root: tosac_opt::expr::Id, arguments: &[Var]) -> Var {
+        f.evaluate(b, &self.it.body, root, Point { at: &[], span: Span::SCALAR, part: 0, arguments })
+    }
+
+    fn identity(&self, f: &Frame, b: &mut Builder, lanes: usize) -> Var {
+        let identity = self.scalar(f, b, self.it.identity, &[]);
+        b.splat(identity, lanes)
+    }
+
+    fn start(&self, f: &Frame, b: &mut Builder, lanes: usize) -> Var {
+        let identity = self.identity(f, b, lanes);
+        b.accumulator(identity)
+    }
+
+    fn combine(&self, f: &Frame, b: &mut Builder, first: Var, second: Var) -> Var {
+        self.scalar(f, b, self.it.combine, &[first, second])
+    }
+
+    fn accumulate(&self, f: &Frame, b: &mut Builder, accumulator: Var, term: Var) {
+        let combined = self.combine(f, b, accumulator, term);
+        b.push(Statement::Set(accumulator, Expr::Copy(combined)));
+    }
+
+    /// Joins the first half of `values` with the second, until one is left.
+    fn halve(&self, f: &Frame, b: &mut Builder, mut values: Vec<Var>) -> Var {
+        while values.len() > 1 {
+            let upper = values.split_off(values.len() / 2);
+            values = values
+                .into_iter()
+                .zip(upper)
+                .map(|(lower, upper)| self.combine(f, b, lower, upper))
+                .collect();
         }
-    }
-
-    fn identity(&mut self, reduction: &Reduction, lanes: usize) -> Var {
-        let point = Point { at: &[], span: Span::SCALAR, part: 0, arguments: &[] };
-        let identity = self.evaluate(&reduction.body, reduction.identity, point);
-        self.b.splat(identity, lanes)
-    }
-
-    fn combine(&mut self, reduction: &Reduction, a: Var, b: Var) -> Var {
-        self.evaluate(
-            &reduction.body,
-            reduction.combine,
-            Point { at: &[], span: Span::SCALAR, part: 0, arguments: &[a, b] },
-        )
-    }
-
-    fn accumulate(&mut self, reduction: &Reduction, accumulator: Var, term: Var) {
-        let combined = self.combine(reduction, accumulator, term);
-        self.b.push(Statement::Set(accumulator, Expr::Copy(combined)));
+        values[0]
     }
 
     /// The terms for a span whose lanes run along `axis` from `at`.
-    fn terms(
-        &mut self,
-        reduction: &Reduction,
-        mut at: Vec<Index>,
-        axis: usize,
-        first: Index,
-        span: Span,
-    ) -> Var {
-        at[axis] = at[axis].clone() + first + span.lane();
+    fn terms(&self, f: &Frame, b: &mut Builder, mut at: Vec<Index>, axis: usize, span: Span) -> Var {
+        at[axis] = at[axis].clone() + span.lane();
         let term =
-            self.evaluate(&reduction.body, reduction.term, Point { at: &at, span, part: 0, arguments: &[] });
-        self.b.splat(term, span.lanes)
+            f.evaluate(b, &self.it.body, self.it.term, Point { at: &at, span, part: 0, arguments: &[] });
+        b.splat(term, span.lanes)
     }
 
-    /// Each lane is a result of its own.
-    fn across(&mut self, reduction: &Reduction, axis: usize) {
-        if self.fills_blocks() {
-            return self.block_tiles(VECTOR_PIXELS, &mut |cx, cells| cx.reduce_cells(reduction, cells, 3));
-        }
-        let short = reduction.extents.iter().product::<usize>() <= UNROLLED_POINTS;
-        let vectors = if short && !self.target.vectors.whole_accesses { 1 } else { ACCUMULATORS };
-        self.spread(axis, self.target.widest() * vectors, &mut |cx, first, count| {
-            let cell = |(start, span): (usize, Span)| {
-                let mut at = first.to_vec();
-                at[axis] = first[axis].clone() + start;
-                (at, span)
-            };
-            let cells: Vec<Cell> = cx.spans(count).into_iter().map(cell).collect();
-            cx.reduce_cells(reduction, &cells, axis);
-        });
-    }
-
-    fn reduce_cells(&mut self, reduction: &Reduction, cells: &[Cell], axis: usize) {
-        let (extents, points) = (&reduction.extents, reduction.extents.iter().product::<usize>());
-        let term = |cx: &mut Self, inner: &[Index], (at, span): &Cell| {
-            cx.terms(reduction, [at, inner].concat(), axis, Index::default(), *span)
+    /// Each lane of `cells`, which run along `axis`, is a result of its own.
+    fn across(&self, f: &Frame, b: &mut Builder, cells: &[Cell], axis: usize) {
+        let (extents, points) = (&self.it.extents, self.it.extents.iter().product::<usize>());
+        let term = |b: &mut Builder, inner: &[Index], (at, span): &Cell| {
+            self.terms(f, b, [at, inner].concat(), axis, *span)
         };
-        let mut results = Vec::new();
-        for cell in cells {
-            if points <= UNROLLED_POINTS {
-                let terms: Vec<Var> =
-                    (0..points).map(|at| term(self, &Index::from(at).coordinates(extents), cell)).collect();
-                results.extend(terms.into_iter().reduce(|a, b| self.combine(reduction, a, b)));
-            } else {
-                let identity = self.identity(reduction, cell.1.lanes);
-                results.push(self.b.accumulator(identity));
+        let start =
+            |b: &mut Builder| cells.iter().map(|cell| self.start(f, b, cell.1.lanes)).collect::<Vec<Var>>();
+        let add = |b: &mut Builder, inner: &[Index], sums: &[Var]| {
+            for (&sum, cell) in sums.iter().zip(cells) {
+                let term = term(b, inner, cell);
+                self.accumulate(f, b, sum, term);
             }
-        }
-        if points > UNROLLED_POINTS {
-            self.points(extents, &[], &mut |cx, inner| {
-                for (&accumulator, cell) in results.iter().zip(cells) {
-                    let term = term(cx, inner, cell);
-                    cx.accumulate(reduction, accumulator, term);
+        };
+        let results = if points <= UNROLLED_POINTS {
+            let result = |cell: &Cell| {
+                let terms: Vec<Var> =
+                    (0..points).map(|at| term(b, &Index::from(at).coordinates(extents), cell)).collect();
+                terms.into_iter().reduce(|first, second| self.combine(f, b, first, second))
+            };
+            cells.iter().filter_map(result).collect()
+        } else if !self.chained {
+            let sums = start(b);
+            b.points(extents, &[], &mut |b, inner| add(b, inner, &sums));
+            sums
+        } else {
+            let (totals, (&length, outer)) = (start(b), extents.split_last().expect("something is reduced"));
+            b.repeat(LAST_CHAINS, |b, first| {
+                let chains: Vec<Vec<Var>> = (0..CHAINS / LAST_CHAINS).map(|_| start(b)).collect();
+                b.points(outer, &[], &mut |b, outer| {
+                    b.tiles(length, CHAINS, &mut |b, round, _| {
+                        for (number, sums) in chains.iter().enumerate() {
+                            let position = round.clone() + number * LAST_CHAINS + first.clone();
+                            b.below(&position, length, |b| {
+                                add(b, &[outer, std::slice::from_ref(&position)].concat(), sums)
+                            });
+                        }
+                    });
+                });
+                for (cell, &total) in totals.iter().enumerate() {
+                    let joined = self.halve(f, b, chains.iter().map(|sums| sums[cell]).collect());
+                    self.accumulate(f, b, total, joined);
                 }
             });
-        }
-        cells.iter().zip(results).for_each(|((at, span), result)| self.finish(at, axis, *span, &[result]));
+            totals
+        };
+        cells.iter().zip(results).for_each(|((at, span), result)| f.finish(b, at, axis, *span, &[result]));
     }
 
-    /// The lanes share one result's terms, and are folded together at the end.
-    fn along(&mut self, reduction: &Reduction, axis: usize) {
-        let (&length, outer) = reduction.extents.split_last().expect("something is reduced");
-        let lanes = self.target.lanes_for(length);
-        let vectors = if length >= 2 * ACCUMULATORS * lanes { ACCUMULATORS } else { 1 };
-        self.spread(axis, 1, &mut |cx, first, _| {
-            let identity = cx.identity(reduction, lanes);
-            let accumulators: Vec<Var> = (0..vectors).map(|_| cx.b.accumulator(identity)).collect();
-            cx.points(outer, first, &mut |cx, outer| {
-                cx.tiles(length, lanes * vectors, &mut |cx, start, count| {
-                    for (&accumulator, skipped) in accumulators.iter().zip((0..count).step_by(lanes)) {
-                        let span = Span { lanes, count: lanes.min(count - skipped), paired: false };
-                        let at = [outer, &[Index::default()]].concat();
-                        let mut term = cx.terms(reduction, at, outer.len(), start.clone() + skipped, span);
-                        if span.count < lanes {
-                            let whole = Span { count: lanes, ..span };
-                            let numbers = cx.position(whole.lane(), whole, 0);
-                            let real = cx.b.with(Op::Less, numbers, span.count as i64);
-                            term = cx.b.apply(Op::Select, &[real, term, identity]);
-                        }
-                        cx.accumulate(reduction, accumulator, term);
+    /// The lanes share the terms of the result at `first`, and are folded together at the end.
+    fn along(&self, f: &Frame, b: &mut Builder, first: &[Index]) {
+        let ((&length, outer), lanes) =
+            (self.it.extents.split_last().expect("something is reduced"), self.lanes);
+        let identity = self.identity(f, b, lanes);
+        let accumulators: Vec<Var> = (0..self.vectors).map(|_| b.accumulator(identity)).collect();
+        b.points(outer, first, &mut |b, outer| {
+            b.tiles(length, lanes * self.vectors, &mut |b, start, count| {
+                for (&accumulator, skipped) in accumulators.iter().zip((0..count).step_by(lanes)) {
+                    let span = Span::single(lanes, lanes.min(count - skipped));
+                    let mut term =
+                        self.terms(f, b, [outer, &[start.clone() + skipped]].concat(), outer.len(), span);
+                    if span.count < lanes {
+                        let whole = Span::single(lanes, lanes);
+                        let numbers = f.position(b, whole.lane(), whole, 0);
+                        let real = b.with(Op::Less, numbers, span.count as i64);
+                        term = b.apply(Op::Select, &[real, term, identity]);
                     }
-                });
+                    self.accumulate(f, b, accumulator, term);
+                }
             });
-            let mut folded =
-                accumulators.into_iter().reduce(|a, b| cx.combine(reduction, a, b)).unwrap_or(identity);
-            for distance in (0..lanes.ilog2()).rev().map(|level| 1 << level) {
-                let swapped = cx.b.shuffle(folded, folded, (0..lanes).map(|lane| lane ^ distance).collect());
-                folded = cx.combine(reduction, folded, swapped);
-            }
-            let result = cx.b.lane(folded, 0);
-            cx.finish(first, axis, Span::SCALAR, &[result]);
+        });
+        let (mut folded, left) = (self.halve(f, b, accumulators), if self.chained { LAST_CHAINS } else { 1 });
+        let moved = |b: &mut Builder, vector, by: usize| {
+            b.shuffle(vector, vector, (0..lanes).map(|it| it ^ by).collect())
+        };
+        for distance in (left.ilog2()..lanes.ilog2()).rev().map(|level| 1 << level) {
+            let others = moved(b, folded, distance);
+            folded = self.combine(f, b, folded, others);
+        }
+        let total = (1..left).fold(folded, |total, chain| {
+            let next = moved(b, folded, chain);
+            self.combine(f, b, total, next)
+        });
+        let result = b.lane(total, 0);
+        f.finish(b, first, self.axis, Span::SCALAR, &[result]);
+    }
+}
+
+impl Schedule for Fold<'_> {
+    fn emit(&self, f: &Frame, b: &mut Builder) {
+        if self.along {
+            return spread(f.kernel, b, (self.axis, 1), &mut |b, first, _| self.along(f, b, first));
+        }
+        if f.fills_blocks() {
+            return block_tiles(f.job, b, VECTOR_PIXELS, &mut |b, cells| self.across(f, b, cells, 3));
+        }
+        spread(f.kernel, b, (self.axis, self.lanes * self.vectors), &mut |b, first, count| {
+            let spans = Span::cut(f.target, count).into_iter();
+            let cells: Vec<Cell> =
+                spans.map(|(start, span)| (moved(first, self.axis, start), span)).collect();
+            self.across(f, b, &cells, self.axis);
         });
     }
 }

@@ -5,12 +5,30 @@ use tosac_opt::kernel::Convolution;
 use tosac_opt::layout::VECTOR_PIXELS;
 use tosac_target::Target;
 
+use super::panels::Panels;
+
 /// `pixels` by `vectors` accumulators, each of `lanes` output channels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MicroTile {
     pub pixels: usize,
     pub vectors: usize,
     pub lanes: usize,
+}
+
+impl MicroTile {
+    pub fn channels(self) -> usize {
+        self.vectors * self.lanes
+    }
+
+    /// The products of one round, for a tile that may be cut short. The larger side passes through one register.
+    pub fn order(rows: usize, columns: usize) -> Vec<(usize, usize)> {
+        let mut order: Vec<_> =
+            (0..rows).flat_map(|row| (0..columns).map(move |column| (row, column))).collect();
+        if rows < columns {
+            order.sort_by_key(|&(_, column)| column);
+        }
+        order
+    }
 }
 
 /// The matrix product that a tile has to cover.
@@ -24,12 +42,11 @@ pub struct Problem<'a> {
     pub steps: usize,
     /// Accumulators that each pixel needs beside its vectors.
     pub extra: usize,
-    /// Whether two vectors are narrowed and stored as cheaply as one.
-    pub pairs: bool,
-    /// Whether vectors exist only in pairs.
-    pub interleaved: bool,
+    pub panels: Panels,
     /// Whether most products are crossed.
     pub crossed: bool,
+    /// Whether each vector of weights is converted after it is loaded.
+    pub widened: bool,
     /// How many better tiles to pass over.
     pub rank: usize,
 }
@@ -62,15 +79,17 @@ impl Problem<'_> {
     }
 
     /// Cycles for one tile, on a core with two multipliers and two load ports.
-    fn tile_cycles(&self, pixels: usize, vectors: usize, lanes: usize) -> f64 {
+    fn tile_cycles(&self, pixels: usize, vectors: usize) -> f64 {
         let columns = vectors + self.extra;
         // Crossed products take their weights straight from memory.
         let (products, loads) =
             ((pixels * columns) as f64, (pixels + if self.crossed { 1 } else { columns }) as f64);
         let least = if self.is_fused() { LATENCY } else { 1.0 };
-        // Loads also compete with arithmetic for the front end, and narrow vectors run slightly faster.
-        let step = (products / 2.0).max(loads / 2.0).max(least) + loads / 8.0 + lanes as f64 / 100.0;
-        let stores = if self.pairs { vectors.div_ceil(2) } else { vectors };
+        // Loads and conversions also compete with arithmetic for the front end.
+        let step = (products / 2.0).max(loads / 2.0).max(least)
+            + loads / 8.0
+            + if self.widened { columns as f64 / 2.0 } else { 0.0 };
+        let stores = vectors.div_ceil(self.panels.parts);
         // Each vector has a bias and parameters of its own, which the pixels share.
         let epilogue = pixels * (vectors + 2 * stores) + 6 * vectors + 12;
         self.steps as f64 * step + epilogue as f64
@@ -82,8 +101,7 @@ impl Problem<'_> {
         for (rows, pixels) in sizes(self.pixels, tile.pixels) {
             for (blocks, channels) in sizes(self.channels, tile.vectors * tile.lanes) {
                 if pixels > 0 && channels > 0 {
-                    total += (rows * blocks) as f64
-                        * self.tile_cycles(pixels, channels.div_ceil(tile.lanes), tile.lanes);
+                    total += (rows * blocks) as f64 * self.tile_cycles(pixels, self.panels.vectors(channels));
                 }
             }
         }
@@ -103,20 +121,21 @@ impl Problem<'_> {
     }
 
     fn cheapest(&self, cycles: impl Fn(MicroTile) -> f64) -> MicroTile {
-        let most = self.target.vectors.registers / 2;
-        let mut tiles = Vec::new();
-        for &lanes in &self.target.vectors.lanes {
-            let unit = 1 + usize::from(self.interleaved);
-            for vectors in
-                (1..=self.channels.div_ceil(lanes * unit).min(most / unit)).map(|units| units * unit)
-            {
-                let heights = (1..=self.pixels.min(most + 4))
-                    .filter(|&pixels| self.fits(pixels, vectors) && self.is_aligned(pixels));
-                tiles.extend(heights.map(|pixels| MicroTile { pixels, vectors, lanes }));
-            }
+        let (most, Panels { lanes, parts, .. }) = (self.target.vectors.registers / 2, self.panels);
+        let (all, mut tiles) = (self.panels.vectors(self.channels), Vec::new());
+        // No block ends inside a span.
+        for vectors in (1..=all.min(most)).filter(|&vectors| vectors.is_multiple_of(parts) || vectors == all)
+        {
+            let heights = (1..=self.pixels.min(most + 4))
+                .filter(|&pixels| self.fits(pixels, vectors) && self.is_aligned(pixels));
+            tiles.extend(
+                heights.map(|pixels| MicroTile { pixels, vectors, lanes }).map(|tile| (cycles(tile), tile)),
+            );
         }
-        let smallest = MicroTile { pixels: 1, vectors: 2, lanes: self.target.widest() };
-        tiles.sort_by(|&a, &b| cycles(a).total_cmp(&cycles(b)));
-        tiles.get(self.rank).or(tiles.first()).copied().unwrap_or(smallest)
+        tiles.sort_by(|a, b| a.0.total_cmp(&b.0));
+        tiles
+            .get(self.rank)
+            .or(tiles.first())
+            .map_or(MicroTile { pixels: 1, vectors: parts, lanes }, |it| it.1)
     }
 }

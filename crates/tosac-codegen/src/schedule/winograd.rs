@@ -2,7 +2,8 @@
 //!
 //! A task transforms a few 4x4 patches of input into its scratch, multiplies each of their 16 positions by that
 //! position's weights, and transforms the sums back into 2x2 patches of output. Integers stay exact: the weights
-//! are transformed at four times their size, and the ranges prove that nothing overflows.
+//! are transformed at four times their size, and the ranges prove that nothing overflows. Float results that are
+//! huge or no numbers may come from the transforms alone, so those are computed again with plain products.
 
 use tosac_ir::DType;
 use tosac_opt::expr::{Kind, Op, Range};
@@ -10,281 +11,200 @@ use tosac_opt::index::Index;
 use tosac_opt::kernel::{Convolution, Weights};
 use tosac_target::{Dot, Products};
 
-use super::Context;
-use super::contraction::spans;
-use super::memory::Span;
+use super::Schedule;
+use super::panels::Panels;
 use super::tile::{MicroTile, Problem};
-use super::weights::{Centred, accumulator_storage};
-use crate::loops::{Expr, Format, Place, Statement, Var};
+use crate::emit::Frame;
+use crate::emit::products::{accumulator_storage, multiply_add, packed};
+use crate::job::Job;
+use crate::loops::{Builder, Expr, Format, Place, Statement, Type, Var};
+use crate::pack::{Form, Recipe, Run};
 
 const POSITIONS: usize = 16;
 /// With fewer channels or patches, the transforms or the larger weights cost more than the products save.
 const LEAST_CHANNELS: usize = 16;
 const LEAST_PATCHES: usize = 16;
+/// Transformed weights beyond this come from memory, and need twice the patches.
+const NEAR_BYTES: usize = 2 << 20;
 /// Output channels that repay transforming the input once more.
 const LEAST_PART: usize = 64;
+/// A patch whose results have a larger sum of squares is computed again.
+const TRUSTED_SQUARES: f32 = (1u64 << 40) as f32;
 
-struct Nest<'a> {
-    convolution: &'a Convolution,
+pub struct Winograd<'a> {
+    it: &'a Convolution,
     tile: MicroTile,
-    pairs: bool,
+    panels: Panels,
     /// Images, and rows and columns of patches.
     grid: [usize; 3],
-    /// Rounds of the inner loop.
-    steps: usize,
-    /// Block after block, position after position, each round's vectors in turn.
-    weights: Place,
-    bias: Place,
-    /// In the scratch, by patch, position and channel. A position has `depth` channels.
-    inputs: Place,
+    /// The type of transformed inputs and weights, and how many of them share a lane.
+    storage: DType,
+    group: usize,
+    /// The channels of a position in the scratch.
     depth: usize,
-    /// In the scratch, by patch, position and the lanes of one block.
+    /// Patches in a task.
+    batch: usize,
+    /// Tasks that share a batch, each with some of the channels.
+    parts: usize,
+}
+
+/// A task's memory.
+struct Buffers {
+    bias: Place,
+    /// By patch, position and channel.
+    inputs: Place,
+    /// By patch, position and the lanes of one block.
     sums: Place,
 }
 
-/// Twice the transform of three weights.
-fn spread_weights([a, b, c]: [f64; 3]) -> [f64; 4] {
-    [2.0 * a, a + b + c, a - b + c, 2.0 * c]
+/// A first channel, and how many there are from it on.
+type Block<'a> = (&'a Index, usize);
+
+/// Floats round otherwise than with plain products, so their choice follows from the layer alone: not from the
+/// batch, the caches or the vectors.
+pub fn suits(job: Job, it: &Convolution) -> bool {
+    let (target, edge, shape) = (job.target, job.edge(it.input.tensor), &job.kernel.shape);
+    let quarter = Range(i64::from(i32::MIN) / 4, i64::from(i32::MAX) / 4);
+    let exact = it.dot == Some(Dot::I16)
+        && target.multiplies.products == Products::Repeated
+        && edge.ty.dtype.size() == 1
+        && !it.ranges.is_empty()
+        && it.ranges.iter().all(|range| range.within(quarter));
+    let channels = [it.input.shape[3], shape[3]];
+    let patches = shape[1].div_ceil(2) * shape[2].div_ceil(2) * if exact { shape[0] } else { 1 };
+    let weight_bytes = POSITIONS * channels[0] * channels[1] * edge.layout.storage.size();
+    let pays = channels.iter().all(|&channels| channels >= LEAST_CHANNELS)
+        && patches >= LEAST_PATCHES * if weight_bytes > NEAR_BYTES { 2 } else { 1 };
+    (exact || it.kind == Kind::F32 && !it.local_bound)
+        && (it.kernel, it.stride, it.dilation) == ([3, 3], [1, 1], [1, 1])
+        && matches!(it.weights, Weights::Constant(_))
+        && (!target.stages_rows() && target.widest() > 1 && edge.layout.block.is_none())
+        && shape[1..3].iter().all(|&extent| extent >= 4)
+        && pays != (exact && job.variant.other_algorithm)
+        && job.is_padded(it.input.tensor)
 }
 
-/// Four times the transform of a 3x3 filter.
-fn transform_filter(filter: [[f64; 3]; 3]) -> [f64; POSITIONS] {
-    let rows = filter.map(spread_weights);
-    std::array::from_fn(|at| spread_weights(rows.map(|row| row[at % 4]))[at / 4])
-}
-
-impl Context<'_> {
-    fn patch_grid(&self) -> [usize; 3] {
-        let shape = &self.kernel.shape;
-        [shape[0], shape[1].div_ceil(2), shape[2].div_ceil(2)]
-    }
-
-    pub(super) fn suits_winograd(&self, it: &Convolution) -> bool {
-        let (target, edge) = (self.target, self.graph.edge(it.input.tensor));
-        let (channels, patches) =
-            ([it.input.shape[3], self.kernel.shape[3]], self.patch_grid().iter().product::<usize>());
-        let quarter = Range(i64::from(i32::MIN) / 4, i64::from(i32::MAX) / 4);
-        let exact = it.dot == Some(Dot::I16)
-            && edge.ty.dtype.size() == 1
-            && !it.ranges.is_empty()
-            && it.ranges.iter().all(|range| range.within(quarter));
-        let weight_bytes = POSITIONS * channels[0] * channels[1] * edge.layout.storage.size();
-        let pays = channels.iter().all(|&channels| channels >= LEAST_CHANNELS)
-            && patches >= LEAST_PATCHES * if weight_bytes > 4 * target.caches.l2_bytes { 2 } else { 1 };
-        (exact || it.kind == Kind::F32 && !it.local_bound)
-            && (it.kernel, it.stride, it.dilation) == ([3, 3], [1, 1], [1, 1])
-            && matches!(it.weights, Weights::Constant(_))
-            && (target.multiplies.products == Products::Repeated
-                && target.widest() > 1
-                && edge.layout.block.is_none())
-            && self.kernel.shape[1..3].iter().all(|&extent| extent >= 4)
-            && pays != (exact && self.variant.other_algorithm)
-            && self.is_padded(it.input.tensor)
-    }
-
-    pub(super) fn winograd(&mut self, it: &Convolution) {
-        let (nest, batch) = self.plan_winograd(it);
-        let (patches, channels) = (nest.grid.iter().product::<usize>(), self.kernel.shape[3]);
-        // Too few batches to share evenly are also cut by channels, and each part transforms the input again.
-        let (batches, block) = (patches.div_ceil(batch), nest.tile.vectors * nest.tile.lanes);
-        let even = batches >= 4 * self.threads || patches.is_multiple_of(batch * self.threads);
-        let parts = if even || channels < LEAST_PART * self.threads { 1 } else { self.threads };
-        self.tasks(&[parts, batches], |cx, task| {
-            let first = task[1].clone() * batch;
-            let count = (Index::from(patches) - first.clone()).clamped(0, batch as i64);
-            let each_patch = |cx: &mut Self, body: &mut dyn FnMut(&mut Self, Index, &[Index])| {
-                cx.between(Index::default(), count.clone(), batch, |cx, patch| {
-                    body(cx, patch.clone(), &(first.clone() + patch).coordinates(&nest.grid));
-                });
-            };
-            each_patch(cx, &mut |cx, patch, at| cx.transform_input(&nest, patch, at));
-            let mut multiply = |cx: &mut Self, channel: Index, width: usize| {
-                let spans = spans(width, nest.tile.lanes, nest.pairs, false);
-                let vectors = spans.iter().map(|(_, span)| span.parts()).sum();
-                // A last tile may run past the last patch. It reads and writes only scratch.
-                let tiles = (count.clone() + (nest.tile.pixels - 1)).div_rem(nest.tile.pixels).0;
-                cx.repeat(POSITIONS, |cx, position| {
-                    cx.between(Index::default(), tiles, batch / nest.tile.pixels, |cx, tile| {
-                        cx.multiply_position(&nest, tile * nest.tile.pixels, position, (&channel, vectors));
-                    });
-                });
-                each_patch(cx, &mut |cx, patch, at| {
-                    cx.transform_output(&nest, patch, at, (&channel, &spans))
-                });
-            };
-            if parts == 1 {
-                return cx.tiles(channels, block, &mut multiply);
-            }
-            cx.band(&task[0], parts, channels, block, |cx, number| {
-                cx.tile(number, channels, block, &mut multiply)
-            });
-        });
-    }
-
-    /// The nest, and how many patches make a task.
-    fn plan_winograd<'c>(&mut self, it: &'c Convolution) -> (Nest<'c>, usize) {
-        let Weights::Constant(weights) = &it.weights else { unreachable!("checked by suits_winograd") };
-        let (inputs, channels, grid) = (it.input.shape[3], self.kernel.shape[3], self.patch_grid());
+impl<'a> Winograd<'a> {
+    pub fn plan(job: Job, it: &'a Convolution) -> Self {
+        let (shape, l2_bytes) = (&job.kernel.shape, job.target.caches.l2_bytes);
+        let (inputs, channels, grid) =
+            (it.input.shape[3], shape[3], [shape[0], shape[1].div_ceil(2), shape[2].div_ceil(2)]);
         let (group, storage) = if it.dot.is_some() { (2, DType::I16) } else { (1, DType::F32) };
-        let (steps, patches) = (inputs.div_ceil(group), grid.iter().product::<usize>());
-        let pairs = self.graph.edge(self.kernel.destination).layout.storage.size() <= 2;
+        let (patches, panels) = (grid.iter().product::<usize>(), Panels::of(job, inputs));
         let problem = Problem {
-            target: self.target,
+            target: job.target,
             convolution: it,
             pixels: patches,
             channels,
-            steps,
+            steps: inputs.div_ceil(group),
             extra: 0,
-            pairs,
-            interleaved: false,
+            panels,
             crossed: false,
-            rank: self.variant.tile,
+            widened: false,
+            rank: job.variant.tile,
         };
-        let tile = problem.best_whole_tile();
-        let blocks =
-            self.blocks(channels, tile.vectors * tile.lanes, |count| spans(count, tile.lanes, pairs, false));
-
-        let centred = Centred::new(it, weights);
-        let value = |bits: i32| {
-            if it.dot.is_some() { f64::from(bits) } else { f64::from(f32::from_bits(bits as u32)) }
-        };
-        let stored = |value: f64| {
-            if it.dot.is_some() { value as i32 } else { ((value / 4.0) as f32).to_bits() as i32 }
-        };
-        let bias = self.per_lane(accumulator_storage(it.kind), &blocks, |channel| {
-            it.bias[channel] * if it.dot.is_some() { 4 } else { 1 }
-        });
-        let packed = self.constant(storage, []);
-        for block in &blocks {
-            let (start, width) = (self.data.len(), block.channels.len());
-            self.data.resize(start + POSITIONS * steps * width * 4, 0);
-            for (lane, channel) in
-                block.channels.iter().enumerate().filter_map(|(lane, it)| Some((lane, (*it)?)))
-            {
-                for input in 0..inputs {
-                    let tap = |y: usize, x: usize| {
-                        value(centred.values[((channel * 3 + y) * 3 + x) * inputs + input])
-                    };
-                    let filter = transform_filter([0, 1, 2].map(|y| [0, 1, 2].map(|x| tap(y, x))));
-                    for (position, weight) in filter.into_iter().enumerate() {
-                        let at = start
-                            + ((position * steps + input / group) * width + lane) * 4
-                            + input % group * 2;
-                        self.data[at..][..storage.size()]
-                            .copy_from_slice(&stored(weight).to_le_bytes()[..storage.size()]);
-                    }
-                }
-            }
-        }
-
-        // Large weights come from far away, so each task makes more use of them. The odd line between patches
-        // keeps them out of each other's cache sets.
-        let depth = inputs.next_multiple_of(self.target.widest() * group);
-        let patch_bytes = POSITIONS * depth * storage.size() + 64;
-        let most = if self.data.len() > self.target.caches.l2_bytes / 2 {
-            self.target.caches.l2_bytes / 2 / patch_bytes
-        } else {
-            0
-        };
+        let (tile, depth) = (problem.best_whole_tile(), inputs.next_multiple_of(job.target.widest() * group));
+        let mut plan = Self { it, tile, panels, grid, storage, group, depth, batch: 0, parts: 1 };
+        // Large weights come from far away, so each task makes more use of them.
+        let far = POSITIONS * inputs * channels * storage.size() > l2_bytes / 2;
+        let most = if far { l2_bytes / 2 / (plan.patch_pitch() * storage.size()) } else { 0 };
         let tiles = patches.div_ceil(tile.pixels);
-        let batches = tiles.div_ceil((most / tile.pixels).clamp(1, 4));
-        let batch = tiles.div_ceil(batches) * tile.pixels;
-        let inputs = self.scratch(storage, batch * patch_bytes);
-        let sums =
-            self.scratch(accumulator_storage(it.kind), batch * POSITIONS * tile.vectors * tile.lanes * 4);
-        (
-            Nest { convolution: it, tile, pairs, grid, steps, weights: packed, bias, inputs, depth, sums },
-            batch,
-        )
+        plan.batch = tiles.div_ceil(tiles.div_ceil((most / tile.pixels).clamp(1, 4))) * tile.pixels;
+        // Too few batches to share evenly are also cut by channels, and each part transforms the input again.
+        let even = patches.div_ceil(plan.batch) >= 4 * job.threads
+            || patches.is_multiple_of(plan.batch * job.threads);
+        plan.parts = if even || channels < LEAST_PART * job.threads { 1 } else { job.threads };
+        plan
     }
 
-    /// A sum or difference of transformed inputs, which are packed in pairs if they are integers.
-    fn combine_inputs(&mut self, op: Op, a: Var, b: Var) -> Var {
-        match self.b.ty(a) {
-            ty if ty.kind == Kind::F32 => self.b.apply(op, &[a, b]),
-            ty => self.b.value(ty, Expr::Packed(op, DType::U16, [a, b])),
-        }
+    /// The odd line between patches keeps them out of each other's cache sets.
+    fn patch_pitch(&self) -> usize {
+        POSITIONS * self.depth + 64 / self.storage.size()
     }
 
-    fn spread_inputs(&mut self, [a, b, c, d]: [Var; 4]) -> [Var; 4] {
-        [(Op::Sub, a, c), (Op::Add, b, c), (Op::Sub, c, b), (Op::Sub, b, d)]
-            .map(|(op, x, y)| self.combine_inputs(op, x, y))
+    /// A transformed input, as the words that lanes hold.
+    fn input(&self, buffers: &Buffers, patch: Index, position: Index, channel: Index) -> Place {
+        let place = buffers.inputs.plus(patch * self.patch_pitch() + position * self.depth + channel);
+        Place { storage: accumulator_storage(self.it.kind), ..place }
     }
 
-    fn transform_input(&mut self, nest: &Nest, patch: Index, at: &[Index]) {
-        let (it, lanes) = (nest.convolution, self.target.widest());
-        let (format, width) =
-            if it.dot.is_some() { (Format::Word, 2 * lanes) } else { (Format::Element, lanes) };
-        // Past an odd edge, a patch's last row or column feeds only an output that is not stored.
-        let source = |axis: usize, tap: usize| {
-            let (position, extent) = (at[1 + axis].clone() * 2usize + tap, self.kernel.shape[1 + axis]);
-            let inside =
-                if tap == 3 && extent % 2 == 1 { position.clamped(0, extent as i64 + 1) } else { position };
-            inside - it.input.pad[2 * axis]
-        };
-        let (rows, columns) = ([0, 1, 2, 3].map(|y| source(0, y)), [0, 1, 2, 3].map(|x| source(1, x)));
-        self.repeat(nest.depth / width, |cx, vector| {
-            let channel = vector * width;
-            let spread_rows = rows.map(|row| {
-                let place = |column: &Index| {
-                    cx.pixel(&it.input, &[at[0].clone(), row.clone(), column.clone(), channel.clone()])
-                };
-                let loaded =
-                    columns.each_ref().map(place).map(|place| cx.b.load(place, format, lanes, lanes));
-                cx.spread_inputs(loaded)
+    fn sum(&self, buffers: &Buffers, patch: Index, position: Index, vector: usize) -> Place {
+        buffers.sums.plus(((patch * POSITIONS + position) * self.tile.vectors + vector) * self.tile.lanes)
+    }
+
+    /// The input under a row and a column of the patch `at`. Past an odd edge, the last of them feeds only an output
+    /// that is not stored, and the one before stands in for it.
+    fn pixel(&self, f: &Frame, at: &[Index], tap: [Index; 2], channel: Index) -> Place {
+        let [row, column] = [0, 1].map(|axis| {
+            let (position, extent) =
+                (at[1 + axis].clone() * 2usize + tap[axis].clone(), f.kernel.shape[1 + axis]);
+            position.clamped(0, extent as i64 + 1) - self.it.input.pad[2 * axis]
+        });
+        f.pixel(&self.it.input, &[at[0].clone(), row, column, channel])
+    }
+
+    fn transform_input(&self, f: &Frame, b: &mut Builder, buffers: &Buffers, patch: Index, at: &[Index]) {
+        let (lanes, format) =
+            (f.target.widest(), if self.it.dot.is_some() { Format::Word } else { Format::Element });
+        b.repeat(self.depth / (lanes * self.group), |b, vector| {
+            let channel = vector * (lanes * self.group);
+            let rows = [0usize, 1, 2, 3].map(|y| {
+                let place = |x: usize| self.pixel(f, at, [y.into(), x.into()], channel.clone());
+                let loaded = [0, 1, 2, 3].map(|x| b.load(place(x), format, lanes, lanes));
+                spread_inputs(b, loaded)
             });
             for x in 0..4 {
-                for (y, value) in cx.spread_inputs(spread_rows.map(|row| row[x])).into_iter().enumerate() {
-                    let place = nest.input(&patch, (4 * y + x).into()).plus(channel.clone());
-                    let place = Place { storage: accumulator_storage(it.kind), ..place };
-                    cx.b.push(Statement::Store { place, values: vec![value], count: lanes, clamp: None });
+                for (y, value) in spread_inputs(b, rows.map(|row| row[x])).into_iter().enumerate() {
+                    let place = self.input(buffers, patch.clone(), (4 * y + x).into(), channel.clone());
+                    b.push(Statement::Store { place, values: vec![value], count: lanes, clamp: None });
                 }
             }
         });
     }
 
-    fn multiply_position(
-        &mut self,
-        nest: &Nest,
-        first: Index,
-        position: Index,
-        (channel, vectors): (&Index, usize),
+    fn multiply(
+        &self,
+        f: &Frame,
+        b: &mut Builder,
+        buffers: &Buffers,
+        (first, position): (Index, Index),
+        block: Block,
     ) {
-        let (it, MicroTile { pixels, lanes, .. }) = (nest.convolution, nest.tile);
-        let group = it.dot.map_or(1, Dot::group);
-        let zero = self.b.literal(crate::loops::Type { kind: it.kind, lanes }, 0);
-        let sums: Vec<Var> = (0..pixels * vectors).map(|_| self.b.accumulator(zero)).collect();
-        let mut order: Vec<_> =
-            (0..pixels).flat_map(|pixel| (0..vectors).map(move |vector| (pixel, vector))).collect();
-        order.sort_by_key(|&(pixel, vector)| if pixels < vectors { vector } else { pixel });
-        let weights = nest.weights.plus(
-            (channel.clone() * POSITIONS + position.clone() * (vectors * lanes)) * (nest.steps * group),
-        );
-        self.tiles(nest.steps, 4, &mut |cx, start, count| {
+        let (it, MicroTile { pixels, lanes, .. }, vectors) =
+            (self.it, self.tile, self.panels.vectors(block.1));
+        let zero = b.literal(Type { kind: it.kind, lanes }, 0);
+        let sums: Vec<Var> = (0..pixels * vectors).map(|_| b.accumulator(zero)).collect();
+        let (order, steps) = (MicroTile::order(pixels, vectors), it.input.shape[3].div_ceil(self.group));
+        b.tiles(steps, 4, &mut |b, start, count| {
             for step in (0..count).map(|number| start.clone() + number) {
-                cx.b.forget();
+                b.forget();
+                let (mut inputs, mut weights) = (vec![None; pixels], vec![None; vectors]);
                 for &(pixel, vector) in &order {
-                    let place =
-                        nest.input(&(first.clone() + pixel), position.clone()).plus(step.clone() * group);
-                    let input = cx.b.load(
-                        Place { storage: accumulator_storage(it.kind), ..place },
-                        Format::Element,
-                        1,
-                        1,
-                    );
-                    let weight = cx.packed(
-                        &weights.plus(step.clone() * (vectors * lanes * group)),
-                        vector,
-                        lanes,
-                        it.dot,
-                    );
-                    cx.multiply_add(it.dot, sums[pixel * vectors + vector], input, weight);
+                    let input = *inputs[pixel].get_or_insert_with(|| {
+                        let place = self.input(
+                            buffers,
+                            first.clone() + pixel,
+                            position.clone(),
+                            step.clone() * self.group,
+                        );
+                        b.load(place, Format::Element, 1, 1)
+                    });
+                    let weight = *weights[vector].get_or_insert_with(|| {
+                        let at = self.panels.position(
+                            block,
+                            vector,
+                            position.clone() * steps + step.clone(),
+                            POSITIONS * steps,
+                        );
+                        packed(b, &f.weights[0].plus(at * self.group), 0, lanes, it.dot)
+                    });
+                    multiply_add(b, it.dot, sums[pixel * vectors + vector], input, weight);
                 }
             }
         });
         for (pixel, vector) in order {
-            let place = nest.sum(&(first.clone() + pixel), position.clone(), vector);
-            self.b.push(Statement::Store {
+            let place = self.sum(buffers, first.clone() + pixel, position.clone(), vector);
+            b.push(Statement::Store {
                 place,
                 values: vec![sums[pixel * vectors + vector]],
                 count: lanes,
@@ -293,78 +213,178 @@ impl Context<'_> {
         }
     }
 
-    fn gather_sums(&mut self, [a, b, c, d]: [Var; 4]) -> [Var; 2] {
-        let (sum, difference) = (self.b.apply(Op::Add, &[b, c]), self.b.apply(Op::Sub, &[b, c]));
-        [self.b.apply(Op::Add, &[a, sum]), self.b.apply(Op::Sub, &[difference, d])]
-    }
-
     /// The results of one vector of channels, by row and column of the patch.
-    fn patch_results(&mut self, nest: &Nest, patch: &Index, channel: &Index, vector: usize) -> [Var; 4] {
-        let lanes = nest.tile.lanes;
+    fn results(
+        &self,
+        b: &mut Builder,
+        buffers: &Buffers,
+        patch: &Index,
+        bias: &Place,
+        vector: usize,
+    ) -> [Var; 4] {
+        let lanes = self.tile.lanes;
         let rows = [0, 1, 2, 3].map(|y: usize| {
-            let mut row = [0, 1, 2, 3].map(|x| {
-                self.b.load(nest.sum(patch, (4 * y + x).into(), vector), Format::Element, lanes, lanes)
-            });
+            let place = |x: usize| self.sum(buffers, patch.clone(), (4 * y + x).into(), vector);
+            let mut row = [0, 1, 2, 3].map(|x| b.load(place(x), Format::Element, lanes, lanes));
             if y == 1 {
                 // This position adds once to each of the four results.
-                let bias = self.packed(&nest.bias.plus(channel.clone()), vector, lanes, None);
-                row[1] = self.b.apply(Op::Add, &[row[1], bias]);
+                let bias = packed(b, bias, vector, lanes, None);
+                row[1] = b.apply(Op::Add, &[row[1], bias]);
             }
-            self.gather_sums(row)
+            gather_sums(b, row)
         });
-        let [left, right] = [0, 1].map(|x| self.gather_sums(rows.map(|row| row[x])));
+        let [left, right] = [0, 1].map(|x| gather_sums(b, rows.map(|row| row[x])));
         let results = [left[0], right[0], left[1], right[1]];
-        results.map(|sum| if nest.convolution.dot.is_some() { self.b.with(Op::Shr, sum, 2) } else { sum })
+        results.map(|sum| if self.it.dot.is_some() { b.with(Op::Shr, sum, 2) } else { sum })
+    }
+
+    /// `results`, with plain products in the lanes that cannot be trusted. Each lane decides for itself, so no bit
+    /// depends on the length of a vector.
+    fn checked(
+        &self,
+        f: &Frame,
+        b: &mut Builder,
+        (at, bias): (&[Index], &Place),
+        (block, vector): (Block, usize),
+        results: [Var; 4],
+    ) -> [Var; 4] {
+        let (ty, inputs) = (b.ty(results[0]), self.it.input.shape[3]);
+        let square = b.apply(Op::Mul, &[results[0]; 2]);
+        let squares = results[1..].iter().fold(square, |sum, &it| b.value(ty, Expr::MulAdd([sum, it, it])));
+        let trusted = b.with(Op::Less, squares, TRUSTED_SQUARES.to_bits().into());
+        let (mask, held) = (b.with(Op::Xor, trusted, -1), results.map(|it| b.accumulator(it)));
+        let body = b.block(|b| {
+            let bias = packed(b, bias, vector, ty.lanes, None);
+            let sums = [(); 4].map(|()| b.accumulator(bias));
+            b.points(&[3, 3, inputs], &[], &mut |b, tap| {
+                let position =
+                    self.panels.position(block, vector, Index::linear(tap, &[3, 3, inputs]), 9 * inputs);
+                let weight = packed(b, &f.weights[1].plus(position), 0, ty.lanes, None);
+                for (corner, &sum) in sums.iter().enumerate() {
+                    let place = self.pixel(
+                        f,
+                        at,
+                        [tap[0].clone() + corner / 2, tap[1].clone() + corner % 2],
+                        tap[2].clone(),
+                    );
+                    let input = b.load(place, Format::Element, 1, 1);
+                    multiply_add(b, None, sum, input, weight);
+                }
+            });
+            for (held, sum) in held.into_iter().zip(sums) {
+                b.push(Statement::Set(held, Expr::Apply(Op::Select, vec![mask, sum, held])));
+            }
+        });
+        b.push(Statement::IfAny { mask, body });
+        held
     }
 
     fn transform_output(
-        &mut self,
-        nest: &Nest,
-        patch: Index,
-        at: &[Index],
-        (channel, spans): (&Index, &[(usize, Span)]),
+        &self,
+        f: &Frame,
+        b: &mut Builder,
+        buffers: &Buffers,
+        (patch, at): (Index, &[Index]),
+        block: Block,
     ) {
-        for &(start, span) in spans {
-            self.b.forget();
-            let parts = (0..span.parts())
-                .map(|part| self.patch_results(nest, &patch, channel, start / span.lanes + part));
-            let parts: Vec<[Var; 4]> = parts.collect();
-            for corner in 0..4 {
-                let offsets = [corner / 2, corner % 2];
-                let [row, column] = [0, 1].map(|axis| at[1 + axis].clone() * 2usize + offsets[axis]);
-                let point = [at[0].clone(), row, column, channel.clone() + start];
-                let doubtful: Vec<usize> = (1..3)
-                    .filter(|&axis| offsets[axis - 1] == 1 && self.kernel.shape[axis] % 2 == 1)
-                    .collect();
-                doubtful.iter().for_each(|_| self.b.open());
-                self.finish(
-                    &point,
-                    3,
-                    span,
-                    &parts.iter().map(|results| results[corner]).collect::<Vec<_>>(),
-                );
-                for axis in doubtful {
-                    let (then, bound) = (self.b.close(), self.kernel.shape[axis]);
-                    self.b.push(Statement::If {
-                        index: point[axis].clone(),
-                        bound,
-                        then,
-                        otherwise: Vec::new(),
-                    });
+        let (shape, bias) = (&f.kernel.shape, buffers.bias.plus(block.0.clone()));
+        for (start, span) in self.panels.spans(block.1) {
+            b.forget();
+            let part = |part: usize| {
+                let vector = start / span.lanes + part;
+                let results = self.results(b, buffers, &patch, &bias, vector);
+                if self.it.dot.is_some() {
+                    results
+                } else {
+                    self.checked(f, b, (at, &bias), (block, vector), results)
                 }
+            };
+            let parts: Vec<[Var; 4]> = (0..span.parts).map(part).collect();
+            for corner in 0..4 {
+                let [row, column] =
+                    [(1, corner / 2), (2, corner % 2)].map(|(axis, step)| at[axis].clone() * 2usize + step);
+                let point = [at[0].clone(), row, column, block.0.clone() + start];
+                let results: Vec<Var> = parts.iter().map(|results| results[corner]).collect();
+                b.below(&point[1], shape[1], |b| {
+                    b.below(&point[2], shape[2], |b| f.finish(b, &point, 3, span, &results))
+                });
             }
         }
     }
 }
 
-impl Nest<'_> {
-    fn input(&self, patch: &Index, position: Index) -> Place {
-        let line = 64 / self.inputs.storage.size();
-        self.inputs.plus(patch.clone() * (POSITIONS * self.depth + line) + position * self.depth)
+impl Schedule for Winograd<'_> {
+    fn recipes(&self, job: Job) -> Vec<Recipe> {
+        let (panels, inputs) =
+            (self.panels.channels(job.target, job.kernel.shape[3]), self.it.input.shape[3]);
+        let slots = Run::padded(POSITIONS, inputs, self.group);
+        let transformed =
+            Recipe { panels, slots, group: self.group, storage: self.storage, form: Form::Winograd };
+        let plain =
+            Recipe { slots: Run::padded(9, inputs, 1), form: Form::Shifted(0), ..transformed.clone() };
+        [transformed].into_iter().chain(self.it.dot.is_none().then_some(plain)).collect()
     }
 
-    fn sum(&self, patch: &Index, position: Index, vector: usize) -> Place {
-        self.sums
-            .plus(((patch.clone() * POSITIONS + position) * self.tile.vectors + vector) * self.tile.lanes)
+    fn emit(&self, f: &Frame, b: &mut Builder) {
+        let Self { it, tile, batch, parts, .. } = *self;
+        let (patches, channels, sums) =
+            (self.grid.iter().product::<usize>(), f.kernel.shape[3], accumulator_storage(it.kind));
+        let bias = |channel: usize| it.bias[channel] * if it.dot.is_some() { 4 } else { 1 };
+        let buffers = Buffers {
+            bias: f.table(
+                b,
+                sums,
+                self.panels.channels(f.target, channels).concat().into_iter().map(|it| it.map_or(0, bias)),
+            ),
+            inputs: f.scratch(b, self.storage, batch * self.patch_pitch() * self.storage.size()),
+            sums: f.scratch(b, sums, batch * POSITIONS * tile.channels() * 4),
+        };
+        b.tasks(&[parts, patches.div_ceil(batch)], |b, task| {
+            let first = task[1].clone() * batch;
+            let count = (Index::from(patches) - first.clone()).clamped(0, batch as i64);
+            let each_patch = |b: &mut Builder, body: &dyn Fn(&mut Builder, Index, &[Index])| {
+                b.between(Index::default(), count.clone(), batch, |b, patch| {
+                    body(b, patch.clone(), &(first.clone() + patch).coordinates(&self.grid));
+                });
+            };
+            each_patch(b, &|b, patch, at| self.transform_input(f, b, &buffers, patch, at));
+            let mut block = |b: &mut Builder, channel: Index, width: usize| {
+                // A last tile may run past the last patch. It reads and writes only scratch.
+                let tiles = (count.clone() + (tile.pixels - 1)).div_rem(tile.pixels).0;
+                b.repeat(POSITIONS, |b, position| {
+                    b.between(Index::default(), tiles, batch / tile.pixels, |b, number| {
+                        self.multiply(f, b, &buffers, (number * tile.pixels, position), (&channel, width));
+                    });
+                });
+                each_patch(b, &|b, patch, at| {
+                    self.transform_output(f, b, &buffers, (patch, at), (&channel, width))
+                });
+            };
+            if parts == 1 {
+                return b.tiles(channels, tile.channels(), &mut block);
+            }
+            b.band(&task[0], parts, channels, tile.channels(), |b, number| {
+                b.tile(number, channels, tile.channels(), &mut block)
+            });
+        });
     }
+}
+
+/// The transform of four inputs, which are packed in pairs if they are integers.
+fn spread_inputs(b: &mut Builder, [first, second, third, fourth]: [Var; 4]) -> [Var; 4] {
+    let terms = [
+        (Op::Sub, first, third),
+        (Op::Add, second, third),
+        (Op::Sub, third, second),
+        (Op::Sub, second, fourth),
+    ];
+    terms.map(|(op, x, y)| match b.ty(x) {
+        ty if ty.kind == Kind::F32 => b.apply(op, &[x, y]),
+        ty => b.value(ty, Expr::Packed(op, DType::U16, [x, y])),
+    })
+}
+
+fn gather_sums(b: &mut Builder, [first, second, third, fourth]: [Var; 4]) -> [Var; 2] {
+    let (sum, difference) = (b.apply(Op::Add, &[second, third]), b.apply(Op::Sub, &[second, third]));
+    [b.apply(Op::Add, &[first, sum]), b.apply(Op::Sub, &[difference, fourth])]
 }

@@ -57,12 +57,12 @@ fn a_dense_layer_is_dot_products_and_a_fitted_rescale() {
                 v1: i32x8 = load i32 p0[32]
                 v2: i32x8 = v0
                 v3: i32x8 = v1
-                v4: i32 = load i32 p1[0]
-                v5: i32x8 = load i16 p0[64] as words
+                v4: i32 = load i32 p2[0]
+                v5: i32x8 = load i16 p1[0] as words
                 v6: i32x8 = splat v4
                 v2 = dot I16 v2, v6, v5
                 pin v2
-                v7: i32x8 = load i16 p0[96] as words
+                v7: i32x8 = load i16 p1[32] as words
                 v3 = dot I16 v3, v6, v7
                 pin v3
                 v8: f32 = 0.30267984
@@ -78,7 +78,7 @@ fn a_dense_layer_is_dot_products_and_a_fitted_rescale() {
                 v18: f32x8 = fma v17, v11, v12
                 v19: i32x8 = convert_i32 v18
                 v20: i32x8 = add v19, v15
-                store 16 of v16, v20 clamped to -128..=116 in i8 p2[0]
+                store 16 of v16, v20 clamped to -128..=116 in i8 p3[0]
         "#]],
     );
 }

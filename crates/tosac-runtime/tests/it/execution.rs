@@ -53,7 +53,16 @@ fn executable(steps: Vec<Step>, reset: Vec<Step>, bytes: usize) -> Arc<Executabl
         ..Plan::default()
     };
     let constants: Vec<u8> = (0..=255).collect();
-    Arc::new(Executable::new(library, plan, &constants, vec![bytes], vec![bytes]).unwrap())
+    Arc::new(
+        Executable::new(
+            library,
+            plan,
+            tosac_codegen::Constants::copied(constants.to_vec()).unwrap(),
+            vec![bytes],
+            vec![bytes],
+        )
+        .unwrap(),
+    )
 }
 
 fn run(executor: &mut Executor, input: &[u8]) -> Vec<u8> {

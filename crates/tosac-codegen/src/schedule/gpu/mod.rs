@@ -9,54 +9,50 @@ mod threads;
 mod tiling;
 mod window;
 
-use tosac_opt::expr::strict_floats;
 use tosac_opt::index::Index;
-use tosac_opt::kernel::{Anchor, Kernel, KernelGraph};
-use tosac_target::{Gpu, Target};
+use tosac_opt::kernel::{Anchor, Kernel};
+use tosac_target::Gpu;
 
-use super::{Context, Scheduled, legalized};
-use crate::Variant;
-use crate::loops::Function;
+use self::threads::{each_run, each_tile, results};
+use super::Schedule;
+use crate::emit::Frame;
+use crate::job::Job;
+use crate::loops::Builder;
 
-/// The loops of one thread.
-pub fn schedule_threads(
-    graph: &KernelGraph,
-    kernel: &Kernel,
-    target: &Target,
-    gpu: &Gpu,
-) -> (Function, Scheduled) {
-    let mut kernel = legalized(graph, kernel, target);
-    kernel.rebuild(strict_floats(gpu));
-    if let Anchor::Reduction(reduction) = &mut kernel.anchor {
-        reduction.rebuild(strict_floats(gpu));
-    }
-    let mut cx = Context::new(graph, &kernel, target, Variant::default());
-    match &kernel.anchor {
-        Anchor::None if kernel.scatter.is_some() => cx.gpu_scatter(gpu),
-        Anchor::None => cx.each_run(gpu, &mut |cx, points| cx.results(points, &[])),
-        Anchor::Reduction(reduction) => cx.gpu_reduction(gpu, reduction),
-        Anchor::Contraction(convolution) => cx.gpu_contraction(gpu, convolution),
-        Anchor::Window(convolution) => cx.gpu_window(gpu, convolution),
+pub fn plan<'a>(job: Job<'a>, gpu: &'a Gpu) -> Box<dyn Schedule + 'a> {
+    match &job.kernel.anchor {
+        Anchor::None if job.kernel.scatter.is_some() => Box::new(Scatter(gpu)),
+        Anchor::None => Box::new(Map(gpu)),
+        Anchor::Reduction(it) => Box::new(reduction::Fold::plan(job, gpu, it)),
+        Anchor::Contraction(it) => Box::new(contraction::Contraction::plan(job, gpu, it)),
+        Anchor::Window(it) => Box::new(window::Window(gpu, it)),
         Anchor::Routine(_) => unreachable!("routines run on the CPU"),
         Anchor::Halo(_) => unreachable!("tensors on a GPU have no halos"),
     }
-    let (function, scheduled) = cx.scheduled();
-    // Two bindings of one dispatch may not overlap if either is written.
-    (function, Scheduled { may_overwrite: Vec::new(), ..scheduled })
 }
 
-impl Context<'_> {
-    /// Rows that may land on each other are written by one thread, in order.
-    fn gpu_scatter(&mut self, gpu: &Gpu) {
-        let Kernel { shape, coordinates, .. } = self.kernel;
+struct Map<'a>(&'a Gpu);
+
+impl Schedule for Map<'_> {
+    fn emit(&self, f: &Frame, b: &mut Builder) {
+        each_run(f.job, b, self.0, &mut |b, points| results(f, b, points, &[]));
+    }
+}
+
+/// Rows that may land on each other are written by one thread, in order.
+struct Scatter<'a>(&'a Gpu);
+
+impl Schedule for Scatter<'_> {
+    fn emit(&self, f: &Frame, b: &mut Builder) {
+        let Kernel { shape, coordinates, .. } = f.kernel;
         let is_apart = |axis: usize| coordinates.iter().any(|it| it.mentions(axis as u32));
         let [parallel, serial] = [true, false].map(|apart| -> Vec<usize> {
             (0..shape.len()).map(|axis| if is_apart(axis) == apart { shape[axis] } else { 1 }).collect()
         });
-        self.each_tile(gpu, parallel.iter().product(), 1, &mut |cx, position, _| {
-            cx.points(&serial, &[], &mut |cx, turn| {
+        each_tile(b, self.0, parallel.iter().product(), 1, &mut |b, position, _| {
+            b.points(&serial, &[], &mut |b, turn| {
                 let sums = position.coordinates(&parallel).into_iter().zip(turn);
-                cx.results(&[sums.map(|(own, turn)| own + turn.clone()).collect::<Vec<Index>>()], &[]);
+                results(f, b, &[sums.map(|(own, turn)| own + turn.clone()).collect::<Vec<Index>>()], &[]);
             });
         });
     }

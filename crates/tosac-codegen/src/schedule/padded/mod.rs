@@ -8,13 +8,17 @@ mod contraction;
 mod product;
 mod window;
 
+pub use contraction::Contraction;
 use tosac_ir::DType;
 use tosac_opt::expr::Kind;
 use tosac_opt::index::Index;
 use tosac_opt::kernel::{Anchor, Convolution, Weights};
+use tosac_target::{PairOrder, Target};
+pub use window::Window;
 
-use super::Context;
-use crate::loops::Place;
+use crate::emit::{Frame, Span};
+use crate::job::Job;
+use crate::loops::{Builder, Place, Var};
 
 /// With this many rows, each is a task. Finding a tile from its number would cost as much as a thin tile.
 const ENOUGH_ROWS: usize = 16;
@@ -26,7 +30,7 @@ struct Pixel {
 }
 
 /// Computes some pixels, from a first channel, for a count of channels.
-type Pixels<'a, C> = &'a mut dyn FnMut(&mut C, &[Pixel], Index, usize);
+type Pixels<'a> = &'a mut dyn FnMut(&mut Builder, &[Pixel], Index, usize);
 
 /// A convolution's input as the inner loops see it.
 struct Image<'a> {
@@ -46,74 +50,67 @@ struct Image<'a> {
     length: usize,
 }
 
-impl Image<'_> {
-    /// Elements from a window's corner to one of its taps.
-    fn tap(&self, row: Index, column: Index) -> Index {
-        let Convolution { dilation, input, .. } = self.convolution;
-        row * (dilation[0] * self.pitch) + column * (dilation[1] * input.shape[3])
-    }
-}
-
-/// The cost of covering `extent` with tiles of `size`. A smaller last tile is more code, at the `penalty`.
-fn covering(extent: usize, size: usize, penalty: f64, cost: impl Fn(usize) -> f64) -> f64 {
+/// The cost of covering `extent` with tiles of `size`. A smaller last tile is more code, which costs a little too.
+fn covering(target: &Target, extent: usize, size: usize, cost: impl Fn(usize) -> f64) -> f64 {
     let whole = (extent / size) as f64 * cost(size);
     match extent % size {
         0 => whole,
         rest if extent < size => cost(rest),
-        rest => (whole + cost(rest)) * penalty,
+        rest => (whole + cost(rest)) * if target.small { 1.15 } else { 1.01 },
     }
 }
 
-impl Context<'_> {
-    /// Whether these schedules are the ones for the kernel.
-    pub(super) fn suits_padded(&self) -> bool {
-        let (staged, by_lane) = (self.target.stages_rows(), self.target.multiplies_by_lane());
-        match &self.kernel.anchor {
-            Anchor::Contraction(it) => matches!(it.weights, Weights::Constant(_)) && (staged || by_lane),
-            Anchor::Window(it) => staged || by_lane && it.kind == Kind::I32,
-            _ => false,
-        }
+/// Whether these schedules are the ones for the kernel.
+pub fn suits(job: Job) -> bool {
+    let (staged, by_lane) = (job.target.stages_rows(), job.target.multiplies_by_lane());
+    match &job.kernel.anchor {
+        Anchor::Contraction(it) => matches!(it.weights, Weights::Constant(_)) && (staged || by_lane),
+        Anchor::Window(it) => staged || by_lane && it.kind == Kind::I32,
+        _ => false,
     }
+}
 
-    /// How much worse a tiling is for leaving a remainder.
-    fn remainder_penalty(&self) -> f64 {
-        if self.target.small { 1.15 } else { 1.01 }
-    }
-
+impl<'a> Image<'a> {
     /// The input of `it`. A band holds it in `storage`, less `offset`.
-    fn image<'c>(&self, it: &'c Convolution, storage: DType, offset: i64) -> Image<'c> {
-        let (layout, shape) = (self.graph.edge(it.input.tensor).layout, &self.kernel.shape);
+    fn of(job: Job, it: &'a Convolution, storage: DType, offset: i64) -> Self {
+        let (layout, shape) = (job.edge(it.input.tensor).layout, &job.kernel.shape);
         let [_, _, columns, channels] = it.input.shape;
-        let staged = self.target.stages_rows();
+        let staged = job.target.stages_rows();
         let margin = match staged {
             // One row's right padding is the next one's left.
             true => it.input.pad[2].max(it.input.pad[3]),
             false => layout.halo[2] + layout.halo[3],
         };
         let flat = (it.kernel, it.stride, it.input.pad) == ([1, 1], [1, 1], [0; 4]) && layout.is_dense();
-        Image {
+        Self {
             convolution: it,
             storage,
             offset,
             zero_point: it.input.fill - layout.offset - offset,
             pitch: (columns + margin) * channels,
-            padded: staged || self.is_padded(it.input.tensor),
+            padded: staged || job.is_padded(it.input.tensor),
             flat,
             length: if flat { shape[0] * shape[1] * shape[2] } else { shape[2] },
         }
     }
 
+    /// Elements from a window's corner to one of its taps.
+    fn tap(&self, row: Index, column: Index) -> Index {
+        let Convolution { dilation, input, .. } = self.convolution;
+        row * (dilation[0] * self.pitch) + column * (dilation[1] * input.shape[3])
+    }
+
     /// The pixels `first..first + count` of a row. `corner` gets each one's number and coordinates.
     fn pixels(
         &self,
-        image: &Image,
+        job: Job,
         row: &Index,
         (first, count): (Index, usize),
         corner: impl Fn(usize, &[Index]) -> Place,
     ) -> Vec<Pixel> {
-        let shape = &self.kernel.shape;
+        let shape = &job.kernel.shape;
         let pixel = |number: usize| {
-            let at = match image.flat {
+            let at = match self.flat {
                 true => (first.clone() + number).coordinates(&shape[..3]),
                 false => [row.coordinates(&shape[..2]), vec![first.clone() + number]].concat(),
             };
@@ -124,38 +121,50 @@ impl Context<'_> {
 
     /// Covers the kernel's shape with tiles of `size` pixels. With a `block` of channels, each block is a
     /// task and visits all pixels.
-    fn cover(&mut self, image: &Image, size: usize, block: Option<usize>, body: Pixels<Self>) {
-        if self.target.stages_rows() {
-            return self.cover_through_band(image, size, body);
+    fn cover(&self, f: &Frame, b: &mut Builder, (size, block): (usize, Option<usize>), body: Pixels) {
+        if f.target.stages_rows() {
+            return self.cover_through_band(f, b, size, body);
         }
-        let (it, shape) = (image.convolution, &self.kernel.shape);
-        let rows = if image.flat { 1 } else { shape[0] * shape[1] };
-        let pixels = |cx: &Self, row: &Index, tile: (Index, usize)| {
-            cx.pixels(image, row, tile, |_, at| {
-                let axis = |axis: usize| at[1 + axis].clone() * it.stride[axis] - it.input.pad[2 * axis];
-                cx.pixel(&it.input, &[at[0].clone(), axis(0), axis(1), Index::default()])
-            })
+        let (shape, origin) = (&f.kernel.shape, [Index::default(), Index::default()]);
+        let rows = if self.flat { 1 } else { shape[0] * shape[1] };
+        let pixels = |row: &Index, tile: (Index, usize)| {
+            self.pixels(f.job, row, tile, |_, at| f.under(self.convolution, at, &origin, Index::default()))
         };
         match block {
-            Some(block) => self.tasks(&[shape[3].div_ceil(block)], |cx, at| {
-                cx.tile(at[0].clone(), shape[3], block, &mut |cx, channel, width| {
-                    cx.repeat(rows, |cx, row| {
-                        cx.tiles(image.length, size, &mut |cx, first, count| {
-                            body(cx, &pixels(cx, &row, (first, count)), channel.clone(), width);
+            Some(block) => b.tasks(&[shape[3].div_ceil(block)], |b, at| {
+                b.tile(at[0].clone(), shape[3], block, &mut |b, channel, width| {
+                    b.repeat(rows, |b, row| {
+                        b.tiles(self.length, size, &mut |b, first, count| {
+                            body(b, &pixels(&row, (first, count)), channel.clone(), width);
                         });
                     });
                 });
             }),
-            None if rows >= ENOUGH_ROWS => self.tasks(&[rows], |cx, at| {
-                cx.tiles(image.length, size, &mut |cx, first, count| {
-                    body(cx, &pixels(cx, &at[0], (first, count)), Index::default(), shape[3]);
+            None if rows >= ENOUGH_ROWS => b.tasks(&[rows], |b, at| {
+                b.tiles(self.length, size, &mut |b, first, count| {
+                    body(b, &pixels(&at[0], (first, count)), Index::default(), shape[3]);
                 });
             }),
-            None => self.tasks(&[rows, image.length.div_ceil(size)], |cx, at| {
-                cx.tile(at[1].clone(), image.length, size, &mut |cx, first, count| {
-                    body(cx, &pixels(cx, &at[0], (first, count)), Index::default(), shape[3]);
+            None => b.tasks(&[rows, self.length.div_ceil(size)], |b, at| {
+                b.tile(at[1].clone(), self.length, size, &mut |b, first, count| {
+                    body(b, &pixels(&at[0], (first, count)), Index::default(), shape[3]);
                 });
             }),
+        }
+    }
+}
+
+impl Pixel {
+    /// Runs the epilogue for `width` channels, whose sums are in order.
+    fn finish(&self, f: &Frame, b: &mut Builder, (channel, width): (&Index, usize), sums: &[Var]) {
+        let lanes = f.target.widest();
+        let pairs =
+            f.result_storage().size() <= 2 && lanes > 1 && f.target.vectors.pair_order == PairOrder::Halves;
+        let step = if pairs { 2 * lanes } else { lanes };
+        for first in (0..width).step_by(step) {
+            let count = step.min(width - first);
+            let (at, parts) = ([&self.at[..], &[channel.clone() + first]].concat(), count.div_ceil(lanes));
+            f.finish(b, &at, 3, Span { lanes, count, parts }, &sums[first / lanes..][..parts]);
         }
     }
 }

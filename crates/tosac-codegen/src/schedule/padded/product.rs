@@ -4,8 +4,8 @@ use tosac_ir::DType;
 use tosac_opt::expr::Kind;
 use tosac_target::{Dot, Products, Target};
 
-use super::super::Context;
-use crate::loops::{Expr, Format, Instruction, Place, Statement, Type, Var};
+use crate::emit::products::multiply_add;
+use crate::loops::{Builder, Expr, Format, Instruction, Place, Statement, Type, Var};
 
 /// General registers that a scalar tile leaves for its pointers and its count.
 const ADDRESS_REGISTERS: usize = 4;
@@ -163,51 +163,48 @@ pub struct Round<'a> {
     pub weights: Place,
     pub channels: usize,
     pub groups: usize,
+    pub lanes: usize,
 }
 
-impl Context<'_> {
-    /// Adds a round's products to `sums`.
-    pub(super) fn round(&mut self, round: &Round, sums: &[Vec<Var>]) {
+impl Round<'_> {
+    /// Adds the products to `sums`.
+    pub fn add(&self, b: &mut Builder, sums: &[Vec<Var>]) {
         let (rows, columns) = (sums.len(), sums[0].len());
         let mut order: Vec<_> =
             (0..rows).flat_map(|row| (0..columns).map(move |column| (row, column))).collect();
         // The operand of the outer loop passes through one register.
-        if rows < columns || round.product.round() > 1 {
+        if rows < columns || self.product.round() > 1 {
             order.sort_by_key(|&(_, column)| column);
         }
-        self.b.forget();
-        for group in 0..round.groups {
-            let weights = round.weights.plus(group * round.channels * round.product.group());
+        b.forget();
+        for group in 0..self.groups {
+            let weights = self.weights.plus(group * self.channels * self.product.group());
             for &(row, column) in &order {
-                self.product(round, (row, group), (&weights, column), sums[row][column]);
+                self.add_one(b, (row, group), (&weights, column), sums[row][column]);
             }
         }
     }
 
-    fn product(
-        &mut self,
-        round: &Round,
+    fn add_one(
+        &self,
+        b: &mut Builder,
         (row, group): (usize, usize),
         (weights, column): (&Place, usize),
         sum: Var,
     ) {
-        let (lanes, first) = (self.target.widest(), &round.activations[row]);
-        let instruction = match round.product {
-            Product::Unpacked => return self.unpacked_product(first, &weights.plus(4 * column), sum),
+        let (lanes, first) = (self.lanes, &self.activations[row]);
+        let instruction = match self.product {
+            Product::Unpacked => return unpacked_product(b, first, &weights.plus(4 * column), sum),
             Product::Single | Product::Word(_) => {
-                let (dot, formats) = match round.product {
+                let (dot, formats) = match self.product {
                     Product::Word(Dot::I16) => (Some(Dot::I16), [Format::Word, Format::BytePair]),
                     Product::Word(dot) => (Some(dot), [Format::Word; 2]),
                     _ => (None, [Format::Element; 2]),
                 };
-                let activation = self.b.load(first.clone(), formats[0], 1, 1);
-                let weight = self.b.load(
-                    weights.plus(column * lanes * round.product.group()),
-                    formats[1],
-                    lanes,
-                    lanes,
-                );
-                return self.multiply_add(dot, sum, activation, weight);
+                let activation = b.load(first.clone(), formats[0], 1, 1);
+                let weight =
+                    b.load(weights.plus(column * lanes * self.product.group()), formats[1], lanes, lanes);
+                return multiply_add(b, dot, sum, activation, weight);
             }
             Product::Across => Instruction::DotAcross,
             Product::FloatLanes => Instruction::FmaLane(group),
@@ -215,47 +212,45 @@ impl Context<'_> {
             Product::ByteLanes => Instruction::DotLane(group),
             Product::Matrix => Instruction::DotMatrix,
         };
-        let load = |cx: &mut Self, place: &Place, count: usize| match round.product {
-            Product::FloatLanes => cx.b.load(place.clone(), Format::Element, lanes, count),
+        let load = |b: &mut Builder, place: &Place, count: usize| match self.product {
+            Product::FloatLanes => b.load(place.clone(), Format::Element, lanes, count),
             // Only a band is known to be aligned.
-            Product::Across => cx.words(place, lanes),
-            _ => cx.b.load(place.clone(), Format::Word, lanes, count),
+            Product::Across => words(b, place, lanes),
+            _ => b.load(place.clone(), Format::Word, lanes, count),
         };
-        let count = if round.padded { lanes } else { round.groups };
+        let count = if self.padded { lanes } else { self.groups };
         let mut pixel =
-            |number: usize| load(self, &round.activations[number.min(round.activations.len() - 1)], count);
-        let activation = if round.product == Product::Matrix {
+            |number: usize| load(b, &self.activations[number.min(self.activations.len() - 1)], count);
+        let activation = if self.product == Product::Matrix {
             let (upper, lower) = (pixel(2 * row), pixel(2 * row + 1));
-            self.b.shuffle(upper, lower, [0, 1, 4, 5].map(|lane| lane + 2 * group).to_vec())
+            b.shuffle(upper, lower, [0, 1, 4, 5].map(|lane| lane + 2 * group).to_vec())
         } else {
             pixel(row)
         };
-        let vector = if round.product == Product::HalfLanes { column / 2 } else { column };
-        let weight = load(self, &weights.plus(vector * 4 * lanes / weights.storage.size()), lanes);
-        self.b.push(Statement::Set(sum, Expr::Instruction(instruction, vec![sum, activation, weight])));
+        let vector = if self.product == Product::HalfLanes { column / 2 } else { column };
+        let weight = load(b, &weights.plus(vector * 4 * lanes / weights.storage.size()), lanes);
+        b.push(Statement::Set(sum, Expr::Instruction(instruction, vec![sum, activation, weight])));
     }
+}
 
-    fn unpacked_product(&mut self, activations: &Place, weights: &Place, sum: Var) {
-        let packed = self.words(weights, 1);
-        let operands = [false, true].map(|odd| {
-            let unpack = Expr::Instruction(Instruction::Unpack { odd }, vec![packed]);
-            (
-                self.b.value(Type { kind: Kind::I32, lanes: 1 }, unpack),
-                self.words(&activations.plus(2 * usize::from(odd)), 1),
-            )
-        });
-        for (weight, activation) in operands {
-            self.multiply_add(Some(Dot::I16), sum, activation, weight);
-        }
+fn unpacked_product(b: &mut Builder, activations: &Place, weights: &Place, sum: Var) {
+    let packed = words(b, weights, 1);
+    let operands = [false, true].map(|odd| {
+        let unpack = Expr::Instruction(Instruction::Unpack { odd }, vec![packed]);
+        (
+            b.value(Type { kind: Kind::I32, lanes: 1 }, unpack),
+            words(b, &activations.plus(2 * usize::from(odd)), 1),
+        )
+    });
+    for (weight, activation) in operands {
+        multiply_add(b, Some(Dot::I16), sum, activation, weight);
     }
+}
 
-    /// Words of the band or the weights. Loads that are known to be aligned reach further, and can be joined.
-    fn words(&mut self, place: &Place, lanes: usize) -> Var {
-        match place.bytes.div_rem(4).1.as_constant() {
-            Some(0) => {
-                self.b.load(Place { storage: DType::I32, ..place.clone() }, Format::Element, lanes, lanes)
-            }
-            _ => self.b.load(place.clone(), Format::Word, lanes, lanes),
-        }
+/// Words of the band or the weights. Loads that are known to be aligned reach further, and can be joined.
+fn words(b: &mut Builder, place: &Place, lanes: usize) -> Var {
+    match place.bytes.div_rem(4).1.as_constant() {
+        Some(0) => b.load(Place { storage: DType::I32, ..place.clone() }, Format::Element, lanes, lanes),
+        _ => b.load(place.clone(), Format::Word, lanes, lanes),
     }
 }

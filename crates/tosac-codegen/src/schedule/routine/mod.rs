@@ -9,11 +9,12 @@ mod top_k;
 use notation::{Array, Writer};
 use tosac_ir::Op;
 use tosac_opt::expr::Range;
-use tosac_opt::kernel::{Kernel, KernelGraph, Routine};
-use tosac_target::Target;
+use tosac_opt::index::Index;
+use tosac_opt::kernel::Routine;
 
-use super::Scheduled;
-use crate::loops::Function;
+use super::Schedule;
+use crate::emit::Frame;
+use crate::loops::{Builder, Place};
 
 /// A routine's view of a tensor.
 #[derive(Clone, Copy)]
@@ -23,44 +24,28 @@ struct Operand<'w> {
     range: Range,
 }
 
-pub fn schedule(
-    graph: &KernelGraph,
-    kernel: &Kernel,
-    routine: &Routine,
-    target: &Target,
-) -> (Function, Scheduled) {
-    // Vectors that hold no floats are of little use here, and a GPU leaves routines to the CPU.
-    let scalar = target.vectors.integers_only;
-    let lanes = if scalar || target.gpu.is_some() { 1 } else { target.lanes_for(8) };
-    let (w, reads) = (Writer::new(lanes), kernel.reads());
-    let operands: Vec<Operand> = (routine.operands.iter())
-        .map(|(tensor, shape)| {
-            let (edge, argument) =
-                (graph.edge(*tensor), 1 + reads.iter().take_while(|it| *it != tensor).count());
-            Operand { elements: w.argument(argument, edge.ty.dtype), shape, range: edge.range }
-        })
-        .collect();
-    let result = w.argument(reads.len() + 1, graph.edge(kernel.destination).ty.dtype);
-    match routine.op {
-        Op::TopK { count } => top_k::top_k(&w, operands[0], count, result),
-        Op::HeapSelect { count } => heap::select(&w, operands[0], count, result),
-        Op::RunningSum { exclusive, reverse } => {
-            running_sum::sum(&w, operands[0], exclusive, reverse, result)
+pub struct Steps<'a>(pub &'a Routine);
+
+impl Schedule for Steps<'_> {
+    fn emit(&self, f: &Frame, b: &mut Builder) {
+        let (Self(routine), w) = (self, Writer::new(std::mem::take(b), f.target.lanes_for(8)));
+        let array = |Place { argument, storage, .. }| w.argument(argument, storage);
+        let operands: Vec<Operand> = (routine.operands.iter())
+            .map(|(tensor, shape)| Operand {
+                elements: array(f.input(*tensor, Index::default())),
+                shape,
+                range: f.edge(*tensor).range,
+            })
+            .collect();
+        let result = array(f.output(&vec![Index::default(); f.kernel.shape.len()]));
+        match routine.op {
+            Op::TopK { count } => top_k::top_k(&w, operands[0], count, result),
+            Op::HeapSelect { count } => heap::select(&w, operands[0], count, result),
+            Op::RunningSum { exclusive, reverse } => {
+                running_sum::sum(&w, operands[0], exclusive, reverse, result)
+            }
+            _ => suppress::suppress(&w, &routine.op, &operands, result),
         }
-        _ => suppress::suppress(&w, &routine.op, &operands, result),
+        *b = w.finish();
     }
-    let read: usize = operands.iter().map(|it| it.shape.iter().product::<usize>()).sum();
-    let each = if matches!(routine.op, Op::RunningSum { .. }) { 0 } else { 50 };
-    let cycles = (read + each * kernel.shape.iter().product::<usize>()) as u64;
-    let (function, scratch_bytes) = w.finish(reads.len() + 2);
-    let scheduled = Scheduled {
-        data: Vec::new(),
-        reads,
-        may_overwrite: Vec::new(),
-        workspace_bytes: 0,
-        scratch_bytes: scratch_bytes.next_multiple_of(target.alignment()),
-        scalar,
-        cycles,
-    };
-    (function, scheduled)
 }

@@ -1,18 +1,17 @@
 //! Writes the loop IR as ordinary imperative code: values with operators, variables, arrays, branches and loops.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 
 use tosac_ir::DType;
 use tosac_opt::expr::{Kind, Op};
 use tosac_opt::index::Index;
 
-use crate::loops::{Builder, Expr, Function, Place, SCRATCH, Statement, Type, Var};
+use crate::loops::{Builder, Expr, Format, Place, SCRATCH, Statement, Type, Var};
 
 const INT: Type = Type { kind: Kind::I32, lanes: 1 };
 
 pub struct Writer {
     b: RefCell<Builder>,
-    scratch_bytes: Cell<usize>,
     lanes: usize,
 }
 
@@ -62,13 +61,13 @@ numbers!(i32, i64, usize, f32);
 
 impl Writer {
     /// `lanes` is the width of the vectors to use.
-    pub fn new(lanes: usize) -> Self {
-        Self { b: RefCell::default(), scratch_bytes: Cell::new(0), lanes }
+    pub fn new(b: Builder, lanes: usize) -> Self {
+        Self { b: RefCell::new(b), lanes }
     }
 
-    /// The function, and the bytes of scratch that it needs.
-    pub fn finish(&self, arguments: usize) -> (Function, usize) {
-        (self.b.take().finish(arguments), self.scratch_bytes.get())
+    /// Hands the builder back.
+    pub fn finish(&self) -> Builder {
+        self.b.take()
     }
 
     /// The lanes in which to walk over `length` elements of this type.
@@ -95,9 +94,8 @@ impl Writer {
     }
 
     pub fn scratch(&self, storage: DType, length: usize) -> Array<'_> {
-        let bytes = self.scratch_bytes.get();
-        self.scratch_bytes.set(bytes + (length * storage.size()).next_multiple_of(8));
-        Array { bytes, ..self.argument(SCRATCH, storage) }
+        let place = self.b.borrow_mut().scratch(storage, (length * storage.size()).next_multiple_of(8));
+        Array { bytes: place.bytes.offset() as usize, ..self.argument(SCRATCH, storage) }
     }
 
     fn block(&self, body: impl FnOnce()) -> Vec<Statement> {
@@ -289,7 +287,7 @@ impl<'w> Array<'w> {
 
     pub fn vector(self, position: impl Term<'w>, lanes: usize) -> Value<'w> {
         let place = self.place(position);
-        self.w.make(|b| b.reload(place, lanes))
+        self.w.make(|b| b.load(place, Format::Element, lanes, lanes))
     }
 
     /// Stores a scalar, or all lanes of a vector.

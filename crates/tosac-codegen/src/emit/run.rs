@@ -3,8 +3,8 @@
 use tosac_ir::DType;
 use tosac_opt::expr::{Kind, Op};
 
-use super::Context;
-use crate::loops::{Format, Place, Statement, Type};
+use super::{Frame, Span};
+use crate::loops::{Builder, Format, Place, Statement, Type};
 
 /// Where a run of elements comes from.
 #[derive(Clone, Copy)]
@@ -15,9 +15,9 @@ pub enum Origin<'a> {
     Memory(&'a Place, i64),
 }
 
-impl Context<'_> {
+impl Frame<'_> {
     /// Writes `count` elements in rising order, to an argument that lies in the arena.
-    pub(super) fn write_run(&mut self, to: &Place, origin: Origin, count: usize) {
+    pub fn write_run(&self, b: &mut Builder, to: &Place, origin: Origin, count: usize) {
         let size = to.storage.size();
         let as_words = match origin {
             _ if size > 4 || to.bytes.div_rem(4).1.as_constant() != Some(0) => None,
@@ -30,35 +30,33 @@ impl Context<'_> {
         let mut done = 0;
         if let Some(origin) = as_words {
             let words = count * size / 4;
-            self.write_vectors(&Place { storage: DType::I32, ..to.clone() }, origin, words, Format::Word);
+            self.write_vectors(b, &Place { storage: DType::I32, ..to.clone() }, origin, words, Format::Word);
             done = words * 4 / size;
         }
         let origin = match origin {
             Origin::Memory(from, offset) => Origin::Memory(&from.plus(done), offset),
             literal => literal,
         };
-        self.write_vectors(&to.plus(done), origin, count - done, Format::Element);
-        // Later loads must not be shared with those from before the memory changed.
-        self.b.forget();
+        self.write_vectors(b, &to.plus(done), origin, count - done, Format::Element);
+        b.forget();
     }
 
-    fn write_vectors(&mut self, to: &Place, origin: Origin, count: usize, format: Format) {
+    fn write_vectors(&self, b: &mut Builder, to: &Place, origin: Origin, count: usize, format: Format) {
         let round = if self.target.widest() == 1 { 4 } else { 2 * self.target.widest() };
-        self.tiles(count, round, &mut |cx, first, count| {
-            for (start, span) in cx.spans(count) {
+        b.tiles(count, round, &mut |b, first, count| {
+            for (start, span) in Span::cut(self.target, count) {
                 let at = first.clone() + start;
                 let value = match origin {
                     Origin::Literal(bits) => {
-                        cx.b.literal(Type { kind: Kind::stored(to.storage), lanes: span.lanes }, bits)
+                        b.literal(Type { kind: Kind::stored(to.storage), lanes: span.lanes }, bits)
                     }
                     Origin::Memory(from, offset) => {
                         let bytes = from.bytes.clone() + at.clone() * format.bytes(from.storage);
-                        let loaded =
-                            cx.b.load(Place { bytes, ..from.clone() }, format, span.lanes, span.count);
-                        if offset == 0 { loaded } else { cx.b.with(Op::Sub, loaded, offset) }
+                        let loaded = b.load(Place { bytes, ..from.clone() }, format, span.lanes, span.count);
+                        if offset == 0 { loaded } else { b.with(Op::Sub, loaded, offset) }
                     }
                 };
-                cx.b.push(Statement::Store {
+                b.push(Statement::Store {
                     place: to.plus(at),
                     values: vec![value],
                     count: span.count,

@@ -13,10 +13,8 @@ use tosac_ir::DType;
 use tosac_opt::expr::{Body, Id, Kind, Op, Range, Term};
 use tosac_opt::index::Index;
 
-use super::Context;
-use super::body::Point;
-use super::memory::{LANE, Span};
-use crate::loops::{Expr, Format, Place, Statement, Type, Var};
+use super::{Frame, LANE, Point, Span};
+use crate::loops::{Builder, Expr, Format, Place, Statement, Type, Var};
 
 /// A longer `bf16` body gains too little from being written out twice.
 const MOST_TERMS_IN_HALVES: usize = 64;
@@ -53,21 +51,18 @@ impl Packing {
     }
 }
 
-impl Context<'_> {
+impl Frame<'_> {
     /// The elements in a packed vector along `axis`, if the kernel can be computed in such vectors.
-    pub(super) fn packed_width(&mut self, axis: usize) -> Option<usize> {
+    pub fn packed_width(&self, axis: usize) -> Option<usize> {
         let (shape, bytes) = (&self.kernel.shape, 4 * self.target.widest());
         let mut first = Index::counters(0, shape);
         first[axis] = Index::counter(axis, shape[axis].div_ceil(bytes)) * bytes;
-        self.b.open();
-        let width = self.finish_packed(&first, axis, shape[axis]);
-        self.b.close();
-        width
+        self.finish_packed(&mut Builder::default(), &first, axis, shape[axis])
     }
 
     /// Computes and stores one packed vector, which starts at `first` and runs along `axis`, and returns how many
     /// elements that was. Declines if that is more than `most`, or if a term needs whole lanes.
-    pub(super) fn finish_packed(&mut self, first: &[Index], axis: usize, most: usize) -> Option<usize> {
+    pub fn finish_packed(&self, b: &mut Builder, first: &[Index], axis: usize, most: usize) -> Option<usize> {
         let (lanes, size) =
             (self.target.widest(), self.graph.edge(self.kernel.destination).layout.storage.size());
         let count = lanes * 4 / size;
@@ -82,17 +77,18 @@ impl Context<'_> {
         let place = Place { storage: DType::I32, ..packing.contiguous(&self.output(&packing.at))? };
         // In order, so that nothing recurses. A term that declines matters only if the result needs it.
         for id in self.kernel.terms() {
-            if let Some(value) = self.packed_term(&packing, id) {
+            if let Some(value) = self.packed_term(b, &packing, id) {
                 packing.values.insert(id, value);
             }
         }
-        let words = packing.values.get(&self.kernel.result).copied().or_else(|| self.in_halves(&packing))?;
-        self.b.push(Statement::Store { place, values: vec![words], count: lanes, clamp: None });
+        let words =
+            packing.values.get(&self.kernel.result).copied().or_else(|| self.in_halves(b, &packing))?;
+        b.push(Statement::Store { place, values: vec![words], count: lanes, clamp: None });
         Some(count)
     }
 
     /// A `bf16` result, from the body run once on the even elements and once on the odd ones.
-    fn in_halves(&mut self, packing: &Packing) -> Option<Var> {
+    fn in_halves(&self, b: &mut Builder, packing: &Packing) -> Option<Var> {
         let (old, terms) = (&self.kernel.body, self.kernel.terms());
         let is_bf16 = self.graph.edge(self.kernel.destination).layout.storage == DType::BF16;
         if !is_bf16 || terms.len() > MOST_TERMS_IN_HALVES {
@@ -120,27 +116,26 @@ impl Context<'_> {
         let placed = [body.with(Op::And, even, 0xffff), body.with(Op::Shl, odd, 16)];
         let joined = body.apply(Op::Or, &placed);
         let lanes = packing.words.lanes;
-        let span = Span { lanes, count: lanes, paired: false };
-        let words = self.evaluate(&body, joined, Point { at: &[], span, part: 0, arguments: &arguments });
-        Some(self.b.splat(words, lanes))
+        let span = Span::single(lanes, lanes);
+        let words = self.evaluate(b, &body, joined, Point { at: &[], span, part: 0, arguments: &arguments });
+        Some(b.splat(words, lanes))
     }
 
-    fn packed_term(&mut self, packing: &Packing, id: Id) -> Option<Var> {
+    fn packed_term(&self, b: &mut Builder, packing: &Packing, id: Id) -> Option<Var> {
         let body = &self.kernel.body;
         match body.term(id) {
             _ if body.kind(id) != Kind::I32 => None,
-            Term::Literal(value) => Some(self.packed_literal(packing, *value)),
+            Term::Literal(value) => Some(self.packed_literal(b, packing, *value)),
             Term::Load(tensor, coordinates) => {
-                let place =
-                    self.input(*tensor, self.graph.edge(*tensor).address(coordinates).at(&packing.at));
+                let place = self.loaded(*tensor, coordinates, &packing.at);
                 let lanes = packing.words.lanes;
                 if place.bytes.mentions(LANE) {
-                    return Some(self.b.load(packing.contiguous(&place)?, Format::Word, lanes, lanes));
+                    return Some(b.load(packing.contiguous(&place)?, Format::Word, lanes, lanes));
                 }
-                let scalar = self.b.load(place, Format::Element, 1, 1);
-                let element = self.b.with(Op::And, scalar, (1 << packing.bits()) - 1);
-                let word = self.b.with(Op::Mul, element, packing.spreader());
-                Some(self.b.splat(word, lanes))
+                let scalar = b.load(place, Format::Element, 1, 1);
+                let element = b.with(Op::And, scalar, (1 << packing.bits()) - 1);
+                let word = b.with(Op::Mul, element, packing.spreader());
+                Some(b.splat(word, lanes))
             }
             Term::Clamp(inner, bounds) => {
                 let range = body.range(*inner);
@@ -150,28 +145,28 @@ impl Context<'_> {
                     [(Op::Max, bounds.0, range.0 < bounds.0), (Op::Min, bounds.1, range.1 > bounds.1)]
                 {
                     if binds {
-                        let bound = self.packed_literal(packing, bound);
-                        value = self.b.value(packing.words, Expr::Packed(op, dtype, [value, bound]));
+                        let bound = self.packed_literal(b, packing, bound);
+                        value = b.value(packing.words, Expr::Packed(op, dtype, [value, bound]));
                     }
                 }
                 Some(value)
             }
-            Term::Apply(op, operands) => self.packed_operation(packing, *op, operands),
+            Term::Apply(op, operands) => self.packed_operation(b, packing, *op, operands),
             _ => None,
         }
     }
 
-    fn packed_operation(&mut self, packing: &Packing, op: Op, operands: &[Id]) -> Option<Var> {
+    fn packed_operation(&self, b: &mut Builder, packing: &Packing, op: Op, operands: &[Id]) -> Option<Var> {
         let body = &self.kernel.body;
         let value = |id: &Id| packing.values.get(id).copied();
         let is_amount =
             |id: Id, amounts: std::ops::Range<i64>| body.as_int(id).is_some_and(|it| amounts.contains(&it));
         let dtype = match (op, operands) {
-            (Op::And | Op::Or | Op::Xor, [a, b]) => return Some(self.b.apply(op, &[value(a)?, value(b)?])),
-            (Op::Select, [mask, a, b]) => {
-                let difference = self.b.apply(Op::Xor, &[value(a)?, value(b)?]);
-                let chosen = self.b.apply(Op::And, &[difference, value(mask)?]);
-                return Some(self.b.apply(Op::Xor, &[chosen, value(b)?]));
+            (Op::And | Op::Or | Op::Xor, [x, y]) => return Some(b.apply(op, &[value(x)?, value(y)?])),
+            (Op::Select, [mask, x, y]) => {
+                let difference = b.apply(Op::Xor, &[value(x)?, value(y)?]);
+                let chosen = b.apply(Op::And, &[difference, value(mask)?]);
+                return Some(b.apply(Op::Xor, &[chosen, value(y)?]));
             }
             // Extending the sign changes no low bit.
             (Op::Shr, &[raised, amount])
@@ -187,7 +182,7 @@ impl Context<'_> {
                 packing.holding(body.range(a))?
             }
             (Op::ShrUnsigned, &[a, _]) if body.range(a).0 >= 0 => {
-                return self.packed_operation(packing, Op::Shr, operands);
+                return self.packed_operation(b, packing, Op::Shr, operands);
             }
             // A magnitude. The least value's wraps to itself, which has the right low bits.
             (Op::Max, &[a, negated])
@@ -198,19 +193,16 @@ impl Context<'_> {
             {
                 packing.signed
             }
-            (Op::Min | Op::Max | Op::Equal | Op::Less | Op::LessEqual, &[a, b]) => {
-                packing.holding(body.range(a).union(body.range(b)))?
+            (Op::Min | Op::Max | Op::Equal | Op::Less | Op::LessEqual, &[x, y]) => {
+                packing.holding(body.range(x).union(body.range(y)))?
             }
             _ => return None,
         };
-        Some(
-            self.b
-                .value(packing.words, Expr::Packed(op, dtype, [value(&operands[0])?, value(&operands[1])?])),
-        )
+        Some(b.value(packing.words, Expr::Packed(op, dtype, [value(&operands[0])?, value(&operands[1])?])))
     }
 
-    fn packed_literal(&mut self, packing: &Packing, value: i64) -> Var {
-        self.b.literal(
+    fn packed_literal(&self, b: &mut Builder, packing: &Packing, value: i64) -> Var {
+        b.literal(
             packing.words,
             Kind::I32.wrap(packing.signed.to_unsigned().wrap(value) * packing.spreader()),
         )

@@ -1,0 +1,38 @@
+//! A call in the terms of the user's model.
+
+use tosac_opt::expr::Kind;
+use tosac_opt::kernel::{Anchor, Home, Kernel, KernelGraph};
+
+use crate::lower::Needs;
+use crate::pack::Piece;
+use crate::plan::{Layer, Source};
+
+/// The layer of a function that computes `kernels`.
+pub fn describe(graph: &KernelGraph, kernels: &[&Kernel], needs: &Needs) -> Layer {
+    let (last, edges) = (kernels[kernels.len() - 1], || needs.reads.iter().map(|&tensor| graph.edge(tensor)));
+    let (output, points) = (graph.edge(last.destination), last.shape.iter().product::<usize>());
+    let (read, written) =
+        (edges().map(|edge| edge.bytes()).sum::<usize>(), points * output.layout.storage.size());
+    let (bytes, float) = match &last.anchor {
+        Anchor::Halo(_) => (output.bytes() - written, false),
+        Anchor::Contraction(it) | Anchor::Window(it) => (read + written, it.kind == Kind::F32),
+        _ => (read + written, edges().chain([output]).any(|edge| edge.ty.dtype.is_float())),
+    };
+    let origins = kernels.iter().flat_map(|kernel| &kernel.origins);
+    let sources =
+        origins.map(|it| Source { index: it.index, operator: it.operator.clone(), name: it.name.clone() });
+    let inputs =
+        edges().filter(|edge| !matches!(edge.home, Home::Constant(_))).map(|edge| edge.ty.to_string());
+    Layer {
+        schedule: if kernels.len() > 1 { "band" } else { last.anchor.name() }.to_owned(),
+        sources: sources.collect(),
+        inputs: inputs.collect(),
+        outputs: vec![output.ty.to_string()],
+        macs: kernels.iter().map(|kernel| kernel.macs()).sum(),
+        float,
+        scalar: needs.scalar,
+        fallback: None,
+        bytes: (bytes + needs.reserved.tables.len() + needs.weights.iter().map(Piece::bytes).sum::<usize>())
+            as u64,
+    }
+}
