@@ -315,11 +315,13 @@ def joining(c: Sized) -> None:
 
 @cases("RANGE BROADCAST_ARGS WHERE DENSIFY", "f32")
 def from_constants(c: Sized) -> None:
-    """tosac works these out while it compiles, and so only copies their results."""
+    """tosac works these out as it compiles. Those that LiteRT keeps too are added to an input."""
     count = 10_000 * c.n
     match c.operator:
         case "RANGE":
-            c.end([c.graph.constant(np.float32(it)) for it in (0, count, 1)])
+            ends = [c.graph.constant(np.float32(it)) for it in (0, count, 1)]
+            c.graph.operator("RANGE", ends, [numbers := c.graph.tensor(c.dtype, shape=[count])])
+            c.graph.ending_in("ADD", [c.x([count]), numbers], c.dtype, table=options("Add"))
         case "BROADCAST_ARGS":
             c.end_as([c.ints(c.image), c.ints([32])], "i32")
         case "WHERE":

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from tflite_builder import Graph, options
+from tflite_builder import Graph, Quant, options
 from tflite_cases_indices import body
 from tflite_families import FAMILIES
 from tflite_oracle import Runner
@@ -49,3 +49,13 @@ def test_numbered_branches(runner: Runner) -> None:
                 [add(np.asarray(index, np.int32)), case.input([]), case.operand(case.values([]))], table
             )
     runner.check(case.graph)
+
+
+def test_quantize_beside_every_half(runner: Runner) -> None:
+    graph, halves = Graph(), np.arange(-33000, 33000, dtype=np.float32) + np.float32(0.5)
+    x = graph.input(
+        np.stack([np.nextafter(halves, -np.inf), halves, np.nextafter(halves, np.inf), halves * 0])
+    )
+    for dtype, zero_point in (np.int8, -9), (np.uint8, 130), (np.int16, 0):
+        graph.ending_in("QUANTIZE", [x], dtype, Quant(1.0, zero_point))
+    runner.check(graph)

@@ -175,3 +175,18 @@ def test_truncated_detection_options(runner: Runner, kept: slice) -> None:
     graph = detector("f32", 0)
     graph.operators[0][1].customOptions = graph.operators[0][1].customOptions[kept]
     assert "are not a FlexBuffers map" in runner.error(serialize(graph))
+
+
+def test_searches_of_long_lists(runner: Runner) -> None:
+    graph = Graph()
+    for length in 256, 301:
+        case, keys = Case(graph, "BUCKETIZE", "f32", 0), 3 * np.arange(length, dtype=np.int32)
+        wanted = np.arange(-2, 3 * length + 2, dtype=np.int32)
+        x = graph.input(np.append(wanted / 2, np.nan).astype(np.float32))
+        case.finish([x], options("Bucketize", boundaries=np.float32(keys // 6)), kind="i32")
+        outputs = [graph.tensor(np.float32), graph.tensor(np.uint8)]
+        graph.operator(
+            "HASHTABLE_LOOKUP", [graph.input(wanted), graph.input(keys), case.input([length, 2])], outputs
+        )
+        graph.output(*outputs)
+    runner.check(graph, tolerance=0)

@@ -1,4 +1,4 @@
-//! The largest or smallest elements, and running sums.
+//! The largest or smallest elements, running sums, and searches of sorted lists.
 
 use tosac_ir::{DType, Op};
 
@@ -47,4 +47,18 @@ pub fn running_sum(x: Value, axis: usize, exclusive: bool, reverse: bool) -> Res
     };
     let sums = x.cast(wide)?.around(axis)?.unary(Op::RunningSum { exclusive, reverse })?;
     sums.reshape(&x.shape())?.cast(x.dtype())
+}
+
+/// For each element of the result, how many entries at the start of `list` are `before` it. They must be all that
+/// are. `before` gets a guess for each element, which at first is one for all.
+pub fn bisect<'g>(list: Value<'g>, before: impl Fn(Value<'g>) -> Result<Value<'g>>) -> Result<Value<'g>> {
+    let (mut passed, mut open) = (list.graph.scalar(DType::I32, 0), list.elements());
+    // The answer is in `passed..=passed + open`.
+    while open > 0 {
+        let step = open.div_ceil(2);
+        let guess = list.graph.op(Op::Lookup, &[list, passed.plus(step as i64 - 1)?])?;
+        passed = before(guess)?.select(passed.plus(step as i64)?, passed)?;
+        open -= step;
+    }
+    Ok(passed)
 }

@@ -1,5 +1,7 @@
 //! Spreading, padding and cropping, and what is made of them.
 
+use tosac_ir::DType;
+
 use crate::{Result, Value, ensure, sizes};
 
 /// Puts `step - 1` of `filler` between neighbours along `axis`.
@@ -9,7 +11,10 @@ pub fn dilate_axis<'g>(x: Value<'g>, axis: usize, step: usize, filler: Value<'g>
         return Ok(x);
     }
     let [outer, extent, inner] = x.around(axis)?.extents("rows")?;
-    let spread = x.reshape(&[outer, extent, 1, inner])?.pad_axis(2, [0, step - 1], filler)?;
+    // Unlike a padding, a choice is computed only where it is used.
+    let is_kept = x.graph.generate(DType::Bool, &[step, 1], |at| i64::from(at == 0))?;
+    let repeated = x.reshape(&[outer, extent, 1, inner])?.tile(&[1, 1, step, 1])?;
+    let spread = is_kept.select(repeated, filler.reshape(&[])?)?;
     shape[axis] = extent * step;
     spread.reshape(&shape)?.slice_axis(axis, 0, (extent - 1) * step + 1)
 }

@@ -21,6 +21,7 @@ Function = Callable[[Any], Any]
 Vector = NDArray[np.float64]
 POINTS = 400
 FIRST_HUGE_EXPONENT = 16
+MILLS_END = 13.26
 
 
 @dataclass
@@ -63,6 +64,32 @@ def bessel_far(order: int) -> Fit:
 def erfinv_ratio(w: Any) -> Any:
     x = mp.sqrt(-mp.expm1(-w))
     return mp.erfinv(x) / x
+
+
+def mills(x: Any) -> Any:
+    return mp.ncdf(-x) * mp.exp(x**2 / 2)
+
+
+def mills_fits() -> list[Fit]:
+    """A quotient of polynomials. Each round of the search for its divisor weighs by the one before."""
+    x = np.linspace(0, MILLS_END**0.5, POINTS) ** 2
+    values, powers = np.array([float(mills(mp.mpf(it))) for it in x]), np.vander(x, 5, increasing=True)
+    basis, divisor = np.hstack([powers[:, :4], -values[:, None] * powers[:, 1:]]), np.eye(5)[0]
+    for _ in range(8):
+        scale = values * (powers @ divisor) * (1 + x**2)
+        divisor[1:] = minimax(basis / scale[:, None], values / scale)[4:]
+
+    def below(x: Any) -> Any:
+        return mp.polyval([float(np.float32(it)) for it in divisor[::-1]], x)
+
+    def above(x: Any) -> Any:
+        return mills(x) * below(x)
+
+    meaning = "P(X < -x) = exp(-x^2 / 2) P(x) / MILLS_BELOW(x)"
+    return [
+        Fit("MILLS_ABOVE", meaning, above, 0, MILLS_END, 3, lambda x: above(x) * (1 + x**2)),
+        Fit("MILLS_BELOW", "MILLS_BELOW(x) = P(x)", below, 0, MILLS_END, 4),
+    ]
 
 
 def fits() -> list[Fit]:
@@ -186,6 +213,8 @@ def fits() -> list[Fit]:
         Fit("I1_NEAR", "i1(x) = x P(x^2)", of_square(lambda x: mp.besseli(1, x) / x), 0, 36, 7),
         bessel_far(0),
         bessel_far(1),
+        Fit("EXP2", "2^f = P(f)", lambda f: 2**f, -0.5, 0.5, 5),
+        *mills_fits(),
     ]
 
 

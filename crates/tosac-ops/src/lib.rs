@@ -46,3 +46,10 @@ pub fn call<'g>(name: &str, operands: &[Value<'g>], settings: &[f64]) -> tosac_l
     let arguments: Vec<_> = tensors.chain(settings.iter().map(|&setting| setting.into())).collect();
     Ok(graph.value(graph.with_builder(|builder| apply(builder, name, &arguments))?))
 }
+
+/// GELU for a front end: as accurate as other runtimes' reference kernels, and quicker than the library's `gelu`.
+pub fn plain_gelu(x: Value) -> tosac_legalize::Result<Value> {
+    let build =
+        |builder: &mut Builder| Scope::build(builder, |scope| math::plain_gelu(scope.value(x.id).to_f32()));
+    x.graph.value(x.graph.with_builder(build)?).cast(x.dtype())
+}

@@ -180,6 +180,15 @@ pub const I0_FAR: [f32; 6] = [0.39894217, 0.049883675, 0.027297486, 0.04459302, 
 /// `i1(x) = exp(x) / sqrt(x) P(1 / x)`; P on 0.01..0.167, relative error 3.2e-08.
 pub const I1_FAR: [f32; 6] = [0.3989424, -0.14962246, -0.045853436, -0.059071504, 0.11145903, -0.74395853];
 
+/// `2^f = P(f)`; P on -0.5..0.5, relative error 1.2e-07.
+pub const EXP2: [f32; 6] = [1.0000001, 0.69314724, 0.24021913, 0.05550084, 0.009685471, 0.0013521364];
+
+/// `P(X < -x) = exp(-x^2 / 2) P(x) / MILLS_BELOW(x)`; P on 0..13.3, relative error 5.9e-08.
+pub const MILLS_ABOVE: [f32; 4] = [0.49999997, 0.3387135, 0.10637514, 0.013987956];
+
+/// `MILLS_BELOW(x) = P(x)`; P on 0..13.3, relative error 3.3e-16.
+pub const MILLS_BELOW: [f32; 5] = [1.0, 1.4753087, 0.8899037, 0.26621103, 0.035075862];
+
 /// The exponent that the first entry of the `TURN` tables is for.
 pub const FIRST_HUGE_EXPONENT: i32 = 16;
 

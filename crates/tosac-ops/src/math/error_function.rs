@@ -1,8 +1,8 @@
 //! The error function's family, and GELU.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, LOG2_E};
 
-use super::coefficients::{ERF, ERFC, ERFINV_CENTRE, ERFINV_TAIL};
+use super::coefficients::{ERF, ERFC, ERFINV_CENTRE, ERFINV_TAIL, EXP2, MILLS_ABOVE, MILLS_BELOW};
 use super::*;
 
 pub fn erf(x: Expr) -> Expr {
@@ -36,6 +36,19 @@ pub fn gelu(x: Expr) -> Expr {
     let factor = size * 0.5 * scaled_erfc(size.fma(FRAC_1_SQRT_2, 2.0));
     let tail = Exponential::of_wide(Wide::product(size * -0.5, size)).times(factor);
     times_sign(x.gt(0.0).select(x - tail, tail), x)
+}
+
+/// [`gelu`] in little more than half the steps. In the negative tail its relative error grows with `x^2`, as that
+/// of `x / 2 * erfc(-x / sqrt(2))` in `f32` does.
+pub fn plain_gelu(x: Expr) -> Expr {
+    // Here the power of two is -127, whose float is made as 0.
+    let size = x.abs().min(13.26);
+    let (slope, rounder) = (size * (-0.5 * LOG2_E), ROUNDER + f64::from(EXPONENT_BIAS));
+    let rounded = slope.fma(size, rounder);
+    let bell = polynomial(slope.fma(size, rounder - rounded), &EXP2)
+        * (rounded.bits() << FRACTION_BITS).float_from_bits();
+    let ratio = polynomial(size, &MILLS_ABOVE.map(|it| -it)) * size / polynomial(size, &MILLS_BELOW);
+    ratio.fma(bell, x.max(0.0))
 }
 
 /// `x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 x^3)))`, which is `x` times a sigmoid.

@@ -24,12 +24,11 @@ impl<'s> Angle<'s> {
         if source == DType::F16 {
             return moderate;
         }
-        // Infinity and NaN take the moderate path, where they become NaN.
-        let is_huge = size.ge(2f64.powi(FIRST_HUGE_EXPONENT)) & size.lt(INFINITY);
-        let huge = Self::of_huge(size);
+        let (is_huge, huge) = (size.ge(2f64.powi(FIRST_HUGE_EXPONENT)), Self::of_huge(size));
         Self {
             quadrant: is_huge.select(huge.quadrant, moderate.quadrant),
-            rest: is_huge.select(huge.rest, moderate.rest),
+            // The product makes a NaN of infinity.
+            rest: is_huge.select(size.fma(0.0, huge.rest), moderate.rest),
         }
     }
 

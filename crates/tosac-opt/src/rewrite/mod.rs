@@ -9,6 +9,7 @@ mod fourier;
 mod interval;
 mod limits;
 mod loops;
+mod quantize;
 mod reduce;
 mod resize;
 mod tables;
@@ -27,7 +28,7 @@ const MAX_MERGED_ELEMENTS: usize = 16;
 type Replacement = Result<Option<Vec<ValueId>>>;
 type Rule = fn(&mut Site) -> Replacement;
 
-const RULES: [Rule; 19] = [
+const RULES: [Rule; 20] = [
     fold::empty_results,
     fold::constants,
     fold::known_branch,
@@ -42,6 +43,7 @@ const RULES: [Rule; 19] = [
     reduce::merge,
     reduce::argmax,
     reduce::assert_all,
+    quantize::rounded_cast,
     tables::compose,
     loops::carry_unreshaped,
     resize::separate,

@@ -78,7 +78,12 @@ fn choose<'g>(cx: Context<'g>, condition: Value<'g>) -> Result<Value<'g>> {
 pub fn bucketize(cx: Context) -> Result<Value> {
     let (x, boundaries) = (cx.input(0)?, cx.option_floats("boundaries")?);
     ensure!(boundaries.is_sorted(), "its boundaries are not in ascending order");
-    let column = x.cast(DType::F32)?.reshape(&[x.elements(), 1])?;
-    let reached = column.less(cx.graph.list(DType::F32, &boundaries)?)?.unary(Op::LogicalNot)?;
-    reached.cast(DType::I32)?.sum(1)?.reshape(&x.shape())
+    let (column, list) = (x.cast(DType::F32)?.along(0, 2)?, cx.graph.list(DType::F32, &boundaries)?);
+    let reaches = |boundary| column.less(boundary)?.unary(Op::LogicalNot);
+    // A step of a bisection gathers, which takes as long as a few dozen comparisons in vectors.
+    match boundaries.len() {
+        ..256 => reaches(list)?.cast(DType::I32)?.sum(1)?,
+        _ => tosac_legalize::bisect(list, reaches)?,
+    }
+    .reshape(&x.shape())
 }

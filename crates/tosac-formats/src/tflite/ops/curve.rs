@@ -154,7 +154,7 @@ pub fn elu(cx: Context) -> Result<Value> {
 pub fn gelu(cx: Context) -> Result<Value> {
     let (x, approximate) = (cx.input(0)?, cx.flag("approximate")?);
     if x.dtype().is_float() {
-        let curve = library(if approximate { "gelu_tanh" } else { "gelu" }, &[x])?;
+        let curve = if approximate { library("gelu_tanh", &[x])? } else { tosac_ops::plain_gelu(x)? };
         // The reference multiplies the input by its share, which for minus infinity is 0.
         return x.greater(f32::NEG_INFINITY)?.select(curve, f32::NAN);
     }

@@ -1,7 +1,7 @@
 //! Reading by index. As in LiteRT, an index that is out of range stops the run.
 
-use tosac_ir::{DType, NanMode, Op};
-use tosac_legalize::{Value, checked_indices, flat_indices, resolve_axis};
+use tosac_ir::{DType, Op};
+use tosac_legalize::{Value, bisect, checked_indices, flat_indices, resolve_axis};
 
 use super::convert::dequantize_with;
 use crate::tflite::context::Context;
@@ -77,9 +77,10 @@ pub fn hashtable_lookup(cx: Context) -> Result<Vec<Value>> {
         keys.ty(),
         table.ty()
     );
-    let matches = wanted.along(0, 2)?.equal(keys)?;
-    let rows = matches.cast(DType::I8)?.unary(Op::ArgMax { axis: 1, nan_mode: NanMode::Propagate })?;
-    let found = matches.unary(Op::ReduceAny { axis: 1 })?.along(0, 1)?;
+    ensure!(keys.elements() > 0, "it has no keys");
+    let wanted = wanted.along(0, 1)?;
+    let rows = bisect(keys, |key| key.less(wanted))?;
+    let found = cx.graph.op(Op::Lookup, &[keys, rows])?.equal(wanted)?;
     Ok(vec![found.along(0, table.rank())?.select(table.take(0, rows)?, 0)?, found.cast(DType::U8)?])
 }
 
