@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import select
 import signal
 import subprocess
 import time
@@ -150,15 +151,118 @@ def test_processes_share_a_cold_cache_and_survive_its_damage(classify, cache):
         assert entry.read_bytes() != damaged
 
 
-def test_a_kill_during_compilation_leaves_nothing_in_the_way(classify, cache, tmp_path):
-    flag = tmp_path / "compiling"
-    stall = f'[ "$1" = --version ] || [ -e {flag} ] || {{ touch {flag}; sleep 60; }}; exec cc "$@"'
-    environment = {**os.environ, "CC": str(script(tmp_path / "slow", stall)), "TMPDIR": str(tmp_path)}
-    with subprocess.Popen(classify, env=environment, start_new_session=True) as process:
-        while not flag.exists() and process.poll() is None:
-            time.sleep(0.01)
-        os.killpg(process.pid, signal.SIGKILL)
-    assert answer(classify, env=environment) == "seven"
+@pytest.mark.parametrize("kill", [os.kill, os.killpg])
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_a_killed_compile_leaves_no_compiler_and_no_folder(tosac, adder, cache, tmp_path, kill, how):
+    (temporary := tmp_path / "tmp").mkdir()
+    os.mkfifo(alive := tmp_path / "alive")
+    stall = f'[ "$1" = --version ] && exec cc "$@"; mktemp; (echo started; sleep 60) > {alive}'
+    command = [tosac, "run", adder, "--cc", script(tmp_path / "slow", stall)]
+    with (
+        subprocess.Popen(
+            command, env={**os.environ, "TMPDIR": str(temporary)}, start_new_session=True
+        ) as process,
+        open(alive) as compiler,
+    ):
+        assert compiler.readline() == "started\n" and any(temporary.iterdir())
+        kill(process.pid, how)
+        assert select.select([compiler], [], [], 30)[0] and compiler.read() == ""
+    deadline = time.monotonic() + 30
+    while any(temporary.iterdir()):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def test_an_old_gcc_is_told_the_least_version(tosac, adder, tmp_path):
+    banner = 'echo "gcc (Debian 8.3.0-6) 8.3.0"; echo "Copyright (C) 2018 Free Software Foundation, Inc."'
+    old = script(tmp_path / "old", f'[ "$1" = --version ] || exec cc "$@"; {banner}')
+    assert "needs gcc 9 or later" in tosac("run", adder, "--cc", old, status=1).stderr
+    tosac("run", adder, "--cc", old, "--target=generic")
+
+
+@pytest.mark.parametrize(
+    ("target", "processor"),
+    [("generic", "baseline"), ("x86-avx512", "x86_64_v4"), ("aarch64-i8mm", "generic+v8_2a+dotprod+i8mm")],
+)
+def test_zig_is_given_a_processor_by_its_own_name(tosac, adder, tmp_path, target, processor):
+    """conformance/python installs the real one, with `--long`."""
+    answers = 'case $2 in --version | -dumpmachine) echo clang version;; *) echo "$@" >&2; exit 1;; esac'
+    flags = [
+        "--emit=lib",
+        "-o",
+        tmp_path,
+        "--target",
+        target,
+        "--cc",
+        f"{script(tmp_path / 'zig', answers)} cc",
+    ]
+    words = tosac("compile", adder, *flags, status=1).stderr.split()
+    assert [word for word in words if word.startswith(("-mcpu", "-march"))] == [f"-mcpu={processor}"]
+
+
+@pytest.mark.parametrize("flags", ["lib --threads=2", "c --threads=2", "tosa --tune", "c --input=x.npy"])
+def test_a_flag_that_a_form_would_ignore_is_refused(tosac, adder, tmp_path, flags):
+    done = tosac("compile", adder, "-o", tmp_path / "out", "--emit", *flags.split(), status=2)
+    assert flags.split()[1].split("=")[0] in done.stderr
+
+
+def test_check_allows_for_rounding_that_a_model_magnifies(tosac, tmp_path):
+    """Large products that nearly cancel, before a sigmoid."""
+    random, graph = np.random.default_rng(0), Graph()
+    weights = np.float32(random.normal(size=(8, 256)) * 100)
+    x = np.float32(random.normal(size=(1, 256)))
+    bias = np.float32(-5 - np.float64(weights) @ x[0])
+    operands = [graph.input(x), graph.constant(weights), graph.constant(bias)]
+    graph.operator(
+        "FULLY_CONNECTED", operands, [logits := graph.tensor(np.float32)], options("FullyConnected")
+    )
+    (model := tmp_path / "model.tflite").write_bytes(
+        serialize(graph.ending_in("LOGISTIC", [logits], np.float32))
+    )
+    np.save(tmp_path / "x.npy", x)
+    tosac("check", model, "-i", tmp_path / "x.npy", "--tolerance=1e-4", status=1)
+    tosac("check", model, "-i", tmp_path / "x.npy")
+
+
+@pytest.mark.long
+def test_check_passes_a_published_mask(tosac, shared):
+    tosac("check", shared / "models/odd/selfie_segmentation.tflite")
+
+
+@pytest.mark.parametrize("target", ["host", "interp"])
+def test_a_stop_names_its_operator_once(tosac, saved, tmp_path, target):
+    graph = Graph()
+    graph.ending_in("GATHER", [graph.constant(np.float32([1, 2])), graph.input(np.int32([0]))], np.float32)
+    (model := tmp_path / "model.tflite").write_bytes(serialize(graph))
+    message = tosac("run", model, "--target", target, "-i", saved(np.int32([9])), status=1).stderr
+    assert message.count("operator 0") == 1
+
+
+def test_a_model_with_open_extents_asks_for_its_shape(tosac, tmp_path):
+    graph = Graph()
+    x = graph.input(np.zeros((1, 1, 1, 3), np.float32), name="image")
+    graph.tensors[x].shapeSignature = [-1, -1, -1, 3]
+    operands = [x, graph.constant(np.ones((2, 3, 3, 3), np.float32)), graph.constant(np.float32([0, 0]))]
+    graph.ending_in("CONV_2D", operands, np.float32, table=options("Conv2D", padding=1, strideW=1, strideH=1))
+    (model := tmp_path / "model.tflite").write_bytes(serialize(graph))
+    message = tosac("inspect", model, status=1).stderr
+    assert message.endswith('input "image" is f32[1,?,?,3]; give the shape with --shape\n')
+    tosac("inspect", model, "--shape=1x8x8x3")
+
+
+@pytest.mark.parametrize(
+    "operation",
+    [
+        "tosa.reshape %x {new_shape = array<i64: 4>}",
+        '"tosa.clamp"(%x) <{max_fp = 1.0 : f32, max_int = 1 : i64, min_fp = 0.0 : f32, min_int = 0 : i64}>',
+        "tosa.negate %x {quantization_info = #tosa.unary_quant<input_zp = 0, output_zp = 0>}",
+    ],
+)
+def test_text_of_tosa_0_is_called_that(tosac, tmp_path, operation):
+    ty = "tensor<4xf32>"
+    text = f"func.func @main(%x: {ty}) -> {ty} {{\n%y = {operation} : ({ty}) -> {ty}\nreturn %y : {ty}\n}}"
+    (tmp_path / "old.mlir").write_text(text)
+    assert "TOSA 0.x (line 2" in tosac("run", tmp_path / "old.mlir", status=1).stderr
 
 
 def test_a_cache_that_cannot_be_made_or_filled_only_costs_time(tosac, shared, classify, cache):

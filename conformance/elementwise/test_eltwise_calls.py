@@ -107,10 +107,53 @@ def test_operators_and_numpy_functions_trace() -> None:
     assert_array_equal(fuse(mixed, threads=2)(-a, b), mixed(-a, b), strict=True)
 
 
+@pytest.mark.parametrize("name", [name for name in ops.__all__ if name.endswith("_")])
+def test_names_with_an_underscore_work_in_place(name: str) -> None:
+    operands = [np.float32([0, 1, 2, -3]), np.float32([1, 1, 0, 2])][: 1 if "not" in name else 2]
+    expected = getattr(ops, name[:-1])(*operands, target="interp").astype(np.float32)
+    assert getattr(ops, name)(*operands, target="interp") is operands[0]
+    assert_array_equal(operands[0], expected, strict=True)
+
+
+def test_in_place_functions_change_views_and_traced_values() -> None:
+    x = np.arange(6, dtype=np.float32)
+    ops.add_(x[::2], 10)
+    assert x.tolist() == [10, 1, 12, 3, 14, 5]
+
+    def steps(x: Any) -> Any:
+        doubled = x * 2
+        ops.add_(doubled, 1)
+        return doubled
+
+    assert_array_equal(fuse(steps)(x), 2 * x + 1)
+
+
+def test_every_shape_sees_what_a_function_captures_now() -> None:
+    offsets, gain = np.float32([1, 2, 3]), 2.0
+    holder = {"bias": np.array(5, np.float32)}
+
+    def with_arrays(x: Any) -> Any:
+        return x * offsets + (offsets - 1) + holder["bias"]
+
+    def with_a_number(x: Any) -> Any:
+        return x * gain
+
+    fused = {function: fuse(function) for function in (with_arrays, with_a_number)}
+    for shapes in ([(3,)], [(3,), (2, 3)], [(2, 3), (3,)]):
+        for x in (floats(*shape) for shape in shapes):
+            for function, kernel in fused.items():
+                assert_array_equal(kernel(x), function(x), strict=True)
+        offsets *= 3
+        holder["bias"], gain = np.array(-gain, np.float32), gain + 1
+    # The block kernel that could not be, and one for each shape.
+    assert len(fused[with_arrays]._kernels) == 3  # type: ignore[attr-defined]
+
+
 def test_functions_describe_themselves() -> None:
     assert str(inspect.signature(ops.elu)) == "(x, alpha=1.0, *, out=None, target=None)"
     assert "expm1" in (ops.elu.__doc__ or "")
-    assert ops.multiply_ is ops.mul is pickle.loads(pickle.dumps(ops.mul))
+    assert ops.multiply is ops.mul is pickle.loads(pickle.dumps(ops.mul))
+    assert pickle.loads(pickle.dumps(ops.mul_)) is ops.mul_
 
 
 X = np.zeros(3, np.float32)
@@ -126,6 +169,14 @@ MISTAKES: list[tuple[type[Exception], str, Callable[[], Any]]] = [
     (ValueError, "0.5 is not a value of i32", lambda: ops.mul(X.astype("i4"), 0.5)),
     (ValueError, "extents 3 and 2 of axis 0 do not broadcast", lambda: ops.sub(X, X[:2])),
     (ValueError, r"`out` has the shape \(2,\)", lambda: ops.sub(X, X, out=X[:2])),
+    (TypeError, "result is float32, but the first argument is int32", lambda: ops.div_(X.astype("i4"), 2)),
+    (TypeError, "which must be a NumPy array", lambda: ops.add_(1, X)),
+    (
+        TypeError,
+        "must be a value that the fused function computed",
+        lambda: fuse(lambda x: ops.add_(x, 1))(X),
+    ),
+    (ValueError, r"result has the shape \(3,\)", lambda: ops.add_(X[:1].copy(), X)),
     (TypeError, "no truth value", lambda: fuse(lambda x: x if x > 0 else -x)(X)),
     (TypeError, "must return values made from its arrays", lambda: fuse(lambda x: 1)(X)),
     (TypeError, 'no element-wise function is called "matmul"', lambda: fuse(lambda x: np.matmul(x, x))(X)),

@@ -1,5 +1,6 @@
 """Whole models against LiteRT's reference kernels, judged by race.py, and under the sanitizers."""
 
+import json
 import subprocess
 import sys
 
@@ -43,10 +44,19 @@ def test_outputs_equal_the_reference(race, flags, threads, models):
     race(models, flags, threads)
 
 
-@pytest.mark.parametrize("models", [SMALL[2:3], pytest.param(SPEED_SETS, marks=pytest.mark.long)])
-def test_avx512_through_its_stand_in(race, monkeypatch, models):
-    monkeypatch.setenv("TOSAC_AVX512_STAND_IN", "1")
-    race(models, "--target x86-avx512")
+@pytest.mark.parametrize("models", [SMALL[1:3], pytest.param(SPEED_SETS, marks=pytest.mark.long)])
+def test_avx512_runs_as_real_instructions(race, tosac, shared, tmp_path, models):
+    """On the processor if it has them. Else Bochs runs the small models, as large ones take it too long."""
+    if json.loads(tosac("inspect", "op:abs", "--json").stdout)["target"] == "x86-avx512":
+        race(models, "--target x86-avx512")
+        models = SMALL[2:3]
+    # Bochs 2.7 gets gathers wrong that are indexed by the upper sixteen registers.
+    cflags = ["-fno-stack-protector", *(f"-ffixed-xmm{register}" for register in range(16, 32))]
+    flags = ["--target=x86-avx512", "--emit=lib", "--self-test", "--cc=gcc", "--cflags", " ".join(cflags)]
+    for model in SMALL if models == SPEED_SETS else models:
+        tosac("compile", shared / "models" / model, *flags, "-o", tmp_path)
+        command = [shared / "tools/avx512/run.sh", tmp_path / "model_test.c", tmp_path / "libmodel.a"]
+        assert "model: passed" in subprocess.check_output(command, text=True)
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang-19"])

@@ -13,6 +13,7 @@ import pytest
 from ai_edge_litert import interpreter as litert
 from tflite_builder import Graph, Quant, Signature, options, serialize
 from tflite_oracle import difference, in_child
+from tflite_shared_variables import write_and_read
 from tosac import interpreter as ours
 
 MODELS = Path(__file__).resolve().parents[2].parent / "shared/models"
@@ -304,24 +305,8 @@ def test_signatures_keep_their_own_names_and_subgraphs() -> None:
 
 
 def test_signatures_share_resource_variables() -> None:
-    initializer, writer, reader = Graph(), Graph(), Graph()
-    for graph in (writer, reader):
-        graph.operator("CALL_ONCE", [], [], options("CallOnce", initSubgraphIndex=2))
-    for graph in (initializer, writer, reader):
-        handle = graph.tensor("RESOURCE")
-        graph.operator("VAR_HANDLE", [], [handle], options("VarHandle", container="", sharedName="kept"))
-        x = (graph.constant if graph is initializer else graph.input)(np.float32([5, 6]))
-    for graph in (initializer, writer):
-        graph.operator("ASSIGN_VARIABLE", [handle, x], [], options("AssignVariable"))
-    writer.output(x)
-    kept, total = reader.tensor(np.float32, shape=[2]), reader.tensor(np.float32, shape=[2])
-    reader.operator("READ_VARIABLE", [handle], [kept], options("ReadVariable"))
-    reader.operator("ADD", [kept, x], [total], options("Add"))
-    reader.output(total)
-    signatures = [Signature("write", {"x": x}, {"y": x}), Signature("read", {"x": x}, {"y": total}, 1)]
-
     def script(make: Any) -> Any:
-        interpreter = make(model_content=serialize(writer, reader, initializer, signatures=signatures))
+        interpreter = make(model_content=write_and_read())
         write, read = map(interpreter.get_signature_runner, ("write", "read"))
         before = read(x=np.float32([10, 20]))["y"].tolist()
         write(x=np.float32([1, 2]))
@@ -329,6 +314,18 @@ def test_signatures_share_resource_variables() -> None:
         return [before, read(x=np.float32([10, 20]))["y"].tolist()]
 
     assert compare(script) == [[15, 26], [11, 22]]
+
+
+def test_a_signature_reads_what_only_another_assigns() -> None:
+    def script(make: Any) -> Any:
+        interpreter = make(model_content=write_and_read(initialized=False))
+        write, read = map(interpreter.get_signature_runner, ("write", "read"))
+        with pytest.raises(RuntimeError):
+            read(x=np.float32([10, 20]))
+        write(x=np.float32([1, 2]))
+        return read(x=np.float32([10, 20]))["y"].tolist()
+
+    assert compare(script) == [11, 22]
 
 
 @pytest.mark.parametrize("compress", [False, True])

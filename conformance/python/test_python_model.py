@@ -17,6 +17,7 @@ import pytest
 import tosac
 from tflite_builder import Graph, options, serialize
 from tflite_oracle import litert, litert_steps
+from tflite_shared_variables import write_and_read
 
 
 def noise(port: tosac.Port, seed: int = 0) -> Any:
@@ -126,6 +127,18 @@ def test_state_lasts_until_reset_and_threads_take_turns(lstm: Path) -> None:
     assert sorted(array.tobytes() for array in found) == sorted(array.tobytes() for array in expected)
 
 
+def test_signatures_share_the_variables_that_they_are_given() -> None:
+    variables, x = tosac.Variables(), np.float32([10, 20])
+    write, read = (
+        tosac.compile(write_and_read(), signature=key, variables=variables) for key in ("write", "read")
+    )
+    write(np.float32([1, 2]))
+    assert read(x).tolist() == [11, 22]
+    assert tosac.compile(write_and_read(), signature="read")(x).tolist() == [15, 26]
+    write.reset()
+    assert read(x).tolist() == [15, 26]
+
+
 def invoked(interpreter: tosac.Interpreter, x: Any) -> Any:
     interpreter.allocate_tensors()
     interpreter.set_tensor(interpreter.get_input_details()[0]["index"], x)
@@ -197,6 +210,30 @@ def test_a_child_forked_in_the_middle_of_calls_goes_on(kws: Path, lstm: Path) ->
             process.join(60)
             process.kill()
             assert process.exitcode == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_fork_keeps_the_state_of_a_model_that_another_thread_runs() -> None:
+    count = "tensor<1000000xi32>"
+    counter = tosac.compile(
+        f"""tosa.variable @count = dense<0> : {count}
+        func.func @main(%x: {count}) -> {count} {{
+          %old = tosa.variable_read @count : {count}
+          %new = tosa.add %old, %x : ({count}, {count}) -> {count}
+          tosa.variable_write @count, %new : {count}
+          return %new : {count}
+        }}""".encode()
+    )
+    ones = np.ones(1_000_000, np.int32)
+    counter(ones)
+    with repeating(lambda: counter(ones)):
+        for _ in range(10):
+            if (child := os.fork()) == 0:
+                try:
+                    os._exit(int(not counter(ones).min() == counter(ones).max() - 1 > 1))
+                finally:
+                    os._exit(2)
+            assert os.waitpid(child, 0)[1] == 0
 
 
 def python(*arguments: object, **environment: str) -> subprocess.CompletedProcess[str]:

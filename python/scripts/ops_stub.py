@@ -30,9 +30,16 @@ def declaration(function: Function) -> str:
             parameters.append(f"{name}: {ANNOTATIONS[kind]}")
         else:
             parameters.append(f"{name}: {ANNOTATIONS[kind]}{' | None' * (kind == 'operand')} = ...")
-    parameters += ["*", "out: _Out = None", "target: str | None = None"]
-    lines = [f"def {function.__name__}({', '.join(parameters)}) -> Any: ..."]
-    return "\n".join(lines + [f"{alias} = {function.__name__}" for alias in function.aliases])
+    own = ", ".join([*parameters, "*", "out: _Out = None", "target: str | None = None"])
+    in_place = ", ".join([*parameters, "*", "target: str | None = None"])
+    lines = [f"def {function.__name__}({own}) -> Any: ..."]
+    for alias in function.aliases:
+        lines.append(
+            f"def {alias}({in_place}) -> Any: ..."
+            if alias.endswith("_")
+            else f"{alias} = {function.__name__}"
+        )
+    return "\n".join(lines)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,11 @@
 """Compile and run neural networks, and element-wise kernels, on NumPy arrays."""
 
-from . import _toolchain, ops
+import os
+
+from . import _native, _toolchain, ops
 from ._fuse import fuse
 from ._model import Model, Port, Quantization, compile
-from ._native import __version__
+from ._native import Variables, __version__
 from ._traced import Traced
 from .interpreter import Interpreter, OpResolverType, load_delegate
 
@@ -14,6 +16,7 @@ __all__ = [
     "Port",
     "Quantization",
     "Traced",
+    "Variables",
     "__version__",
     "compile",
     "fuse",
@@ -22,3 +25,8 @@ __all__ = [
 ]
 
 _toolchain.offer_ziglang()
+os.register_at_fork(
+    before=_native.before_fork,
+    after_in_parent=_native.after_fork_in_parent,
+    after_in_child=_native.after_fork_in_child,
+)

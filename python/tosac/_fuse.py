@@ -6,7 +6,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from . import _arrays, _native
+from . import _arrays, _captured, _native
 from ._arrays import Array, DType, Out, Shape
 from ._traced import Recording, ShapesMatter, Traced
 
@@ -43,8 +43,12 @@ class Fused:
         self._kernels: dict[Hashable, _native.Kernel | None] = {}
         # Block kernels of calls with nothing but positional arrays, by the type of the last.
         self._shortcuts: dict[DType, _native.Kernel] = {}
+        # What the kernels have compiled in, from outside the function.
+        self._fixed: list[tuple[_captured.Reader, Any]] = []
 
     def __call__(self, /, *arguments: Any, out: Out = None, **keywords: Any) -> Any:
+        if self._fixed and _captured.have_changed(self._fixed):
+            self._forget()
         plain = not keywords and (out is None or not _is_vast(out))
         if plain and arguments and type(last := arguments[-1]) is np.ndarray:
             kernel = self._shortcuts.get(last.dtype)
@@ -77,9 +81,17 @@ class Fused:
                     kernel = self._cached((kinds, names, "streamed"), make) or kernel
                 return _arrays.call(kernel.map, arrays, out)
         key = (kinds, names, tuple(array.shape for array in arrays))
-        kernel = self._cached(key, lambda: self._compile(values, names, None))
+        if (kernel := self._kernels.get(key)) is None:
+            graph, several, recording = self._trace(values, names, None)
+            # Only another trace can tell which arrays a function would read now, so it gets one on each call.
+            traced = (*recording.steps, several) if recording.captured else key
+            kernel = self._cached(traced, lambda: graph.compile(self._options, always_tuple=several))
+            arrays += tuple(recording.captured)
         assert kernel is not None
         return _arrays.call(kernel.run, arrays, out)
+
+    def _forget(self) -> None:
+        self._kernels, self._shortcuts, self._fixed = {}, {}, []
 
     def _note_shortcut(self, kernel: _native.Kernel, values: list[Any], names: tuple[str, ...]) -> None:
         if not names and all(isinstance(value, np.ndarray) for value in values):
@@ -93,30 +105,28 @@ class Fused:
         if len(self._kernels) >= MOST_KERNELS:
             self._kernels.clear()
         kernel = self._kernels[key] = make()
+        self._fixed = _captured.plain_values(self._function)
         return kernel
 
     def _compile_block(self, values: list[Any], names: tuple[str, ...]) -> _native.Kernel | None:
         if _native.is_recording():
             return None
         try:
-            return self._compile(values, names, _block(values, BLOCK_BYTES))
+            graph, several, _ = self._trace(values, names, _block(values, BLOCK_BYTES))
         except ShapesMatter:
             return None
+        return graph.compile(self._options, always_tuple=several)
 
     def _compile_streamed(
         self, values: list[Any], names: tuple[str, ...], target: str
     ) -> _native.Kernel | None:
-        graph, several = self._trace(values, names, _block(values, STREAMED_BLOCK_BYTES))
+        graph, several, _ = self._trace(values, names, _block(values, STREAMED_BLOCK_BYTES))
         return graph.compile_streamed(self._options, target, always_tuple=several)
-
-    def _compile(self, values: list[Any], names: tuple[str, ...], block: Shape | None) -> _native.Kernel:
-        graph, several = self._trace(values, names, block)
-        return graph.compile(self._options, always_tuple=several)
 
     def _trace(
         self, values: list[Any], names: tuple[str, ...], block: Shape | None
-    ) -> tuple[_native.Graph, bool]:
-        """The function's graph, and whether it returns a tuple."""
+    ) -> tuple[_native.Graph, bool, Recording]:
+        """The function's graph, whether it returns a tuple, and the trace."""
         recording = Recording(in_blocks=block is not None)
 
         def stand_in(array: Array) -> Traced:
@@ -132,7 +142,7 @@ class Fused:
         outputs = [recording.value(result) for result in results]
         if any(tuple(output.shape) != block for output in outputs):
             recording.require_shapes()
-        return recording.builder.finish(outputs), several
+        return recording.finish(outputs), several, recording
 
 
 @overload
@@ -146,8 +156,8 @@ def fuse(
 def fuse(function: Callable[..., Any] | None = None, *, target: str | None = None, threads: int = 1) -> Any:
     """Compiles a function of element-wise operators, so that a chain of them is one pass over memory.
 
-    Array arguments become the kernel's inputs. Python numbers, and whatever else the function reads, are
-    fixed when it is traced. The result has the bits that calling each operator in turn would give.
+    Arrays, given or captured, become the kernel's inputs. Numbers are compiled in, and again when one that it
+    reads by name changes. The result has the bits that calling each operator in turn would give.
     """
     if function is None:
         return functools.partial(fuse, target=target, threads=threads)

@@ -67,7 +67,9 @@ class Function(Fused):
             if target not in self._on_target:
                 self._on_target[target] = Function(self._entry, target)
             return self._on_target[target](*arguments, out=out, **keywords)
-        values = self._bind(arguments, keywords)
+        values = [
+            np.asarray(it) if isinstance(it, np.generic) else it for it in self._bind(arguments, keywords)
+        ]
         operands = [index for index, kind in enumerate(self.kinds.values()) if kind == "operand"][
             : len(values)
         ]
@@ -81,6 +83,49 @@ class Function(Fused):
         return super()._dispatch(values, {}, out)
 
 
+class InPlace:
+    """Writes a function's result into its first argument, and returns that. Truth values take its type."""
+
+    def __init__(self, name: str, function: Function) -> None:
+        self._function = function
+        self.__name__ = self.__qualname__ = name
+        self.__module__ = "tosac.ops"
+        self.__doc__ = f"`{function.__name__}` in place: the result is written into the first argument."
+        first, *others = (it for it in function.__signature__.parameters.values() if it.name != "out")
+        self.__signature__ = inspect.Signature([first, *others])
+        self._first = first.name
+
+    def __repr__(self) -> str:
+        return f"<tosac.ops.{self.__name__}>"
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        name = self.__name__
+        changed: Any = arguments[0] if arguments else keywords.get(self._first)
+        if "out" in keywords:
+            raise TypeError(f"{name} works in place; `out` goes with {self._function.__name__}")
+        traces = any(isinstance(value, Traced) for value in (*arguments, *keywords.values()))
+        is_computed = isinstance(changed, Traced) and not changed._is_input
+        if not (is_computed if traces else isinstance(changed, np.ndarray)):
+            what = "a value that the fused function computed" if traces else "a NumPy array"
+            raise TypeError(f"{name} changes its first argument, which must be {what}")
+        result = self._function(*arguments, **keywords)
+        if result.dtype.name not in (changed.dtype.name, "bool"):
+            raise TypeError(
+                f"{name}: the result is {result.dtype}, but the first argument is {changed.dtype}"
+            )
+        shape, wanted = (tuple(it._value.shape) if traces else it.shape for it in (result, changed))
+        if shape != wanted:
+            raise ValueError(f"{name}: the result has the shape {shape}, but the first argument has {wanted}")
+        if traces:
+            changed._become(result if result.dtype == changed.dtype else result.astype(changed.dtype))
+        else:
+            np.copyto(changed, result)
+        return changed
+
+
 def _plain(kind: str, value: Any) -> Any:
     if value is None or isinstance(value, Traced):
         return value
@@ -88,7 +133,7 @@ def _plain(kind: str, value: Any) -> Any:
         return np.dtype(value)
     if isinstance(value, np.generic) and (kind == "setting" or value.itemsize == 8):
         return value.item()
-    return value if isinstance(value, int | float) else np.asarray(value)
+    return value if isinstance(value, int | float | np.generic) else np.asarray(value)
 
 
 def _as_element(number: float, dtype: np.dtype[Any]) -> Any:
@@ -100,3 +145,8 @@ def _as_element(number: float, dtype: np.dtype[Any]) -> Any:
 
 
 FUNCTIONS = {entry["name"]: Function(entry) for entry in _native.functions()}
+BY_NAME = {
+    name: InPlace(name, function) if name.endswith("_") else function
+    for own, function in FUNCTIONS.items()
+    for name in (own, *function.aliases)
+}

@@ -88,6 +88,7 @@ def compile(
     threads: int = 1,
     shapes: Mapping[str, Sequence[int]] | None = None,
     signature: str | None = None,
+    variables: _native.Variables | None = None,
     match: Literal["litert", "micro"] = "litert",
     cc: str | None = None,
     tune: bool = False,
@@ -98,8 +99,9 @@ def compile(
     compiler. `adapter` picks the GPU for the targets "gpu" and "opencl".
 
     `shapes` replaces the shapes of inputs, by name. `signature` picks an entry point of a .tflite
-    file, and `match` whose rounding to reproduce. `cc` names the C compiler. `tune` measures a few schedules
-    for each kernel, and keeps the fastest in the cache.
+    file, and signatures compiled with the same `variables` share theirs. `match` says whose rounding to
+    reproduce. `cc` names the C compiler. `tune` measures a few schedules for each kernel, and keeps the
+    fastest in the cache.
     """
     source = bytes(model) if isinstance(model, bytes | bytearray | memoryview) else os.fsdecode(model)
     if match not in ("litert", "micro"):
@@ -108,6 +110,8 @@ def compile(
     if any(extent < 0 for _, shape in named_shapes for extent in shape):
         raise ValueError(f"shapes is {shapes}; every extent must be known and not negative")
     options = _native.Options(target, threads, cc, tune)
+    if variables is not None:
+        options = options.sharing(variables, exposed=False)
     return Model(
         _native.compile_file(source, options.on(adapter), named_shapes, signature, micro=match == "micro")
     )

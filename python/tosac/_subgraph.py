@@ -14,16 +14,9 @@ from ._arrays import Array, Shape
 @dataclass(frozen=True)
 class Settings:
     content: bytes
-    has_state: bool
     options: _native.Options
     preserve_all_tensors: bool
     compress_zero_points: bool
-
-
-def has_state(described: dict[str, Any]) -> bool:
-    return any(tensor["is_variable"] for tensor in described["tensors"]) or any(
-        entry["name"] in ("VAR_HANDLE", "CALL_ONCE") for entry in described["operators"]
-    )
 
 
 class _Lease:
@@ -72,23 +65,14 @@ def _sparsity(stored: dict[str, Any] | None) -> dict[str, Any]:
 
 
 class Subgraph:
-    """State lives in arrays here and not inside the kernel, so that scripts can read and set it, and so that
-    signatures share their resource variables."""
-
     def __init__(
-        self,
-        described: dict[str, Any],
-        position: int,
-        signatures: list[dict[str, Any]],
-        settings: Settings,
-        resources: dict[Any, Array],
+        self, described: dict[str, Any], position: int, signatures: list[dict[str, Any]], settings: Settings
     ) -> None:
         self.tensors: list[dict[str, Any]] = described["tensors"]
         self.operators: list[dict[str, Any]] = described["operators"]
         self.inputs: list[int] = described["inputs"]
         self.outputs: list[int] = described["outputs"]
         self._settings = settings
-        self._resources = resources
         self._shapes: list[Shape] = [tuple(tensor["shape"]) for tensor in self.tensors]
         # The tensor behind each input and output of the legalized graph.
         self._ends = (self.inputs, self.outputs)
@@ -104,8 +88,10 @@ class Subgraph:
         self._kernel: _native.Kernel | None = None
         self._sources: tuple[Array, ...] = ()
         self._targets: tuple[Array, ...] = ()
-        self._feedback: list[tuple[memoryview, memoryview]] = []
-        self._initial_states: list[tuple[Array, Array]] = []
+        # State tensors, by their position among the kernel's variables.
+        self._initial_states: dict[int, bytes] = {}
+        self._hidden_states: dict[int, int] = {}
+        self._shown_states: list[tuple[int, Array]] = []
         self._inner_shapes_stale = False
 
     def checked(self, index: Any) -> int:
@@ -163,7 +149,7 @@ class Subgraph:
             return
         preserved = self._inner_tensors() if self._settings.preserve_all_tensors else []
         try:
-            kernel, variables = self._compile(preserved)
+            kernel = self._compile(preserved)
         except ValueError as error:
             raise RuntimeError(str(error)) from None
         sources = [np.zeros(shape, dtype) for _, dtype, shape, *_ in kernel.inputs()]
@@ -173,10 +159,7 @@ class Subgraph:
         for index, array in self._arrays.items():
             self._shapes[index] = array.shape
 
-        first = len(self._ends[0])
-        sources[first:] = self._hold_state(variables, sources[first:])
-        pairs = zip(sources[first:], targets[len(targets) - len(variables) :], strict=True)
-        self._feedback = [(_bytes_of(state), _bytes_of(following)) for state, following in pairs]
+        self._find_states(kernel)
         self._sources, self._targets = tuple(sources), tuple(targets)
         self._inner_shapes_stale = not preserved
         self._kernel = kernel
@@ -184,17 +167,20 @@ class Subgraph:
     def invoke(self) -> None:
         if self._kernel is None:
             raise RuntimeError("Invoke called on model that is not ready: call allocate_tensors() first")
+        for position, array in self._shown_states:
+            self._kernel.set_variable(position, array.tobytes())
         self._kernel.run(self._sources, self._targets)
-        for state, following in self._feedback:
-            state[:] = following
+        self._refresh_states(self._kernel)
 
     def reset_variables(self) -> None:
-        for state, initial in self._initial_states:
-            state[...] = initial
+        if self._kernel is not None:
+            for position, initial in self._initial_states.items():
+                self._kernel.set_variable(position, initial)
+            self._refresh_states(self._kernel)
 
     def store(self, index: int, value: object) -> None:
         array, tensor, shape = np.asarray(value), self.tensors[index], self._shape(index)
-        target = self._arrays.get(index)
+        target = self._held(index)
         dtype = np.dtype(self.numpy_type(index)) if target is None else target.dtype
         if array.dtype != dtype and array.dtype.name != dtype.name:
             raise ValueError(
@@ -213,7 +199,7 @@ class Subgraph:
 
     def array(self, index: int) -> Array:
         """The tensor's own memory."""
-        if (array := self._arrays.get(index)) is not None:
+        if (array := self._held(index)) is not None:
             return array
         if self.tensors[index]["data"] is not None:
             return self._constant(index)
@@ -259,14 +245,13 @@ class Subgraph:
         content = self._settings.content
         return _native.Graph.from_tflite(content, self._resized_inputs(), self._signature, extra_outputs)
 
-    def _compile(self, preserved: list[int]) -> tuple[_native.Kernel, list[tuple[str, bytes]]]:
-        """The kernel and its variables. A file that needs no change can come whole from the cache."""
+    def _compile(self, preserved: list[int]) -> _native.Kernel:
         content, options = self._settings.content, self._settings.options
-        if not preserved and not self._settings.has_state:
-            shapes = self._resized_inputs()
-            return _native.compile_file(content, options, shapes, self._signature, always_tuple=True), []
-        graph = self._legalize(preserved)
-        return graph.with_external_state().compile(options, always_tuple=True), graph.variables()
+        if preserved:
+            return self._legalize(preserved).compile(options, always_tuple=True)
+        return _native.compile_file(
+            content, options, self._resized_inputs(), self._signature, always_tuple=True
+        )
 
     def _shape(self, index: int) -> Shape:
         """Shapes inside the graph take another legalization, so they are found only when asked for."""
@@ -278,24 +263,27 @@ class Subgraph:
             self._inner_shapes_stale = False
         return self._shapes[index]
 
-    def _hold_state(self, variables: list[tuple[str, bytes]], fresh: list[Array]) -> list[Array]:
-        """The array of each variable. State tensors start anew; resource variables last, as in LiteRT."""
-        state_tensors = [index for index, tensor in enumerate(self.tensors) if tensor["is_variable"]]
-        self._initial_states = []
-        seen: Counter[str] = Counter()
-        states = []
-        for (name, initial), state in zip(variables, fresh, strict=True):
-            _bytes_of(state)[:] = initial
-            tensors = [index for index in state_tensors if self.tensors[index]["name"] == name]
-            if tensors:
-                self._initial_states.append((state, state.copy()))
-            else:
-                state = self._resources.setdefault((name, seen[name], state.dtype, state.shape), state)
-            if len(tensors) == 1:
-                self._arrays[tensors[0]] = state
-            seen[name] += 1
-            states.append(state)
-        return states
+    def _find_states(self, kernel: _native.Kernel) -> None:
+        """State tensors start anew with each kernel. Resource variables are shared, and last as in LiteRT."""
+        own = {position: name for position, (name, shared) in enumerate(kernel.variables()) if not shared}
+        names = {index: tensor["name"] for index, tensor in enumerate(self.tensors) if tensor["is_variable"]}
+        counts = Counter(names.values())
+        unique = {name: index for index, name in names.items() if counts[name] == 1}
+        self._initial_states = {position: kernel.variable(position) for position in own}
+        self._hidden_states = {unique[name]: position for position, name in own.items() if name in unique}
+        self._shown_states = []
+
+    def _held(self, index: int) -> Array | None:
+        """An input, an output or state. State gets an array, kept in step, only once a script asks for it."""
+        if self._kernel is not None and (position := self._hidden_states.pop(index, None)) is not None:
+            array = self._arrays[index] = np.zeros(self._shapes[index], self.numpy_type(index))
+            _bytes_of(array)[:] = self._kernel.variable(position)
+            self._shown_states.append((position, array))
+        return self._arrays.get(index)
+
+    def _refresh_states(self, kernel: _native.Kernel) -> None:
+        for position, array in self._shown_states:
+            _bytes_of(array)[:] = kernel.variable(position)
 
 
 def _bytes_of(array: Array) -> memoryview:

@@ -1,12 +1,12 @@
 """Stand-ins for arrays, which record what a function does to them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
 from . import _arrays, _native
-from ._arrays import DType, Shape
+from ._arrays import Array, DType, Shape
 
 # NumPy's names, where they are not the library's.
 _UFUNC_NAMES = {
@@ -42,24 +42,32 @@ class Recording:
     def __init__(self, in_blocks: bool) -> None:
         self.builder = _native.Builder()
         self._in_blocks = in_blocks
+        # Arrays that the function reads beside its arguments. They become further inputs.
+        self.captured: list[Array] = []
+        # Equal for two traces that give the same graph.
+        self.steps: list[Hashable] = []
+        self._numbers: dict[_native.Value, int] = {}
 
     def require_shapes(self) -> None:
         if self._in_blocks:
             raise ShapesMatter
 
     def input(self, dtype: DType, shape: Shape) -> "Traced":
-        return Traced(self, self.builder.input(dtype, shape))
+        return Traced(self, self._note(self.builder.input(dtype, shape), (dtype, shape)), is_input=True)
 
     def value(self, value: object) -> _native.Value:
-        """A traced value, or an array that the function holds, which becomes a constant."""
+        """A traced value, or an array that the function holds, which is read anew on every call."""
         if isinstance(value, Traced):
             if value._recording is not self:
                 raise ValueError("a traced value was kept from another call of a fused function")
             return value._value
         array = _arrays.dense(value)
-        if array.ndim:
-            self.require_shapes()
-        return self.builder.constant(array.dtype, array.shape, array.tobytes())
+        if isinstance(value, np.generic):
+            content = array.tobytes()
+            return self._note(self.builder.constant(array.dtype, (), content), (array.dtype, content))
+        self.require_shapes()
+        self.captured.append(array)
+        return self.input(array.dtype, array.shape)._value
 
     def apply(self, name: str, arguments: Sequence[object]) -> "Traced":
         if _native.uses_positions(name):
@@ -70,7 +78,17 @@ class Recording:
             else self.value(argument)
             for argument in arguments
         ]
-        return Traced(self, self.builder.apply(name, converted))
+        step = (name, *(self._numbers[it] if isinstance(it, _native.Value) else repr(it) for it in converted))
+        return Traced(self, self._note(self.builder.apply(name, converted), step))
+
+    def finish(self, outputs: Sequence[_native.Value]) -> _native.Graph:
+        self.steps.append(tuple(self._numbers[output] for output in outputs))
+        return self.builder.finish(outputs)
+
+    def _note(self, value: _native.Value, step: Hashable) -> _native.Value:
+        self._numbers[value] = len(self.steps)
+        self.steps.append(step)
+        return value
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[..., "Traced"]:
@@ -86,9 +104,13 @@ class Traced:
     It takes Python's operators, the functions of `tosac.ops`, and NumPy's ufuncs of the same meaning.
     """
 
-    def __init__(self, recording: Recording, value: _native.Value) -> None:
+    def __init__(self, recording: Recording, value: _native.Value, is_input: bool = False) -> None:
         self._recording = recording
         self._value = value
+        self._is_input = is_input
+
+    def _become(self, other: "Traced") -> None:
+        self._value = other._value
 
     @property
     def dtype(self) -> DType:

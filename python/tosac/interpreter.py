@@ -12,7 +12,7 @@ import numpy as np
 
 from . import _native
 from ._arrays import Array
-from ._subgraph import Settings, Subgraph, has_state
+from ._subgraph import Settings, Subgraph
 
 __all__ = ["Interpreter", "OpResolverType", "SignatureRunner", "load_delegate"]
 
@@ -68,15 +68,13 @@ class Interpreter:
         subgraphs, signatures = _native.describe(content)
         self._settings = Settings(
             content,
-            any(map(has_state, subgraphs)),
-            _native.Options(target, num_threads or 1),
+            _native.Options(target, num_threads or 1).sharing(_native.Variables(), exposed=True),
             experimental_preserve_all_tensors,
             experimental_compress_quantization_zero_points,
         )
         self._signatures = {signature["key"]: signature for signature in signatures}
-        resources: dict[Any, Array] = {}
         self._subgraphs = [
-            Subgraph(described, index, signatures, self._settings, resources)
+            Subgraph(described, index, signatures, self._settings)
             for index, described in enumerate(subgraphs)
         ]
         self._main = self._subgraphs[0]

@@ -1,10 +1,9 @@
-"""Element-wise functions on NumPy arrays. Each is compiled on its first call with a type, and cached.
+"""Element-wise functions on NumPy arrays. Each is compiled on its first call with a type.
 
-Spellings that end in an underscore are aliases and do not work in place: `out=` does that.
+Those whose names end in an underscore write their result into their first argument.
 """
 
-from ._library import FUNCTIONS as _FUNCTIONS
+from ._library import BY_NAME as _BY_NAME
 
-_BY_NAME = {name: function for own, function in _FUNCTIONS.items() for name in (own, *function.aliases)}
 globals().update(_BY_NAME)
 __all__ = list(_BY_NAME)

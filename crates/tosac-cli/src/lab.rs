@@ -1,7 +1,6 @@
 //! What the profiling and sweeping commands share.
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
@@ -64,9 +63,8 @@ pub fn runner(jobs: Option<usize>) -> Result<Runner> {
 /// Streams output that may be large to a file, or for `-` to stdout.
 pub fn stream_to(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     if path != Path::new("-") {
-        let written =
-            File::create(path).map_err(Into::into).and_then(|file| write(&mut BufWriter::new(file)));
-        return written.with_context(|| format!("cannot write {}", path.display()));
+        return tosac_files::write_with(path, write)
+            .with_context(|| format!("cannot write {}", path.display()));
     }
     let mut stdout = BufWriter::with_capacity(1 << 16, Stdout { is_closed: false });
     let written = write(&mut stdout);

@@ -11,6 +11,7 @@ use tosac::unstable::{self, INTERPRETER, Target};
 use tosac::{Match, Model, Optimize, Options};
 use tosac_ir::{DType, Module};
 
+use crate::data::card::Card;
 use crate::device::DeviceArguments;
 use crate::{exit, function, output};
 
@@ -27,6 +28,10 @@ pub struct ModelArguments {
 }
 
 impl ModelArguments {
+    pub fn card(&self) -> Card {
+        Card::new(self.model.clone(), self.compiling.signature.clone())
+    }
+
     /// The model's graph.
     pub fn module(&self) -> Result<Module> {
         Ok(self.module_with_source()?.0)
@@ -106,6 +111,8 @@ pub struct CompileArguments {
     pub float_abi: Option<String>,
     #[command(flatten)]
     pub device: DeviceArguments,
+    #[arg(skip)]
+    pub expose_variables: bool,
 }
 
 #[derive(clap::ValueEnum, Clone, Copy)]
@@ -139,6 +146,7 @@ impl CompileArguments {
             Reference::Micro => Match::Micro,
         };
         let mut options = Options::new().threads(self.threads.into()).matching(matching).tune(self.tune);
+        options = options.expose_variables(self.expose_variables);
         for (name, shape) in &self.shape {
             options = options.shape(name, shape.clone());
         }

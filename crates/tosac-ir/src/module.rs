@@ -34,6 +34,8 @@ pub struct Variable {
     pub ty: TensorType,
     /// The value after a reset; `None` is zeros.
     pub initial: Option<Tensor>,
+    /// Whether it belongs to the whole file, whose other entry points know it by the same name.
+    pub shared: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -65,7 +67,7 @@ impl Module {
         for (end, ports, values) in ends {
             ensure!(ports.len() == values.len(), "{} {end} names for {} {end}s", ports.len(), values.len());
         }
-        for Variable { name, ty, initial } in &self.variables {
+        for Variable { name, ty, initial, .. } in &self.variables {
             ty.check()?;
             if let Some(initial) = initial {
                 ensure!(

@@ -5,8 +5,7 @@ use std::fmt::Write;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use tempfile::TempDir;
-use tosac_runtime::{Cache, Key, Toolchain, work_folder};
+use tosac_runtime::{Cache, Key, Toolchain, WorkFolder};
 
 use crate::board::Board;
 use crate::{Device, Result, Unit};
@@ -45,14 +44,14 @@ pub struct Runner {
     toolchain: Toolchain,
     cache: Option<Cache>,
     /// Holds the objects, which are the model's and the board's support.
-    _folder: TempDir,
+    _folder: WorkFolder,
     objects: Vec<PathBuf>,
 }
 
 /// A linked runner. Dropping it removes the file.
 pub(crate) struct Program {
     pub path: PathBuf,
-    _folder: TempDir,
+    _folder: WorkFolder,
 }
 
 impl Runner {
@@ -63,8 +62,8 @@ impl Runner {
         cache: Option<Cache>,
     ) -> Result<Self> {
         let board = Board::new(&toolchain.target, &device)?;
-        let folder = work_folder()?;
-        let compiler = ObjectCompiler { toolchain: &toolchain, cache: cache.as_ref(), folder: folder.path() };
+        let folder = WorkFolder::new()?;
+        let compiler = ObjectCompiler { toolchain: &toolchain, cache: cache.as_ref(), folder: &folder };
         let source = [PROBES, &std::mem::take(&mut model.source)].concat();
         let mut objects = vec![compiler.object(Standalone::NAME, &source, &model.header, &[])?];
         for (number, text) in board.support.iter().enumerate() {
@@ -84,9 +83,9 @@ impl Runner {
 
     /// With a script, the program answers the requests in it and reads none.
     pub(crate) fn link(&self, script: Option<&[u8]>) -> Result<Program> {
-        let folder = work_folder()?;
+        let folder = WorkFolder::new()?;
         let cache = self.cache.as_ref().filter(|_| script.is_none());
-        let compiler = ObjectCompiler { toolchain: &self.toolchain, cache, folder: folder.path() };
+        let compiler = ObjectCompiler { toolchain: &self.toolchain, cache, folder: &folder };
         let glue = self.glue(script);
         let parts =
             [&["#define _POSIX_C_SOURCE 200809L", PLATFORM], &self.board.platform[..], &[&glue, RUNNER]];
@@ -100,7 +99,7 @@ impl Runner {
                 .extend(["-T".into(), write(folder.path(), "runner.ld", LINKER_SCRIPT.as_bytes())?.into()]);
         }
         let path = folder.path().join(if self.board.bare_metal { "runner.elf" } else { "runner" });
-        self.toolchain.link(&arguments, &path)?;
+        self.toolchain.link(&folder, &arguments, &path)?;
         Ok(Program { path, _folder: folder })
     }
 
@@ -142,7 +141,7 @@ impl Runner {
 struct ObjectCompiler<'a> {
     toolchain: &'a Toolchain,
     cache: Option<&'a Cache>,
-    folder: &'a Path,
+    folder: &'a WorkFolder,
 }
 
 impl ObjectCompiler<'_> {
@@ -151,12 +150,12 @@ impl ObjectCompiler<'_> {
         let file_name = format!("{name}.o");
         let key = Key::of([&format!("object {} {flags:?}", self.toolchain.identity()), source, header]);
         if let Some(object) = self.cache.and_then(|cache| cache.get(key)) {
-            return write(self.folder, &file_name, &object);
+            return write(self.folder.path(), &file_name, &object);
         }
-        write(self.folder, "model.h", header.as_bytes())?;
-        let source = write(self.folder, &format!("{name}.c"), source.as_bytes())?;
-        let path = self.folder.join(file_name);
-        self.toolchain.compile(&[&["-c"], flags].concat(), &source, &path)?;
+        write(self.folder.path(), "model.h", header.as_bytes())?;
+        let source = write(self.folder.path(), &format!("{name}.c"), source.as_bytes())?;
+        let path = self.folder.path().join(file_name);
+        self.toolchain.compile(self.folder, &[&["-c"], flags].concat(), &source, &path)?;
         if let (Some(cache), Ok(object)) = (self.cache, fs::read(&path)) {
             cache.put(key, &[&object]);
         }

@@ -1,24 +1,65 @@
 //! Lends a model's instances to Python threads.
 //!
 //! The lock is taken only while the GIL is held. A `fork` from Python holds the GIL too, so a child never
-//! inherits it locked; what the child lacks is any instance that another thread had borrowed.
+//! inherits it locked. The child lacks any instance that another thread had borrowed, so a `fork` first waits
+//! until no model with state is running.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
-use tosac::{Instance, Model, Tensor};
+use tosac::{Instance, Model, Tensor, Variables};
 
 use crate::python_error;
 
 /// How long a thread sleeps before it asks again for the one instance of a model with state.
 const TURN: Duration = Duration::from_micros(50);
 
+/// Borrowed instances with state, and threads that are about to fork. Both change only under the GIL.
+static RUNNING: AtomicUsize = AtomicUsize::new(0);
+static FORKING: AtomicUsize = AtomicUsize::new(0);
+
+#[pyfunction]
+pub fn before_fork(py: Python) {
+    FORKING.fetch_add(1, Relaxed);
+    while RUNNING.load(Relaxed) > 0 {
+        py.detach(|| std::thread::sleep(TURN));
+    }
+}
+
+#[pyfunction]
+pub fn after_fork_in_parent() {
+    FORKING.fetch_sub(1, Relaxed);
+}
+
+#[pyfunction]
+pub fn after_fork_in_child() {
+    FORKING.store(0, Relaxed);
+}
+
 /// An instance, and the buffers in which it pads the short arrays of an element-wise call.
 pub struct Worker {
     pub instance: Instance,
     pub padded_inputs: Vec<Tensor>,
     pub padded_outputs: Vec<Tensor>,
+}
+
+/// Counts in [`RUNNING`] while it lives.
+struct Running;
+
+impl Running {
+    fn new() -> Self {
+        RUNNING.fetch_add(1, Relaxed);
+        Self
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        RUNNING.fetch_sub(1, Relaxed);
+    }
 }
 
 #[derive(Default)]
@@ -33,21 +74,23 @@ struct Shelf {
 pub struct Instances {
     pub model: Model,
     has_state: bool,
+    variables: Variables,
     shelf: Mutex<Shelf>,
 }
 
 impl Instances {
-    pub fn new(model: Model) -> Self {
-        Self { has_state: tosac::unstable::has_state(&model), model, shelf: Mutex::default() }
+    pub fn new(model: Model, variables: Variables) -> Self {
+        Self { has_state: tosac::unstable::has_state(&model), model, variables, shelf: Mutex::default() }
     }
 
     /// Does `work` with the GIL released.
-    pub fn with(
+    pub fn with<T: Send>(
         &self,
         py: Python,
-        work: impl FnOnce(&mut Worker) -> tosac::Result<()> + Send,
-    ) -> PyResult<()> {
+        work: impl FnOnce(&mut Worker) -> tosac::Result<T> + Send,
+    ) -> PyResult<T> {
         let mut worker = self.borrow(py)?;
+        let _running = self.has_state.then(Running::new);
         let result = py.detach(|| work(&mut worker));
         self.shelf().idle.push(worker);
         result.map_err(python_error)
@@ -61,8 +104,14 @@ impl Instances {
         let process = self.has_state.then(std::process::id);
         loop {
             let mut shelf = self.shelf();
-            let in_use_here = shelf.idle.is_empty() && process.is_some() && shelf.borrower == process;
-            if !in_use_here {
+            let in_use = shelf.idle.is_empty() && shelf.borrower.is_some();
+            if in_use && shelf.borrower != process {
+                // Only a `fork` from C passes Python's hooks by.
+                return Err(PyRuntimeError::new_err(
+                    "the model's state was lost: the process forked while it ran",
+                ));
+            }
+            if !in_use && (!self.has_state || FORKING.load(Relaxed) == 0) {
                 let worker = shelf.idle.pop().map_or_else(|| self.new_worker(), Ok)?;
                 shelf.borrower = process;
                 return Ok(worker);
@@ -74,7 +123,7 @@ impl Instances {
     }
 
     fn new_worker(&self) -> PyResult<Worker> {
-        let instance = self.model.instance().map_err(python_error)?;
+        let instance = self.model.instance_sharing(&self.variables).map_err(python_error)?;
         Ok(Worker { instance, padded_inputs: Vec::new(), padded_outputs: Vec::new() })
     }
 }

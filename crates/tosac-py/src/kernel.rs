@@ -2,13 +2,13 @@
 
 use numpy::PyArrayDescr;
 use pyo3::prelude::*;
-use pyo3::types::{PyList, PyTuple};
-use tosac::{Model, Tensor, TensorInfo};
+use pyo3::types::{PyBytes, PyList, PyTuple};
+use tosac::{Model, Tensor, TensorInfo, Variables};
 
 use crate::array::{Buffers, Dense};
-use crate::dtype;
 use crate::instances::{Instances, Worker};
 use crate::recording::{self, Untraced};
+use crate::{dtype, value_error};
 
 /// Name, type, shape, scales, zero points and quantized axis.
 pub type Port<'py> = (String, Bound<'py, PyArrayDescr>, Vec<usize>, Vec<f32>, Vec<i64>, usize);
@@ -54,6 +54,22 @@ impl Kernel {
         self.instances.with(py, |worker| worker.instance.reset())
     }
 
+    /// Each variable's name, and whether signatures share it.
+    fn variables(&self) -> Vec<(&str, bool)> {
+        self.model().variables().iter().map(|info| (info.name.as_str(), info.shared)).collect()
+    }
+
+    fn variable<'py>(&self, py: Python<'py>, position: usize) -> PyResult<Bound<'py, PyBytes>> {
+        let value = self.instances.with(py, |worker| worker.instance.variable(position))?;
+        Ok(PyBytes::new(py, value.bytes()))
+    }
+
+    fn set_variable(&self, py: Python, position: usize, content: &[u8]) -> PyResult<()> {
+        let info = self.model().variables().get(position).ok_or_else(|| value_error("no such variable"))?;
+        let value = Tensor::from_bytes(info.ty.clone(), content).map_err(value_error)?;
+        self.instances.with(py, |worker| worker.instance.set_variable(position, value))
+    }
+
     /// Runs the model on arrays of exactly its shapes.
     fn run<'py>(&self, arrays: &Bound<'py, PyTuple>, out: Option<&Bound<'py, PyAny>>) -> Results<'py> {
         let Some(inputs) = dense(arrays, &self.input_types) else { return Ok(None) };
@@ -97,12 +113,24 @@ impl Kernel {
 }
 
 impl Kernel {
-    pub fn new(py: Python, model: Model, always_tuple: bool, untraced: Untraced) -> PyResult<Self> {
+    pub fn new(
+        py: Python,
+        model: Model,
+        variables: Variables,
+        always_tuple: bool,
+        untraced: Untraced,
+    ) -> PyResult<Self> {
         let types = |ends: &[TensorInfo]| -> PyResult<_> {
             ends.iter().map(|info| Ok(dtype::to_numpy(py, info.ty.dtype)?.unbind())).collect()
         };
         let (input_types, output_types) = (types(model.inputs())?, types(model.outputs())?);
-        Ok(Self { instances: Instances::new(model), input_types, output_types, always_tuple, untraced })
+        Ok(Self {
+            instances: Instances::new(model, variables),
+            input_types,
+            output_types,
+            always_tuple,
+            untraced,
+        })
     }
 
     fn model(&self) -> &Model {

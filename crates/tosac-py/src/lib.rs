@@ -10,6 +10,7 @@ mod dtype;
 mod instances;
 mod kernel;
 mod loading;
+#[cfg_attr(not(feature = "lab"), path = "not_recording.rs")]
 mod recording;
 
 use std::ffi::OsString;
@@ -50,9 +51,11 @@ mod _native {
     #[pymodule_export]
     use super::describe::describe;
     #[pymodule_export]
+    use super::instances::{after_fork_in_child, after_fork_in_parent, before_fork};
+    #[pymodule_export]
     use super::kernel::Kernel;
     #[pymodule_export]
-    use super::loading::{Graph, Options, compile_file};
+    use super::loading::{Graph, Options, Variables, compile_file};
     #[pymodule_export]
     use super::recording::is_recording;
     #[pymodule_export]

@@ -8,7 +8,7 @@ use pyo3::types::PyBytes;
 use tosac::unstable::{self, INTERPRETER, Interface, Target};
 use tosac::{Match, Model};
 use tosac_formats::tflite;
-use tosac_ir::{Builder, Module, Op, Tensor};
+use tosac_ir::Module;
 
 use crate::kernel::{Kernel, Port, ports};
 use crate::recording::Untraced;
@@ -16,11 +16,24 @@ use crate::{python_error, value_error};
 
 type Shapes = Vec<(String, Vec<usize>)>;
 
+/// The variables that the signatures of one file share. Give it to `compile` for each of them.
+#[pyclass(frozen, module = "tosac")]
+pub struct Variables(tosac::Variables);
+
+#[pymethods]
+impl Variables {
+    #[new]
+    fn new() -> Self {
+        Self(tosac::Variables::new())
+    }
+}
+
 /// How to compile.
 #[pyclass(frozen, module = "tosac._native")]
 pub struct Options {
     options: tosac::Options,
     may_fall_back: bool,
+    variables: Option<tosac::Variables>,
 }
 
 #[pymethods]
@@ -35,12 +48,29 @@ impl Options {
         };
         let options = tosac::Options::new().threads(threads).tune(tune);
         let options = target.iter().fold(options, tosac::Options::target);
-        Ok(Self { options: cc.iter().fold(options, tosac::Options::cc), may_fall_back: target.is_none() })
+        Ok(Self {
+            options: cc.iter().fold(options, tosac::Options::cc),
+            may_fall_back: target.is_none(),
+            variables: None,
+        })
     }
 
     /// The same options, for this GPU if one is named.
     fn on(&self, adapter: Option<String>) -> Self {
-        Self { options: adapter.iter().fold(self.options.clone(), tosac::Options::adapter), ..*self }
+        Self {
+            options: adapter.iter().fold(self.options.clone(), tosac::Options::adapter),
+            variables: self.variables.clone(),
+            ..*self
+        }
+    }
+
+    /// The same options, for models that share `variables`. With `exposed`, all of theirs can be read and set.
+    fn sharing(&self, variables: &Variables, exposed: bool) -> Self {
+        Self {
+            options: self.options.clone().expose_variables(exposed),
+            variables: Some(variables.0.clone()),
+            ..*self
+        }
     }
 }
 
@@ -58,7 +88,7 @@ impl Options {
             PyErr::warn(py, &py.get_type::<PyRuntimeWarning>(), message, 2)?;
         }
         let untraced = Untraced::new(|| module(self.options.clone())).map_err(python_error)?;
-        Kernel::new(py, model, always_tuple, untraced)
+        Kernel::new(py, model, self.variables.clone().unwrap_or_default(), always_tuple, untraced)
     }
 }
 
@@ -105,26 +135,13 @@ impl Graph {
         signature: Option<String>,
         extra_outputs: Vec<usize>,
     ) -> PyResult<Self> {
-        let options = tflite::Options { signature, shapes, extra_outputs, ..Default::default() };
+        let options =
+            tflite::Options { signature, shapes, extra_outputs, share_variables: true, ..Default::default() };
         py.detach(|| tflite::load(content, &options)).map(Self).map_err(value_error)
     }
 
     fn outputs<'py>(&self, py: Python<'py>) -> PyResult<Vec<Port<'py>>> {
         ports(py, &Interface::of(&self.0).outputs)
-    }
-
-    /// The name and initial bytes of each variable.
-    fn variables(&self) -> Vec<(&str, Vec<u8>)> {
-        let initial = |variable: &tosac_ir::Variable| {
-            variable.initial.clone().unwrap_or_else(|| Tensor::zeros(variable.ty.clone())).bytes().to_vec()
-        };
-        self.0.variables.iter().map(|variable| (variable.name.as_str(), initial(variable))).collect()
-    }
-
-    /// The same model with each variable also as a further input, its value before a run, and a further
-    /// output, its value after.
-    fn with_external_state(&self) -> PyResult<Self> {
-        external_state(&self.0).map(Self).map_err(value_error)
     }
 
     fn compile(&self, py: Python, options: &Options, always_tuple: bool) -> PyResult<Kernel> {
@@ -152,22 +169,4 @@ impl Graph {
         let compile = |options| unstable::compile_for(&self.0, streaming, &options);
         options.kernel(py, always_tuple, compile, |_| Ok(self.0.clone())).map(Some)
     }
-}
-
-fn external_state(module: &Module) -> tosac_ir::Result<Module> {
-    let Module { graph, mut inputs, mut outputs, variables } = module.clone();
-    let mut builder = Builder::new();
-    let operands: Vec<_> =
-        graph.types(graph.inputs()).into_iter().map(|ty| builder.input(ty)).collect::<Result<_, _>>()?;
-    for (index, variable) in variables.iter().enumerate() {
-        let before = builder.input(variable.ty.clone())?;
-        builder.push(Op::VariableWrite { variable: index }, &[before])?;
-        inputs.push(tosac_ir::Port::new(&variable.name));
-    }
-    let mut results = builder.inline(&graph, &operands)?;
-    for (index, variable) in variables.iter().enumerate() {
-        results.push(builder.op(Op::VariableRead { variable: index, ty: variable.ty.clone() }, &[])?);
-        outputs.push(tosac_ir::Port::new(&variable.name));
-    }
-    Ok(Module { graph: builder.finish(&results), inputs, outputs, variables })
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use crate::{Cache, Compiler, Error, Key, Library, Result, work_folder};
+use crate::{Cache, Compiler, Error, Key, Library, Result, WorkFolder};
 
 /// Less kernel text than this is not worth starting another compiler, which reads the headers again.
 const LEAST_UNIT_BYTES: usize = 8 << 10;
@@ -39,8 +39,8 @@ impl Build<'_> {
         if let Some(library) = cached() {
             return Ok(library);
         }
-        let folder = work_folder()?;
-        let path = self.compile(folder.path(), progress)?;
+        let folder = WorkFolder::new()?;
+        let path = self.compile(&folder, progress)?;
         if let Some(cache) = cache {
             cache.put(key, &[&fs::read(&path).map_err(Error::io("read the compiled kernels"))?]);
         }
@@ -48,11 +48,11 @@ impl Build<'_> {
         cached().map_or_else(|| Library::open(&path), Ok)
     }
 
-    fn compile(&self, folder: &Path, progress: Progress<'_>) -> Result<PathBuf> {
+    fn compile(&self, folder: &WorkFolder, progress: Progress<'_>) -> Result<PathBuf> {
         let cores = thread::available_parallelism().map_or(1, usize::from);
         let mut files = Vec::new();
         for (number, unit) in split(self.kernels, cores).iter().enumerate() {
-            let path = folder.join(format!("unit{number}.c"));
+            let path = folder.path().join(format!("unit{number}.c"));
             let text = [&[self.prelude], unit.as_slice(), &[""]].concat().join("\n");
             fs::write(&path, text).map_err(Error::io(format!("write {}", path.display())))?;
             files.push(path);
@@ -60,23 +60,29 @@ impl Build<'_> {
         let steps = if files.len() > 1 { files.len() + 1 } else { 1 };
         progress(0, steps);
         if files.len() > 1 {
-            files = self.objects(&files, cores, &|done, _| progress(done, steps))?;
+            files = self.objects(folder, &files, cores, &|done, _| progress(done, steps))?;
         }
-        let library = folder.join("kernels.so");
+        let library = folder.path().join("kernels.so");
         let mut link = self.command("-shared", &library, &files);
         link.push("-lm".into());
-        self.compiler.run(link)?;
+        self.compiler.run(folder, link)?;
         progress(steps, steps);
         Ok(library)
     }
 
-    fn objects(&self, sources: &[PathBuf], cores: usize, progress: Progress<'_>) -> Result<Vec<PathBuf>> {
+    fn objects(
+        &self,
+        folder: &WorkFolder,
+        sources: &[PathBuf],
+        cores: usize,
+        progress: Progress<'_>,
+    ) -> Result<Vec<PathBuf>> {
         let objects: Vec<PathBuf> = sources.iter().map(|source| source.with_extension("o")).collect();
         let (next, done) = (AtomicUsize::new(0), AtomicUsize::new(0));
         let work = || loop {
             let unit = next.fetch_add(1, Ordering::Relaxed);
             let Some(object) = objects.get(unit) else { return Ok(()) };
-            if let Err(error) = self.compiler.run(self.command("-c", object, &sources[unit..=unit])) {
+            if let Err(error) = self.compiler.run(folder, self.command("-c", object, &sources[unit..=unit])) {
                 next.store(objects.len(), Ordering::Relaxed);
                 return Err(error);
             }

@@ -5,9 +5,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 
-use tempfile::TempDir;
-
-use crate::{Error, Result};
+use crate::{Error, Result, WorkFolder};
 
 /// Tried in this order when the user names no compiler. The `ziglang` Python package installs `python-zig`.
 const HOST_COMPILERS: [&str; 9] =
@@ -15,6 +13,9 @@ const HOST_COMPILERS: [&str; 9] =
 
 /// Tried after those: a compiler that the program around this library has brought along.
 static FALLBACK: OnceLock<String> = OnceLock::new();
+
+/// The first gcc with `__builtin_convertvector`, which all vector code uses.
+pub(crate) const LEAST_GCC: u32 = 9;
 
 /// The most lines of a compiler's complaint that an error repeats.
 const LOG_LINES: usize = 30;
@@ -54,7 +55,16 @@ impl Compiler {
 
     /// The first of the commands that works. The error advises installing `packages`.
     pub fn first_of(commands: &[&str], packages: &'static str) -> Result<Self> {
-        let found = commands.iter().find_map(|command| Self::new(command).ok());
+        let mut working = commands.iter().filter_map(|command| Self::new(command).ok());
+        // An old `cc` often has a newer compiler beside it.
+        let found = working.next().map(|first| {
+            if first.is_gcc_before(LEAST_GCC) {
+                working.find(|next| !next.is_gcc_before(LEAST_GCC))
+            } else {
+                None
+            }
+            .unwrap_or(first)
+        });
         found.ok_or_else(|| Error::NoCompiler { tried: commands.join(", "), packages })
     }
 
@@ -88,15 +98,47 @@ impl Compiler {
         if self.version.contains("clang") { Family::Clang } else { Family::Gcc }
     }
 
+    /// Whether it is `zig cc`: clang, with other names for processors and systems.
+    pub fn is_zig(&self) -> bool {
+        let names_zig = |word: &String| word.rsplit('/').next().is_some_and(|name| name.contains("zig"));
+        self.family() == Family::Clang
+            && (self.version.contains("ziglang") || self.words.iter().any(names_zig))
+    }
+
+    pub fn is_gcc_before(&self, major: u32) -> bool {
+        self.version.contains("Free Software Foundation")
+            && gcc_major(self.version()).is_some_and(|own| own < major)
+    }
+
     /// Text that changes when the compiler does, for cache keys.
     pub fn identity(&self) -> String {
         format!("{:?} {}", self.words, self.version)
     }
 
-    /// Runs it to its end and returns what it printed. A failure carries the start of its complaint.
-    pub fn run(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<String> {
+    /// What it prints for a flag such as `-dumpmachine`.
+    pub fn ask(&self, flag: &str) -> Result<String> {
+        self.finish(self.start().arg(flag)).map(|answer| answer.trim().to_owned())
+    }
+
+    /// Runs it on files in `folder`.
+    pub fn run(
+        &self,
+        folder: &WorkFolder,
+        arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
+    ) -> Result<()> {
+        let mut command = self.start();
+        folder.adopt(&mut command);
+        self.finish(command.args(arguments)).map(drop)
+    }
+
+    fn start(&self) -> Command {
         let mut command = Command::new(&self.words[0]);
-        command.args(&self.words[1..]).args(arguments).stdin(Stdio::null());
+        command.args(&self.words[1..]).stdin(Stdio::null());
+        command
+    }
+
+    /// Gives what it printed. A failure carries the start of its complaint.
+    fn finish(&self, command: &mut Command) -> Result<String> {
         let done = command.output().map_err(Error::io(format!("start `{}`", self.command())))?;
         if done.status.success() {
             return Ok(String::from_utf8_lossy(&done.stdout).into_owned());
@@ -110,15 +152,26 @@ impl Compiler {
     }
 }
 
+/// The version follows the packager's note, as in `gcc (Debian 8.3.0-6) 8.3.0`.
+fn gcc_major(line: &str) -> Option<u32> {
+    line.split(") ").skip(1).find_map(|rest| rest.split('.').next()?.parse().ok())
+}
+
 /// Splits flags or a command as a shell would, without running one.
 pub fn split_words(text: &str) -> Result<Vec<String>> {
     shlex::split(text).ok_or_else(|| Error::Quoting(text.to_owned()))
 }
 
-/// A private folder for a compiler's files, removed when it is dropped.
-pub fn work_folder() -> Result<TempDir> {
-    let mut builder = tempfile::Builder::new();
-    #[cfg(unix)]
-    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-    builder.prefix("tosac-").tempdir().map_err(Error::io("make a temporary folder (TMPDIR chooses where)"))
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn versions_of_gcc_are_read() {
+        for (line, major) in [
+            ("gcc (Debian 12.2.0-14+deb12u1) 12.2.0", 12),
+            ("cc (GCC) 8.5.0 20210514 (Red Hat 8.5.0-22)", 8),
+            ("arm-none-eabi-gcc (Arm GNU Toolchain 13.2.rel1 (Build arm-13.7)) 13.2.1 20231009", 13),
+        ] {
+            assert_eq!(super::gcc_major(line), Some(major));
+        }
+    }
 }

@@ -6,6 +6,7 @@ mod build;
 mod cache;
 mod compiler;
 mod executor;
+mod folder;
 mod library;
 mod memory;
 mod pool;
@@ -16,8 +17,9 @@ mod toolchain;
 
 pub use build::{Build, Progress};
 pub use cache::{Cache, Key};
-pub use compiler::{Compiler, Family, split_words, work_folder};
+pub use compiler::{Compiler, Family, split_words};
 pub use executor::{Executable, Executor};
+pub use folder::WorkFolder;
 pub use library::Library;
 pub use profile::{CallProfile, LoopProfile, Profile, Span};
 pub use toolchain::{Choices, Toolchain};

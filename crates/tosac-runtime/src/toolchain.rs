@@ -8,7 +8,8 @@ use std::process::Command;
 use tosac_codegen::KernelSources;
 use tosac_target::{Machine, Target};
 
-use crate::{Build, Compiler, Error, Family, Result, split_words};
+use crate::compiler::LEAST_GCC;
+use crate::{Build, Compiler, Error, Family, Result, WorkFolder, split_words};
 
 /// Come after the user's flags, which must not change a result.
 const EXACT_FLAGS: [&str; 4] =
@@ -51,6 +52,12 @@ impl Toolchain {
             Some(command) => Compiler::new(command)?,
             None => usual_compiler(machine)?,
         };
+        if let Some(least) = least_gcc(&target).filter(|&least| compiler.is_gcc_before(least)) {
+            let (found, name) = (compiler.version(), &target.name);
+            let reason = format!("it is {found}, and {name} needs gcc {least} or later, or clang");
+            return Err(Error::BadCompiler { command: compiler.command(), reason });
+        }
+        let own = if compiler.is_zig() { for_zig(&target) } else { target.c_flags.clone() };
         let for_gcc = target.gcc_flags.iter().filter(|_| compiler.family() == Family::Gcc);
         let users = split_words(&choices.cflags)?;
         // gcc picks the wrong C library if it is given an option such as `-mfloat-abi=` twice.
@@ -58,7 +65,7 @@ impl Toolchain {
             let option = flag.find('=').filter(|_| flag.starts_with("-m")).map(|end| &flag[..=end]);
             option.is_some_and(|option| users.iter().any(|flag| flag.starts_with(option)))
         };
-        let kept = target.c_flags.iter().chain(for_gcc).filter(|flag| !is_replaced(flag));
+        let kept = own.iter().chain(for_gcc).filter(|flag| !is_replaced(flag));
         let flags = kept.chain(&users).cloned().chain(EXACT_FLAGS.map(String::from)).collect();
         let mut toolchain = Self { target, compiler, flags, cross_flags: Vec::new(), library_owner: None };
         if toolchain.compiler.family() == Family::Clang && !machine.is_native() {
@@ -70,19 +77,21 @@ impl Toolchain {
     fn aim_clang(&mut self) -> Result<()> {
         let triple = match self.target.machine {
             Machine::Any | Machine::X86_64 => "x86_64-linux-gnu",
+            // Runners are linked statically, which zig cannot do with glibc.
+            Machine::Aarch64 if self.compiler.is_zig() => "aarch64-linux-musl",
             Machine::Aarch64 => "aarch64-linux-gnu",
             Machine::Hexagon => "hexagon-unknown-linux-musl",
             Machine::CortexM4 | Machine::CortexM55 => "arm-none-eabi",
         };
         // A vendor's or an Android build of clang is aimed already.
         let architecture = triple.split('-').next().unwrap_or_default();
-        if self.compiler.run(["-dumpmachine"])?.starts_with(architecture) {
+        if self.compiler.ask("-dumpmachine")?.starts_with(architecture) {
             return Ok(());
         }
         self.cross_flags.push(format!("--target={triple}"));
         if self.target.machine.is_microcontroller() {
             let gcc = Compiler::first_of(&[CORTEX_GCC], CORTEX_PACKAGES)?;
-            let library = PathBuf::from(gcc.run(["-print-file-name=libc.a"])?.trim());
+            let library = PathBuf::from(gcc.ask("-print-file-name=libc.a")?);
             let headers = library.with_file_name("../include");
             self.cross_flags.extend([
                 "-isystem".into(),
@@ -104,12 +113,12 @@ impl Toolchain {
         Build { compiler: &self.compiler, flags: &self.flags, prelude, kernels }
     }
 
-    /// Compiles a file. `mode` starts with `-c` or `-S`. The source's folder may get more files.
-    pub fn compile(&self, mode: &[&str], source: &Path, output: &Path) -> Result<()> {
+    /// Compiles a file. `mode` starts with `-c` or `-S`. The folder may get more files.
+    pub fn compile(&self, folder: &WorkFolder, mode: &[&str], source: &Path, output: &Path) -> Result<()> {
         let mut arguments: Vec<OsString> =
             self.cross_flags.iter().chain(&self.flags).map(Into::into).collect();
         if self.target.machine == Machine::Hexagon {
-            let folder = source.with_file_name("include");
+            let folder = folder.path().join("include");
             fs::create_dir_all(&folder).map_err(Error::io(format!("make {}", folder.display())))?;
             for (name, text) in HEXAGON_HEADERS {
                 fs::write(folder.join(name), text).map_err(Error::io(format!("write {name}")))?;
@@ -118,11 +127,11 @@ impl Toolchain {
             arguments.extend(["-fPIC".into(), "-nostdlibinc".into(), "-isystem".into(), folder.into()]);
         }
         arguments.extend(mode.iter().map(Into::into).chain([source.into(), "-o".into(), output.into()]));
-        self.compiler.run(arguments).map(drop)
+        self.compiler.run(folder, arguments)
     }
 
     /// Links a program. `arguments` are its objects, libraries and linker options.
-    pub fn link(&self, arguments: &[OsString], output: &Path) -> Result<()> {
+    pub fn link(&self, folder: &WorkFolder, arguments: &[OsString], output: &Path) -> Result<()> {
         let mut words: Vec<OsString> = Vec::new();
         let for_linker =
             |flag: &&String| ["-m", "-Wl,", "-L", "-l"].iter().any(|start| flag.starts_with(start));
@@ -136,20 +145,46 @@ impl Toolchain {
             words.push("-fuse-ld=lld".into());
         }
         words.extend(arguments.iter().cloned().chain(["-o".into(), output.into()]));
-        self.library_owner.as_ref().unwrap_or(&self.compiler).run(words).map(drop)
+        self.library_owner.as_ref().unwrap_or(&self.compiler).run(folder, words)
     }
 
     /// Makes a static library of one object.
     pub fn archive(&self, object: &Path, output: &Path) -> Result<()> {
         let owner = self.library_owner.as_ref().unwrap_or(&self.compiler);
-        let program = owner.run(["-print-prog-name=ar"]).unwrap_or_else(|_| "ar".into());
-        let program = program.trim();
-        let done = Command::new(program).arg("rcs").args([output, object]).output();
+        let program = owner.ask("-print-prog-name=ar").unwrap_or_else(|_| "ar".into());
+        let done = Command::new(&program).arg("rcs").args([output, object]).output();
         let done = done.map_err(Error::io(format!("start `{program}`")))?;
         let log = String::from_utf8_lossy(&done.stderr).into_owned();
-        let failure = Error::Compile { command: program.into(), status: done.status.to_string(), log };
+        let failure = Error::Compile { command: program, status: done.status.to_string(), log };
         if done.status.success() { Ok(()) } else { Err(failure) }
     }
+}
+
+/// Code without vectors is C99, which any version builds.
+fn least_gcc(target: &Target) -> Option<u32> {
+    let is_newer = |flag: &String| flag.contains("i8mm") || flag.contains("cortex-m55");
+    if target.c_flags.iter().any(|flag| flag == "-mavxvnni") {
+        return Some(11);
+    }
+    if target.c_flags.iter().any(is_newer) {
+        return Some(10);
+    }
+    target.vectors.lanes.iter().any(|&lanes| lanes > 1).then_some(LEAST_GCC)
+}
+
+/// The target's flags for `zig cc`, which builds for the processor that it runs on unless it is given another.
+fn for_zig(target: &Target) -> Vec<String> {
+    let mut flags = target.c_flags.clone();
+    let arm = flags.iter().position(|flag| flag.starts_with("-march=armv")).map(|at| flags.remove(at));
+    let processor = match arm {
+        // `armv8.2-a+dotprod` is `generic+v8_2a+dotprod`.
+        Some(flag) => flag.replace("-march=arm", "generic+").replace('.', "_").replace("-a", "a"),
+        // Before 0.15, the flags alone leave the 512-bit encodings off.
+        None if flags.iter().any(|flag| flag == "-mavx512f") => "x86_64_v4".to_owned(),
+        None => "baseline".to_owned(),
+    };
+    flags.insert(0, format!("-mcpu={processor}"));
+    flags
 }
 
 fn usual_compiler(machine: Machine) -> Result<Compiler> {

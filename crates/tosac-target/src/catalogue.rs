@@ -75,7 +75,6 @@ impl Target {
         match self.isa {
             Isa::Portable => self.machine.is_native(),
             Isa::Avx2 => has_avx2() && (!self.multiplies.dots_accumulate || has_avx_vnni()),
-            Isa::Avx512 if self.stand_in => has_avx2(),
             Isa::Avx512 => has_avx2() && has_avx512(),
             Isa::Neon => arm::has_neon_for(self),
             Isa::ArmDsp | Isa::Helium | Isa::Hvx => false,
@@ -109,7 +108,6 @@ impl Target {
             layouts: Layouts { widen: false, block: None },
             caches: Caches { l1_bytes: 32 << 10, l2_bytes: 256 << 10, streams_from_bytes: None },
             small: false,
-            stand_in: false,
             gpu: None,
         }
     }
@@ -157,11 +155,6 @@ impl Target {
         let extensions = ["f", "bw", "dq", "vl", "vnni"];
         target.c_flags.extend(extensions.map(|extension| format!("-mavx512{extension}")));
         target
-    }
-
-    /// `x86-avx512` with its 512-bit and VNNI intrinsics replaced by scalar C, for an AVX2 machine.
-    pub fn x86_avx512_stand_in() -> Self {
-        Self { c_flags: Self::x86_avx2().c_flags, stand_in: true, ..Self::x86_avx512() }
     }
 }
 

@@ -33,8 +33,6 @@ pub struct Target {
     pub caches: Caches,
     /// Whether memory and code size come before speed: `--optimize size`.
     pub small: bool,
-    /// Replaces the instructions that this machine lacks with scalar C, to test the target without them.
-    pub stand_in: bool,
     /// The adapter, if kernels are shaders rather than C.
     pub gpu: Option<Gpu>,
 }

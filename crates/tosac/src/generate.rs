@@ -8,15 +8,9 @@ use tosac_target::Target;
 use crate::model::INTERPRETER;
 use crate::{ErrorKind, Match, Optimize, Options, Result, gpu, tune};
 
-/// With this variable set, `x86-avx512` runs through scalar C, to test it on a machine that has only AVX2.
-const STAND_IN: &str = "TOSAC_AVX512_STAND_IN";
-
 /// The target that the options name.
 pub fn target(options: &Options) -> Result<Target> {
     let name = options.target.as_deref().unwrap_or("host");
-    if name == Target::x86_avx512().name && std::env::var_os(STAND_IN).is_some() {
-        return Ok(Target::x86_avx512_stand_in());
-    }
     Target::by_name(name).ok_or_else(|| {
         let names: Vec<String> = Target::named().map(|target| target.name).collect();
         let problem = if name == INTERPRETER { "generates no code" } else { "does not exist" };

@@ -10,7 +10,7 @@ use tosac_runtime::Toolchain;
 use tosac_target::{Gpu, Target};
 
 use crate::generate::{Probes, with_variants};
-use crate::model::Interface;
+use crate::interface::Interface;
 use crate::{ErrorKind, Options, Result};
 
 /// What the options say, or else the environment.

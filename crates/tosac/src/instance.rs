@@ -2,13 +2,17 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tosac_interp::Interpreter;
+use tosac_launch::{Reply, Unit};
 use tosac_runtime::{Executor, Profile};
 
+use crate::interface::Interface;
 use crate::launch::Remote;
-use crate::model::{Code, Interface};
-use crate::{ErrorKind, Model, Result, Tensor, TensorInfo};
+use crate::model::Code;
+use crate::state::{State, Variables};
+use crate::{Error, ErrorKind, Model, Result, Tensor, TensorInfo};
 
 enum Engine {
     Interpreted(Interpreter),
@@ -21,10 +25,11 @@ enum Engine {
 pub struct Instance {
     interface: Arc<Interface>,
     engine: Engine,
+    state: State,
 }
 
 impl Instance {
-    pub(crate) fn new(model: &Model) -> Result<Self> {
+    pub(crate) fn new(model: &Model, variables: &Variables) -> Result<Self> {
         let engine = match &model.code {
             Code::Interpreted(module) => Engine::Interpreted(
                 Interpreter::new(Arc::clone(module)).map_err(|error| ErrorKind::Model.error(error))?,
@@ -33,7 +38,8 @@ impl Instance {
             Code::Gpu(executable) => Engine::Gpu(tosac_gpu::Executor::new(Arc::clone(executable))?),
             Code::Launched(launched) => Engine::Launched(Box::new(Remote::new(Arc::clone(launched)))),
         };
-        Ok(Self { interface: Arc::clone(&model.interface), engine })
+        let state = State::new(model.variables(), variables)?;
+        Ok(Self { interface: Arc::clone(&model.interface), engine, state })
     }
 
     /// Runs the model on one tensor for each input, of exactly the input's type and shape.
@@ -41,31 +47,35 @@ impl Instance {
         self.with_tensors(inputs, Self::run_into).map(|(outputs, ())| outputs)
     }
 
-    /// Runs the model on the caller's own buffers. Code for this processor neither copies them nor allocates.
+    /// Runs the model on the caller's own buffers. Code for this processor does not copy them, and allocates
+    /// only if the model has [variables](Model::variables).
     ///
     /// Each holds its tensor's elements in row-major order, and is aligned for one element.
     pub fn run_into(&mut self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
         check_buffers("input", inputs, &self.interface.inputs)?;
         check_buffers("output", outputs, &self.interface.outputs)?;
-        match &mut self.engine {
+        self.state.around(inputs, outputs, |inputs, outputs| match &mut self.engine {
             Engine::Native(executor) => Ok(executor.run(inputs, outputs)?),
             Engine::Gpu(executor) => Ok(executor.run(inputs, outputs)?),
             Engine::Launched(remote) => remote.run(inputs, outputs),
             Engine::Interpreted(interpreter) => {
-                let tensor =
-                    |(info, bytes): (&TensorInfo, &&[u8])| Tensor::from_slice(info.ty.clone(), bytes);
-                let inputs: Vec<Tensor> = self.interface.inputs.iter().zip(inputs).map(tensor).collect();
+                let graph = &interpreter.module().graph;
+                let types = graph.types(graph.inputs()).into_iter();
+                let inputs: Vec<_> =
+                    types.zip(inputs).map(|(ty, bytes)| Tensor::from_slice(ty, bytes)).collect();
                 let results = interpreter.run(&inputs).map_err(|error| ErrorKind::Run.error(error))?;
                 for (output, result) in outputs.iter_mut().zip(results) {
                     output.copy_from_slice(result.bytes());
                 }
                 Ok(())
             }
-        }
+        })
     }
 
     /// Puts the state that lasts between runs, such as an LSTM's cells, back at its initial value.
+    /// That includes all the variables that it shares.
     pub fn reset(&mut self) -> Result<()> {
+        self.state.reset();
         match &mut self.engine {
             Engine::Interpreted(interpreter) => interpreter.reset(),
             Engine::Native(executor) => executor.reset()?,
@@ -75,22 +85,49 @@ impl Instance {
         Ok(())
     }
 
+    /// The present value of one of [`Model::variables`].
+    pub fn variable(&mut self, position: usize) -> Result<Tensor> {
+        self.state.with_value(position, |value| value.clone()).ok_or_else(|| no_variable(position))
+    }
+
+    /// Sets one of [`Model::variables`] to a value of exactly its type and shape.
+    pub fn set_variable(&mut self, position: usize, value: Tensor) -> Result<()> {
+        let info = self.interface.variables.get(position).ok_or_else(|| no_variable(position))?;
+        if *value.ty() != info.ty {
+            let message = format!("variable {:?} {} was given {}", info.name, info.ty, value.ty());
+            return Err(ErrorKind::Input.error(message));
+        }
+        self.state.with_value(position, |held| *held = value);
+        Ok(())
+    }
+
     pub(crate) fn profile(&mut self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<Profile> {
         check_buffers("input", inputs, &self.interface.inputs)?;
         check_buffers("output", outputs, &self.interface.outputs)?;
-        match &mut self.engine {
+        self.state.around(inputs, outputs, |inputs, outputs| match &mut self.engine {
             Engine::Native(executor) => Ok(executor.profile(inputs, outputs)?),
             Engine::Gpu(executor) => Ok(executor.profile(inputs, outputs)?),
-            Engine::Launched(remote) => remote.profile(inputs),
+            Engine::Launched(remote) => {
+                keep(inputs, &mut outputs[self.interface.outputs.len()..]);
+                remote.profile(inputs)
+            }
             Engine::Interpreted(_) => {
                 Err(ErrorKind::Options.error("the interpreter has no kernels to profile"))
             }
-        }
+        })
     }
 
-    /// The device, if the model runs on one.
-    pub(crate) fn remote(&mut self) -> Option<&mut Remote> {
-        if let Engine::Launched(remote) = &mut self.engine { Some(remote) } else { None }
+    /// Has the device measure runs, if the model is on one.
+    pub(crate) fn measure_remotely(
+        &mut self,
+        inputs: &[&[u8]],
+        duration: Duration,
+    ) -> Option<Result<(Unit, Reply)>> {
+        let Engine::Launched(remote) = &mut self.engine else { return None };
+        Some(self.state.around(inputs, &mut [], |inputs, next| {
+            keep(inputs, next);
+            remote.measure(inputs, duration)
+        }))
     }
 
     /// Checks the tensors' types, and calls `action` on their bytes and those of new outputs.
@@ -118,6 +155,15 @@ impl fmt::Debug for Instance {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_struct("Instance").field("interface", &self.interface).finish_non_exhaustive()
     }
+}
+
+/// A device that measures sends no outputs, so the variables, which are the last inputs, stay as they are.
+fn keep(inputs: &[&[u8]], next: &mut [&mut [u8]]) {
+    next.iter_mut().rev().zip(inputs.iter().rev()).for_each(|(next, value)| next.copy_from_slice(value));
+}
+
+fn no_variable(position: usize) -> Error {
+    ErrorKind::Input.error(format!("the model has no variable {position} that can be read or set"))
 }
 
 fn check_buffers(kind: &str, buffers: &[impl AsRef<[u8]>], expected: &[TensorInfo]) -> Result<()> {

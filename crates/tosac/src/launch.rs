@@ -11,7 +11,7 @@ use tosac_runtime::{CallProfile, LoopProfile, Profile, Span, Toolchain};
 use tosac_target::Target;
 
 use crate::generate::{Probes, generate};
-use crate::model::Interface;
+use crate::interface::Interface;
 use crate::{Error, ErrorKind, Options, Result};
 
 /// Where and how to run a model.

@@ -27,17 +27,21 @@ mod error;
 mod generate;
 mod gpu;
 mod instance;
+mod interface;
 mod launch;
 mod model;
 mod native;
 mod options;
 mod source;
+mod state;
 mod tune;
 #[doc(hidden)]
 pub mod unstable;
 
 pub use error::{Error, ErrorKind, Result};
 pub use instance::Instance;
-pub use model::{Model, TensorInfo};
+pub use interface::{TensorInfo, VariableInfo};
+pub use model::Model;
 pub use options::{Match, Optimize, Options};
+pub use state::Variables;
 pub use tosac_ir::{DType, Quantization, Tensor, TensorType};

@@ -4,59 +4,19 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-use tosac_ir::{Module, Port, Quantization, TensorType, ValueId};
+use tosac_ir::Module;
 use tosac_launch::Device;
 use tosac_runtime::{Executable, Toolchain};
 use tosac_target::Target;
 
 use crate::generate::Probes;
+use crate::interface::{Interface, TensorInfo, VariableInfo};
 use crate::launch::{self, Launched};
+use crate::state::{self, Variables};
 use crate::{ErrorKind, Instance, Options, Result, generate, gpu, native, source, tune};
 
 /// The name of the target that needs no C compiler.
 pub const INTERPRETER: &str = "interp";
-
-/// An input or output of a model. It prints as `"name" i8[1,28,28,1]`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct TensorInfo {
-    pub name: String,
-    pub ty: TensorType,
-    pub quantization: Option<Quantization>,
-}
-
-impl fmt::Display for TensorInfo {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{:?} {}", self.name, self.ty)
-    }
-}
-
-/// A model's inputs and outputs.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Interface {
-    pub inputs: Vec<TensorInfo>,
-    pub outputs: Vec<TensorInfo>,
-}
-
-impl Interface {
-    pub fn of(module: &Module) -> Self {
-        let describe = |ports: &[Port], values: &[ValueId]| {
-            let ends = ports.iter().cloned().zip(module.graph.types(values));
-            ends.map(|(Port { name, quantization }, ty)| TensorInfo { name, ty, quantization }).collect()
-        };
-        Self {
-            inputs: describe(&module.inputs, module.graph.inputs()),
-            outputs: describe(&module.outputs, module.graph.outputs()),
-        }
-    }
-
-    /// The bytes of each input, and of each output.
-    pub(crate) fn sizes(&self) -> (Vec<usize>, Vec<usize>) {
-        let sizes = |ends: &[TensorInfo]| ends.iter().map(|info| info.ty.bytes()).collect();
-        (sizes(&self.inputs), sizes(&self.outputs))
-    }
-}
 
 #[derive(Clone)]
 pub(crate) enum Code {
@@ -105,6 +65,12 @@ impl Model {
         &self.interface.outputs
     }
 
+    /// The variables that an [`Instance`] can read and set: those that signatures share, or all with
+    /// [`Options::expose_variables`].
+    pub fn variables(&self) -> &[VariableInfo] {
+        &self.interface.variables
+    }
+
     /// The target that the model runs on, such as `x86-avx2`. It is `interp` if no C compiler was found.
     pub fn target(&self) -> &str {
         &self.target
@@ -112,7 +78,12 @@ impl Model {
 
     /// A new instance, in the model's initial state.
     pub fn instance(&self) -> Result<Instance> {
-        Instance::new(self)
+        self.instance_sharing(&Variables::new())
+    }
+
+    /// A new instance that shares variables with those of the file's other signatures.
+    pub fn instance_sharing(&self, variables: &Variables) -> Result<Instance> {
+        Instance::new(self, variables)
     }
 }
 
@@ -204,8 +175,10 @@ impl Route {
     }
 
     pub fn compile(self, module: &Module, options: &Options) -> Result<Model> {
+        let (module, interface) = state::expose(module, options.reading.expose_variables)?;
+        let module = &*module;
         let (target, code) = match self {
-            Self::Native(toolchain) => return native::compile(module, &toolchain, options, None),
+            Self::Native(toolchain) => return native::compile(module, interface, &toolchain, options, None),
             Self::Interpreted => {
                 check_interpretable(module)?;
                 (INTERPRETER.to_owned(), Code::Interpreted(Arc::new(module.clone())))
@@ -218,6 +191,6 @@ impl Route {
                 (target, Code::Launched(Arc::new(Launched::build(module, toolchain, device, options)?)))
             }
         };
-        Ok(Model { interface: Arc::new(Interface::of(module)), code, target, threads: 1, cached: false })
+        Ok(Model { interface: Arc::new(interface), code, target, threads: 1, cached: false })
     }
 }

@@ -14,8 +14,9 @@ use tosac_runtime::{Executable, Key, Library, Toolchain};
 use tosac_target::Target;
 
 use crate::generate::{Probes, with_variants};
-use crate::model::{Code, Interface};
-use crate::{Model, Options, Result, source, tune};
+use crate::interface::Interface;
+use crate::model::Code;
+use crate::{Model, Options, Result, source, state, tune};
 
 /// The first line of a model's entry in the cache. The constants follow it.
 #[derive(Serialize, Deserialize)]
@@ -59,7 +60,11 @@ pub(crate) fn compile_file(bytes: &[u8], toolchain: &Toolchain, options: &Option
     let untuned = || from_cache(key, target, options).filter(|_| !options.tune);
     match from_cache(tuned_key(key), target, options).or_else(untuned) {
         Some(model) => Ok(model),
-        None => compile(&source::parse(bytes, &options.reading)?, toolchain, options, Some(key)),
+        None => {
+            let module = source::parse(bytes, &options.reading)?;
+            let (module, interface) = state::expose(&module, options.reading.expose_variables)?;
+            compile(&module, interface, toolchain, options, Some(key))
+        }
     }
 }
 
@@ -82,6 +87,7 @@ fn from_cache(key: Key, target: &Target, options: &Options) -> Option<Model> {
 /// With a key, the whole model is left in the cache under it.
 pub(crate) fn compile(
     module: &Module,
+    interface: Interface,
     toolchain: &Toolchain,
     options: &Options,
     key: Option<Key>,
@@ -95,7 +101,7 @@ pub(crate) fn compile(
     }
     let (library, library_key) = library(&program, toolchain, options)?;
     let Program { plan, constants, .. } = program;
-    let entry = Entry { interface: Interface::of(module), plan, library: library_key.to_bytes() };
+    let entry = Entry { interface, plan, library: library_key.to_bytes() };
     if let (Some(cache), Some(key), Ok(line)) = (options.cache(), key, serde_json::to_vec(&entry)) {
         cache.put(key, &[vec![&line[..], b"\n"], constants.parts()].concat());
     }

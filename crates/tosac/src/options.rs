@@ -34,6 +34,7 @@ pub(crate) struct Reading {
     pub shapes: Vec<(String, Vec<usize>)>,
     pub signature: Option<String>,
     pub matching: Match,
+    pub expose_variables: bool,
 }
 
 #[derive(Clone)]
@@ -118,6 +119,12 @@ impl Options {
     /// Runs this signature of a .tflite file, with the signature's names for inputs and outputs.
     pub fn signature(mut self, key: impl Into<String>) -> Self {
         self.reading.signature = Some(key.into());
+        self
+    }
+
+    /// Lets an instance read and set all its variables, which costs a copy of them in each run.
+    pub fn expose_variables(mut self, all: bool) -> Self {
+        self.reading.expose_variables = all;
         self
     }
 

@@ -1,7 +1,5 @@
 //! From a model file to a graph.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use tosac_formats::{mlir, tflite, tosa};
@@ -29,22 +27,15 @@ const FOREIGN: [(&str, &str); 6] =
 pub(crate) fn read_file(path: &Path) -> Result<Vec<u8>> {
     let unreadable = |error| ErrorKind::Io.error(format!("cannot read {}: {error}", path.display()));
     let refuse = |reason: &str| Err(ErrorKind::Model.error(reason).in_file(path));
-    let file = File::open(path).map_err(unreadable)?;
+    path.metadata().map_err(unreadable)?;
     let extension = path.extension().unwrap_or_default();
     if let Some((_, advice)) = FOREIGN.iter().find(|(foreign, _)| extension.eq_ignore_ascii_case(foreign)) {
         return refuse(&format!("this is {advice}"));
     }
-    // A pipe reports no length, so the read is bounded too.
-    let length = file.metadata().map_err(unreadable)?.len();
-    let mut bytes = Vec::new();
-    if length <= MAX_FILE_BYTES {
-        bytes.reserve_exact(length as usize);
-        file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(unreadable)?;
-    }
-    if length.max(bytes.len() as u64) > MAX_FILE_BYTES {
-        return refuse(&format!("the file is larger than the limit of {MAX_FILE_BYTES} bytes"));
-    }
-    Ok(bytes)
+    tosac_files::read(path, MAX_FILE_BYTES).or_else(|error| match error.kind() {
+        std::io::ErrorKind::FileTooLarge => refuse(&error.to_string()),
+        _ => Err(unreadable(error)),
+    })
 }
 
 /// Whether a file is TOSA already, in either of its formats.
@@ -64,6 +55,7 @@ pub(crate) fn parse(bytes: &[u8], reading: &Reading) -> Result<Module> {
                 signature: reading.signature.clone(),
                 shapes: reading.shapes.clone(),
                 extra_outputs: Vec::new(),
+                share_variables: reading.expose_variables,
             };
             tflite::load(bytes, &options).map_err(|error| ErrorKind::Model.error(error.to_string()))
         }

@@ -14,7 +14,7 @@ use tosac_runtime::{Executable, Executor, Key, Toolchain};
 use tosac_target::Target;
 
 use crate::generate::{Probes, with_variants};
-use crate::model::Interface;
+use crate::interface::Interface;
 use crate::unstable::random_inputs;
 use crate::{ErrorKind, Options, Result, Tensor, native};
 
@@ -106,7 +106,7 @@ impl Tuner<'_> {
 
     /// For each model, the least nanoseconds of a call of each layer. A layer that never ran has none.
     fn race(&self, mut models: [&mut Executor; 2]) -> Result<[Vec<u64>; 2]> {
-        let Interface { inputs, outputs } = Interface::of(self.module);
+        let Interface { inputs, outputs, .. } = Interface::of(self.module);
         let inputs = random_inputs(&inputs, 0);
         let inputs: Vec<&[u8]> = inputs.iter().map(Tensor::bytes).collect();
         let mut outputs: Vec<Tensor> = outputs.into_iter().map(|info| Tensor::zeros(info.ty)).collect();

@@ -42,7 +42,7 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
     let start = Instant::now();
     let model = subject.compile()?;
     let compile_s = start.elapsed().as_secs_f64();
-    let inputs = Samples::open(&arguments.inputs, model.inputs())?.get(0)?;
+    let inputs = Samples::open(&arguments.inputs, model.inputs(), &subject.card())?.get(0)?;
 
     let mut instance = model.instance()?;
     let measurement = match unstable::measure(&mut instance, &inputs, arguments.seconds) {

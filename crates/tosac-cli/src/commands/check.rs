@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 use serde_json::json;
-use tosac::unstable::{self, Difference, INTERPRETER, Interface, Layers};
+use tosac::unstable::{self, Difference, Interface, Layers, Oracle};
 use tosac_ir::Module;
 
 use crate::data::samples::{InputArguments, Samples};
@@ -18,7 +18,8 @@ pub struct Arguments {
     /// Compare every layer's result, even if the outputs agree
     #[arg(long)]
     layers: bool,
-    /// How far a float may be off, as a part of its tensor's largest value [default: 1e-4 for f32]
+    /// How far a float may be off, as a part of its tensor's largest value [default: 1e-4 for f32, or more
+    /// where the model itself magnifies rounding]
     #[arg(long, value_parser = positive)]
     tolerance: Option<f64>,
     /// Carry a recurrent model's state from each sample to the next
@@ -53,8 +54,7 @@ impl Checker<'_> {
         let options = self.arguments.model.compiling.without_fallback().options();
         let model = unstable::compile(module, &options)?;
         let mut subject = model.instance()?;
-        let mut oracle = unstable::compile(module, &tosac::Options::new().target(INTERPRETER))?.instance()?;
-        let tolerances = unstable::tolerances(module);
+        let mut oracle = Oracle::new(module, self.arguments.tolerance)?;
         let mut mismatches = Vec::new();
         for sample in samples {
             if !self.arguments.keep_state {
@@ -64,8 +64,7 @@ impl Checker<'_> {
             let inputs = self.samples.get(sample)?;
             let (got, expected) = (subject.run(&inputs)?, oracle.run(&inputs)?);
             mismatches.extend((0..got.len()).find_map(|position| {
-                let tolerance = self.arguments.tolerance.unwrap_or(tolerances[position]);
-                let difference = unstable::difference(&got[position], &expected[position], tolerance)?;
+                let difference = expected[position].difference(&got[position])?;
                 Some(Mismatch { sample, position, name: module.outputs[position].name.clone(), difference })
             }));
         }
@@ -104,7 +103,8 @@ impl Checker<'_> {
 pub fn run(arguments: Arguments) -> Result<Outcome> {
     let module = arguments.model.module()?;
     let (interface, layers) = (Interface::of(&module), Layers::of(&module));
-    let samples = Samples::open(&arguments.inputs, &interface.inputs)?;
+    let card = arguments.model.card();
+    let samples = Samples::open(&arguments.inputs, &interface.inputs, &card)?;
     let (checker, count) = (Checker { arguments: &arguments, samples: &samples }, samples.count());
 
     let (target, mismatches) = checker.compare(&module, 0..count)?;

@@ -108,6 +108,7 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
     if !arguments.allow.is_empty() && !matches!(arguments.emit, Form::Tosa | Form::Mlir) {
         return Err(usage("--allow goes with --emit tosa or --emit mlir"));
     }
+    arguments.refuse_idle_flags()?;
     let (module, source) = arguments.model.module_with_source()?;
     let export = || {
         let failure = || format!("cannot export {}", arguments.model.model.display());
@@ -155,6 +156,25 @@ fn check_allowed(notes: &[Note], allowed: &[Change]) -> Result<()> {
 }
 
 impl Arguments {
+    /// A flag that the form has no use for would leave the user believing that it took effect.
+    fn refuse_idle_flags(&self) -> Result<()> {
+        let (compiling, form) = (&self.model.compiling, format!("{:?}", self.emit).to_lowercase());
+        let is_graph = matches!(self.emit, Form::Tosa | Form::Mlir);
+        let is_stage = matches!(self.emit, Form::Kernels | Form::Loops | Form::Plan);
+        let problem = if compiling.threads > 1 && matches!(self.emit, Form::C | Form::Lib | Form::Asm) {
+            format!("--emit {form} gives code that starts no thread, so it takes no --threads")
+        } else if compiling.threads > 1 && !is_stage {
+            format!("--threads has no effect on --emit {form}")
+        } else if is_graph && (compiling.tune || self.instrument.is_some()) {
+            format!("--emit {form} writes no kernels, so it takes neither --tune nor --instrument")
+        } else if self.inputs.is_given() && !self.self_test {
+            "--input goes with --self-test".to_owned()
+        } else {
+            return Ok(());
+        };
+        Err(usage(problem))
+    }
+
     fn generate(&self, module: &Module) -> Result<unstable::Program> {
         let options = self.model.compiling.options();
         let mut target = unstable::target(&options)?;
@@ -191,7 +211,7 @@ impl Arguments {
     fn write_files(&self, files: &[(String, Vec<u8>)]) -> Result<PathBuf> {
         let folder = self.output.clone().unwrap_or_default();
         data::make_folder(&folder)?;
-        files.iter().try_for_each(|(file, content)| data::write(&folder.join(file), content))?;
+        data::write_together(files.iter().map(|(file, content)| (folder.join(file), content)))?;
         Ok(folder)
     }
 
@@ -221,7 +241,7 @@ impl Arguments {
                 .map_or(bundle.footprint, |(_, measured)| measured)
         };
         if self.self_test {
-            let harness = self_test::harness(module, name, &self.inputs)?;
+            let harness = self_test::harness(module, name, &self.inputs, &self.model.card())?;
             files.push((format!("{name}_test.c"), harness.into_bytes()));
         }
         let folder = self.write_files(&files)?;

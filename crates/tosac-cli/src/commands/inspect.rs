@@ -99,11 +99,17 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
     let macs = operators.values().fold(0, |sum: u64, usage| sum.saturating_add(usage.macs));
     let state_bytes: usize = module.variables.iter().map(|variable| variable.ty.bytes()).sum();
     let compiled = Compiled::of(&module, &arguments.model.compiling)?;
+    let signatures = arguments.model.card().signatures()?;
+    let names = |ends: &[(String, usize)]| ends.iter().map(|(name, _)| name.clone()).collect::<Vec<_>>();
 
     if arguments.json {
         output::print_json(&json!({
             "inputs": interface.inputs.iter().map(describe).collect::<Value>(),
             "outputs": interface.outputs.iter().map(describe).collect::<Value>(),
+            "signatures": signatures
+                .iter()
+                .map(|it| json!({ "key": it.key, "inputs": names(&it.inputs), "outputs": names(&it.outputs) }))
+                .collect::<Value>(),
             "operators": operators,
             "macs": macs,
             "state_bytes": state_bytes,
@@ -128,7 +134,16 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
         kinds.row([name, &thousands(usage.count), &macs]);
     }
     kinds.row(["total", &thousands(operators.values().map(|usage| usage.count).sum()), &thousands(macs)]);
-    let mut text = format!("{ends}\n{kinds}\n");
+    let mut entries = Table::new(["signature", "inputs", "outputs"]);
+    for signature in &signatures {
+        entries.row([
+            &signature.key,
+            &names(&signature.inputs).join(", "),
+            &names(&signature.outputs).join(", "),
+        ]);
+    }
+    let entries = if signatures.is_empty() { String::new() } else { format!("{entries}\n") };
+    let mut text = format!("{ends}\n{entries}{kinds}\n");
     if state_bytes > 0 {
         text += &format!("state      {} bytes\n", thousands(state_bytes as u64));
     }

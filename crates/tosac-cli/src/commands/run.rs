@@ -2,14 +2,17 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use tosac::unstable::{self, Device};
 use tosac::{Tensor, TensorInfo};
 
+use crate::data::card::Card;
 use crate::data::labels::Labels;
 use crate::data::outputs::{OutputArguments, OutputFiles};
 use crate::data::samples::{InputArguments, Samples};
+use crate::data::state::StateFile;
+use crate::data::truth;
 use crate::deadline;
 use crate::exit::{Outcome, usage};
 use crate::model::ModelArguments;
@@ -18,22 +21,26 @@ use crate::table::Table;
 
 /// How many values of an output the terminal shows.
 const SHOWN_VALUES: usize = 16;
+const SHOWN_CLASSES: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Class names, one a line: print the best classes of the first output
+    /// Class names, one a line: print the best classes of the first output [default: those in the model's metadata]
     #[arg(long, value_name = "FILE")]
     labels: Option<PathBuf>,
-    /// How many classes to print
-    #[arg(long, value_name = "N", default_value_t = 5)]
-    top: usize,
-    /// The true class of each sample, as a .npy file or one a line: print the accuracy.
+    /// How many classes to print [default: 5]
+    #[arg(long, value_name = "N")]
+    top: Option<usize>,
+    /// The true class of each sample, as a .npy file, one a line, or rows of FILE,CLASS: print the accuracy.
     /// A folder's subfolders give it too, if they are named after classes
     #[arg(long, value_name = "FILE")]
     truth: Option<PathBuf>,
     /// Carry a recurrent model's state from each sample to the next
     #[arg(long)]
     keep_state: bool,
+    /// A .npz file that carries the model's variables from one command to the next, whichever signatures they run
+    #[arg(long, value_name = "FILE")]
+    state: Option<PathBuf>,
     /// Print the results as JSON
     #[arg(long)]
     json: bool,
@@ -45,20 +52,24 @@ pub struct Arguments {
     model: ModelArguments,
 }
 
-pub fn run(arguments: Arguments) -> Result<Outcome> {
-    let model = arguments.model.compile()?;
-    let samples = Samples::open(&arguments.inputs, model.inputs())?;
+pub fn run(mut arguments: Arguments) -> Result<Outcome> {
+    arguments.model.compiling.expose_variables = arguments.state.is_some();
+    let (model, card) = (arguments.model.compile()?, arguments.model.card());
+    let samples = Samples::open(&arguments.inputs, model.inputs(), &card)?;
     let stacked = samples.is_list().then_some(samples.count());
     let mut files = OutputFiles::new(&arguments.outputs, model.outputs(), stacked)?;
-    let classifier = Classifier::new(&arguments, model.outputs(), &samples)?;
+    let classifier = Classifier::new(&arguments, model.outputs(), &samples, &card)?;
 
     // A device keeps to the timeout itself, and can say in which layer it stopped.
     let limit =
         arguments.model.compiling.device.timeout.filter(|_| unstable::device(&model).0 == Device::Local);
     let mut instance = model.instance()?;
+    let open = |path: &PathBuf| StateFile::open(path, &model, &card.signature()?);
+    let mut state = arguments.state.as_ref().map(open).transpose()?;
+    state.iter_mut().try_for_each(|state| state.load(&mut instance))?;
     let (mut last, mut answers) = (Vec::new(), Vec::new());
     for sample in 0..samples.count() {
-        if sample > 0 && !arguments.keep_state {
+        if sample > 0 && !arguments.keep_state && state.is_none() {
             instance.reset()?;
         }
         let name = samples.is_list().then(|| format!("sample {}", samples.name(sample)));
@@ -71,13 +82,18 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
         files.add(&last);
         answers.extend(classifier.iter().flat_map(|classifier| classifier.best(&last[0], 1)));
     }
-    files.save()?;
+    files.save(state.map(|state| state.updated(&mut instance)).transpose()?)?;
 
     let mut report = Report { text: String::new(), json: json!({ "target": model.target() }) };
     match &classifier {
         Some(classifier) if samples.is_list() => report.answers(classifier, &samples, &answers),
         None if samples.is_list() => report.count(&samples),
-        Some(classifier) => report.ranking(classifier, &classifier.best(&last[0], arguments.top)),
+        Some(classifier) => {
+            if !classifier.was_asked_for {
+                report.values(model.outputs(), &last, arguments.json);
+            }
+            report.ranking(classifier, &classifier.best(&last[0], arguments.top.unwrap_or(SHOWN_CLASSES)));
+        }
         None => report.values(model.outputs(), &last, arguments.json),
     }
     if let Some(truth) = classifier.and_then(|classifier| classifier.truth) {
@@ -95,11 +111,18 @@ struct Classifier<'a> {
     output: &'a TensorInfo,
     labels: Labels,
     truth: Option<Vec<usize>>,
+    /// Otherwise the model's own labels brought it about.
+    was_asked_for: bool,
 }
 
 impl<'a> Classifier<'a> {
     /// `None` if nothing asks for classes.
-    fn new(arguments: &Arguments, outputs: &'a [TensorInfo], samples: &Samples<'_>) -> Result<Option<Self>> {
+    fn new(
+        arguments: &Arguments,
+        outputs: &'a [TensorInfo],
+        samples: &Samples<'_>,
+        card: &Card,
+    ) -> Result<Option<Self>> {
         let asked = arguments.labels.is_some() || arguments.truth.is_some();
         let is_vector =
             |info: &&TensorInfo| info.ty.elements() > 1 && info.ty.shape.contains(&info.ty.elements());
@@ -110,22 +133,28 @@ impl<'a> Classifier<'a> {
             return if asked { Err(usage(message)) } else { Ok(None) };
         };
         let classes = output.ty.elements();
+        let wants_names =
+            asked || arguments.top.is_some() || samples.has_pictures() || samples.classes().is_some();
+        let own = || {
+            let read = || card.labels()?.map(|file| Labels::parse(&file, classes)).transpose();
+            read().unwrap_or_else(|error| {
+                output::note(printable(&format!("the model's own labels are not used: {error:#}")));
+                None
+            })
+        };
         let labels = arguments.labels.as_ref().map(|path| Labels::read(path, classes)).transpose()?;
-        let labels = labels.unwrap_or_default();
+        let labels = labels.or_else(|| wants_names.then(own)?);
+        let (is_named, labels) = (labels.is_some(), labels.unwrap_or_else(|| Labels::unnamed(classes)));
         let truth = match (&arguments.truth, samples.classes()) {
-            (Some(path), _) => {
-                let truth = labels.read_truth(path, classes)?;
-                let (path, found, wanted) = (path.display(), truth.len(), samples.count());
-                ensure!(found == wanted, "{path} has {found} classes for {wanted} samples");
-                Some(truth)
-            }
+            (Some(path), _) => Some(truth::read(path, &labels, samples)?),
             (None, Some(folders)) => {
-                let truth: Result<_> = folders.iter().map(|name| labels.class(name, classes)).collect();
+                let truth: Result<_> = folders.iter().map(|name| labels.class(name)).collect();
                 truth.inspect_err(|error| output::note(format!("no accuracy: the subfolder {error}"))).ok()
             }
             (None, None) => None,
         };
-        Ok((asked || truth.is_some()).then_some(Self { output, labels, truth }))
+        let is_wanted = is_named || truth.is_some() || arguments.top.is_some();
+        Ok(is_wanted.then_some(Self { output, labels, truth, was_asked_for: asked }))
     }
 
     /// The highest scores, with the lower class first among equals.
@@ -184,7 +213,7 @@ impl Report {
     fn ranking(&mut self, classifier: &Classifier<'_>, best: &[Answer]) {
         let mut table = Table::new([">score", ">class", "label"]);
         best.iter().for_each(|&answer| table.row(classifier.cells(answer)));
-        self.text = table.to_string();
+        self.text += &table.to_string();
         self.json["top"] = best.iter().map(|&answer| classifier.json(answer)).collect();
     }
 

@@ -5,10 +5,15 @@ use std::io::Cursor;
 use anyhow::{Context, Result, bail, ensure};
 use image::imageops::FilterType;
 use image::{DynamicImage, ImageDecoder, ImageReader, Limits, Rgba, RgbaImage};
+use tosac::unstable::tflite::Normalization;
 use tosac::{DType, Tensor, TensorInfo};
 
-/// For a float input, unless the user says otherwise: pixels span -1 to 1.
-const DEFAULT_MEAN_AND_STD: f64 = 127.5;
+/// The largest picture file.
+pub const MOST_BYTES: u64 = 256 << 20;
+
+const NO_NORMALISATION: &str = "the model does not say how its pictures are normalised, and a guess would give \
+    wrong answers. The input is (pixel - MEAN) / STD: give --mean 127.5 --std 127.5 for -1 to 1, --std 255 for \
+    0 to 1, or --std 1 for 0 to 255";
 
 /// A pixel of 0 to 255 stands for the real number `(pixel - mean) / std`.
 #[derive(clap::Args, Clone, Default)]
@@ -16,9 +21,15 @@ pub struct Normalisation {
     /// For pictures: the real input is (pixel - MEAN) / STD. One number, or one per channel
     #[arg(long, value_delimiter = ',', allow_hyphen_values = true, value_parser = crate::numbers::finite)]
     mean: Vec<f64>,
-    /// See --mean. With neither, pixels span a quantized input's whole range, or -1 to 1 for floats
+    /// See --mean. With neither, they come from the model's metadata, or pixels span a quantized input's range
     #[arg(long, value_delimiter = ',', value_parser = crate::numbers::positive)]
     std: Vec<f64>,
+}
+
+impl Normalisation {
+    pub fn is_given(&self) -> bool {
+        !self.mean.is_empty() || !self.std.is_empty()
+    }
 }
 
 pub fn is_picture(file: &[u8]) -> bool {
@@ -36,10 +47,12 @@ pub struct Conversion<'a> {
     std: Vec<f64>,
     scale: f64,
     zero_point: f64,
+    from_metadata: bool,
 }
 
 impl<'a> Conversion<'a> {
-    pub fn new(input: &'a TensorInfo, normalisation: &Normalisation) -> Result<Self> {
+    /// The user's numbers come before those that are `stated` in the model's metadata.
+    pub fn new(input: &'a TensorInfo, given: &Normalisation, stated: Option<&Normalization>) -> Result<Self> {
         let (height, width, channels, channels_first) = match input.ty.shape[..] {
             [1, height, width, channels @ (1 | 3 | 4)] => (height, width, channels, false),
             [1, channels @ (1 | 3 | 4), height, width] => (height, width, channels, true),
@@ -57,10 +70,26 @@ impl<'a> Conversion<'a> {
             },
         };
         let dtype = input.ty.dtype;
-        let (default_mean, default_std) = if !normalisation.mean.is_empty() || !normalisation.std.is_empty() {
+        let wide = |values: &[f32]| values.iter().copied().map(f64::from).collect();
+        let stated = stated.map(|stated| Normalisation { mean: wide(&stated.mean), std: wide(&stated.std) });
+        // Some files repeat numbers that their quantized input cannot hold, since LiteRT's libraries pass it bytes.
+        let fits = |stated: &Normalisation| {
+            let (low, high) = dtype.int_range();
+            let (spare, mut channels) =
+                ((high - low) as f64 / 10.0, stated.mean.iter().zip(stated.std.iter().cycle()));
+            channels.all(|(mean, std)| {
+                let stored = [0.0, 255.0].map(|pixel| (pixel - mean) / std / scale + zero_point);
+                stored.iter().all(|value| (low as f64 - spare..=high as f64 + spare).contains(value))
+            })
+        };
+        let is_usable =
+            |stated: &Normalisation| dtype.is_float() || (input.quantization.is_some() && fits(stated));
+        let stated = stated.filter(is_usable).filter(|_| !given.is_given());
+        let normalisation = stated.as_ref().unwrap_or(given);
+        let (default_mean, default_std) = if normalisation.is_given() {
             (0.0, 1.0)
         } else if dtype.is_float() {
-            (DEFAULT_MEAN_AND_STD, DEFAULT_MEAN_AND_STD)
+            bail!(NO_NORMALISATION)
         } else if matches!(dtype, DType::I8 | DType::U8 | DType::I16 | DType::U16) {
             // A quantized input's range was calibrated on pictures, so it is the range of their pixels.
             let (low, high) = dtype.int_range();
@@ -77,7 +106,17 @@ impl<'a> Conversion<'a> {
         };
         let mean = per_channel("--mean", &normalisation.mean, default_mean)?;
         let std = per_channel("--std", &normalisation.std, default_std)?;
-        Ok(Self { input, height, width, channels_first, mean, std, scale, zero_point })
+        Ok(Self {
+            input,
+            height,
+            width,
+            channels_first,
+            mean,
+            std,
+            scale,
+            zero_point,
+            from_metadata: stated.is_some(),
+        })
     }
 
     /// What is done to a picture, in words.
@@ -89,7 +128,8 @@ impl<'a> Conversion<'a> {
         };
         let colours = ["grey", "", "RGB", "RGBA"][self.mean.len() - 1];
         let (width, height, mean, std) = (self.width, self.height, list(&self.mean), list(&self.std));
-        format!("resized to {width}x{height} {colours} and normalised with --mean {mean} --std {std}")
+        let source = if self.from_metadata { ", as the model's metadata says" } else { "" };
+        format!("resized to {width}x{height} {colours} and normalised with --mean {mean} --std {std}{source}")
     }
 
     pub fn apply(&self, file: &[u8]) -> Result<Tensor> {

@@ -1,93 +1,130 @@
-//! The names of a classifier's classes, and the true class of each sample.
+//! The names of a classifier's classes.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use tosac::DType;
 
-use super::npy;
+use super::files;
+use super::text::{self, Line, MOST_TITLE_LINES, SEPARATORS};
 
-/// Class names by index. Without any, classes go by their numbers.
-#[derive(Default)]
-pub struct Labels(Vec<String>);
+/// A model's classes. Without names, they go by their numbers.
+pub struct Labels {
+    pub classes: usize,
+    names: Vec<String>,
+    /// By the name in lower case.
+    found: HashMap<String, Vec<usize>>,
+}
 
 impl Labels {
-    /// Reads one name a line. Lines may all start with their index.
+    pub fn unnamed(classes: usize) -> Self {
+        Self { classes, names: Vec::new(), found: HashMap::new() }
+    }
+
     pub fn read(path: &Path, classes: usize) -> Result<Self> {
-        let mut names = lines(&super::read(path)?).with_context(|| path.display().to_string())?;
-        if names.len() != classes {
-            names.retain(|name| !name.is_empty());
-        }
-        let unnumbered = names.iter().enumerate().map(|(index, line)| without_index(line, index));
-        if let Some(unnumbered) = unnumbered.collect() {
-            names = unnumbered;
-        }
+        Self::parse(&files::read(path, text::MOST_BYTES)?, classes)
+            .with_context(|| path.display().to_string())
+    }
+
+    /// Reads one name a line, in order or each with its index.
+    pub fn parse(file: &[u8], classes: usize) -> Result<Self> {
+        let mut lines = text::lines(file)?;
+        let mut names = match numbered(&lines, classes)? {
+            Some(names) => names,
+            None => {
+                // A class may have no name.
+                if lines.len() != classes {
+                    lines.retain(|line| !line.text.is_empty());
+                }
+                let is_heading = |line: &Line| text::is_class_heading(&line.text);
+                let spare = lines.len().saturating_sub(classes).min(MOST_TITLE_LINES);
+                let start = lines[..spare].iter().rposition(is_heading).map_or(0, |heading| heading + 1);
+                lines[start..].iter().map(|line| text::unquoted(&line.text)).collect()
+            }
+        };
         // Half of ImageNet's classifiers have an extra first class, and label files follow either half.
         if names.len() == classes + 1 && names[0].eq_ignore_ascii_case("background") {
             names.remove(0);
         }
-        let (path, count) = (path.display(), names.len());
-        ensure!(count == classes, "{path} has {count} labels, but the model scores {classes} classes");
-        Ok(Self(names))
+        ensure!(
+            names.len() == classes,
+            "it has {} labels, but the model scores {classes} classes",
+            names.len()
+        );
+        let mut found = HashMap::<_, Vec<_>>::new();
+        for (class, name) in names.iter().enumerate() {
+            found.entry(name.to_lowercase()).or_default().push(class);
+        }
+        Ok(Self { classes, names, found })
     }
 
     pub fn name(&self, class: usize) -> Option<&str> {
-        self.0.get(class).map(String::as_str)
+        self.names.get(class).map(String::as_str)
     }
 
     /// The class that a name or a number stands for.
-    pub fn class(&self, text: &str, classes: usize) -> Result<usize> {
-        let named = self.0.iter().position(|name| name == text);
-        let named = named.or_else(|| self.0.iter().position(|name| name.eq_ignore_ascii_case(text)));
-        let class = named.or_else(|| text.parse().ok().filter(|&class| class < classes));
-        class.with_context(|| format!("{text:?} is neither one of --labels nor a class below {classes}"))
-    }
-
-    /// Reads classes from a .npy file of integers, or from text with one name or number a line.
-    pub fn read_truth(&self, path: &Path, classes: usize) -> Result<Vec<usize>> {
-        let file = super::read(path)?;
-        let read = || {
-            if file.starts_with(npy::MAGIC) {
-                return classes_in_array(&npy::Array::parse(&file)?, classes);
+    pub fn class(&self, text: &str) -> Result<usize> {
+        let similar = self.found.get(&text.to_lowercase()).map_or(&[][..], Vec::as_slice);
+        let equal: Vec<usize> = similar.iter().copied().filter(|&class| self.names[class] == text).collect();
+        match *if equal.is_empty() { similar } else { &equal } {
+            [class] => Ok(class),
+            [first, second, ..] => {
+                bail!("{text:?} names both class {first} and class {second}; give its number")
             }
-            let lines = lines(&file)?;
-            let entries = (1..).zip(&lines).filter(|(_, line)| !line.is_empty());
-            let class = |(number, line)| self.class(line, classes).with_context(|| format!("line {number}"));
-            entries.map(|(number, line): (usize, _)| class((number, line.as_str()))).collect()
-        };
-        read().with_context(|| path.display().to_string())
+            [] => text::whole_number(text).filter(|&class| class < self.classes).with_context(|| {
+                format!("{text:?} is neither one of the labels nor a class below {}", self.classes)
+            }),
+        }
     }
 }
 
-fn classes_in_array(array: &npy::Array<'_>, classes: usize) -> Result<Vec<usize>> {
-    let types = [DType::I8, DType::U8, DType::I16, DType::U16, DType::I32, DType::U32];
-    let dtype = types.into_iter().find(|&dtype| array.holds(dtype)).unwrap_or(DType::I64);
-    let class = |value: i64| {
-        let class = usize::try_from(value).ok().filter(|&class| class < classes);
-        class.with_context(|| format!("{value} is not a class below {classes}"))
-    };
-    array.to_tensor(dtype)?.ints().into_iter().map(class).collect()
+/// A line's index and name.
+type Split = fn(&str) -> Option<(usize, String)>;
+
+fn index_first(line: &str) -> Option<(usize, String)> {
+    let separates =
+        |character: char| character.is_whitespace() || character == ':' || SEPARATORS.contains(&character);
+    let (index, name) = line.split_once(separates)?;
+    let name = name.trim_start();
+    let name = name.strip_prefix(separates).unwrap_or(name);
+    Some((text::whole_number(&text::unquoted(index))?, text::unquoted(name)))
 }
 
-fn without_index(line: &str, index: usize) -> Option<String> {
-    const SEPARATORS: [char; 5] = [' ', '\t', ':', ',', ';'];
-    let name = line.strip_prefix(&index.to_string())?.strip_prefix(SEPARATORS)?;
-    Some(name.trim_start().to_owned())
+/// A space does not count here, or `level 2` would have an index.
+fn index_last(line: &str) -> Option<(usize, String)> {
+    let (name, index) = line.rsplit_once(SEPARATORS)?;
+    Some((text::whole_number(&text::unquoted(index))?, text::unquoted(name)))
 }
 
-/// The trimmed lines of UTF-8 text, or of the UTF-16 that Windows tools write.
-fn lines(file: &[u8]) -> Result<Vec<String>> {
-    let from_utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
-    };
-    let text = match file {
-        [0xFF, 0xFE, rest @ ..] => from_utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => from_utf16(rest, u16::from_be_bytes),
-        _ => String::from_utf8(file.to_vec()).ok(),
-    };
-    let Some(text) = text.filter(|text| !text.contains('\0')) else {
-        bail!("it is not UTF-8 text; save it as UTF-8");
-    };
-    let text = text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n");
-    Ok(text.split_terminator(['\n', '\r']).map(|line| line.trim().to_owned()).collect())
+/// The names in the order of their indices, if the lines have those.
+fn numbered(lines: &[Line], classes: usize) -> Result<Option<Vec<String>>> {
+    let lines: Vec<&Line> = lines.iter().filter(|line| !line.is_blank()).collect();
+    for split in [index_first as Split, index_last] {
+        let entries = lines.iter().filter_map(|line| Some((line.number, split(&line.text)?)));
+        let mut entries: Vec<(usize, (usize, String))> = entries.collect();
+        // In `30 km/h` and `50 km/h`, the numbers are part of the names.
+        if 2 * entries.iter().filter(|(_, (index, _))| *index <= classes).count() <= lines.len().min(classes)
+        {
+            continue;
+        }
+        // Titles above the list and remarks below it do no harm if the list is whole.
+        let count = entries.len();
+        let mut plain = lines.iter().filter(|line| line.number > entries[0].0 && split(&line.text).is_none());
+        if let Some(line) = plain.next().filter(|_| count < classes) {
+            bail!("line {} has no index, though others have", line.number);
+        }
+        entries.sort_by_key(|(_, (index, _))| *index);
+        let first = usize::from(entries[0].1.0 == 1 && count == classes);
+        for (position, (line, (index, _))) in entries.iter().enumerate() {
+            let wanted = first + position;
+            ensure!(
+                *index >= wanted,
+                "lines {} and {line} both have the index {index}",
+                entries[position - 1].0
+            );
+            ensure!(*index == wanted, "no line has the index {wanted}");
+        }
+        return Ok(Some(entries.into_iter().map(|(_, (_, name))| name).collect()));
+    }
+    Ok(None)
 }

@@ -2,6 +2,8 @@
 //!
 //! The `npyz` crate is not used, because a damaged header can overflow its product of the extents.
 
+use std::io::Read;
+
 use anyhow::{Context, Result, bail, ensure};
 use tosac::{DType, Tensor, TensorType};
 
@@ -32,25 +34,34 @@ fn type_name(code: &str) -> String {
     }
 }
 
-/// A parsed file whose elements have not been looked at yet.
-pub struct Array<'a> {
+/// NumPy's own limit is 10,000.
+const LONGEST_HEADER: u32 = 1 << 20;
+
+/// What a file says of its array. It is read first, so a file that does not fit is refused at any size.
+pub struct Header {
     pub shape: Vec<usize>,
-    code: &'a str,
+    pub column_major: bool,
+    code: String,
     big_endian: bool,
-    column_major: bool,
-    data: &'a [u8],
 }
 
-impl<'a> Array<'a> {
-    pub fn parse(file: &'a [u8]) -> Result<Self> {
-        let (length, rest) = match file.strip_prefix(MAGIC).context("it is not a .npy file")? {
-            [1, _, a, b, rest @ ..] => (u32::from_le_bytes([*a, *b, 0, 0]), rest),
-            [2 | 3, _, a, b, c, d, rest @ ..] => (u32::from_le_bytes([*a, *b, *c, *d]), rest),
-            _ => bail!("the .npy header is cut short, or of a version after 3"),
+impl Header {
+    /// Leaves `file` at the first element.
+    pub fn read(file: &mut impl Read) -> Result<Self> {
+        const CUT: &str = "the .npy header is cut short";
+        ensure!(next(file, MAGIC.len())? == MAGIC, "it is not a .npy file");
+        let width = match next(file, 2)?[..] {
+            [1, _] => 2,
+            [2 | 3, _] => 4,
+            _ => bail!("{CUT}, or of a version after 3"),
         };
-        let (header, data) =
-            rest.split_at_checked(length as usize).context("the .npy header is cut short")?;
-        let header = str::from_utf8(header).context("the .npy header is not text")?;
+        let mut length = [0; 4];
+        file.read_exact(&mut length[..width]).context(CUT)?;
+        let length = u32::from_le_bytes(length);
+        ensure!(length <= LONGEST_HEADER, "the .npy header is longer than {LONGEST_HEADER} bytes");
+        let header = next(file, length as usize)?;
+        ensure!(header.len() == length as usize, CUT);
+        let header = str::from_utf8(&header).context("the .npy header is not text")?;
 
         let descr = field(header, "descr")?.strip_prefix(QUOTES).context("the array holds records")?;
         let descr = descr.split(QUOTES).next().unwrap_or_default();
@@ -59,10 +70,9 @@ impl<'a> Array<'a> {
         let extent = |text: &str| text.parse().with_context(|| format!("the shape has the extent {text:?}"));
         Ok(Self {
             shape: extents.filter(|text| !text.is_empty()).map(extent).collect::<Result<_>>()?,
-            code: descr.trim_start_matches(['<', '>', '|', '=']),
+            code: descr.trim_start_matches(['<', '>', '|', '=']).to_owned(),
             big_endian: descr.starts_with('>'),
             column_major: field(header, "fortran_order")?.starts_with("True"),
-            data,
         })
     }
 
@@ -71,34 +81,53 @@ impl<'a> Array<'a> {
         self.code == type_code(dtype)
     }
 
-    /// The elements in row-major order. Nothing is ever converted.
-    pub fn to_tensor(&self, dtype: DType) -> Result<Tensor> {
-        let (found, wanted) = (type_name(self.code), type_name(&type_code(dtype)));
+    /// Nothing is ever converted.
+    pub fn require(&self, dtype: DType) -> Result<()> {
+        let (found, wanted) = (type_name(&self.code), type_name(&type_code(dtype)));
         ensure!(self.holds(dtype), "the array is {found}, not {wanted}");
+        Ok(())
+    }
+
+    /// The rest of the file, in row-major order.
+    pub fn read_all(&self, file: &mut impl Read, dtype: DType) -> Result<Tensor> {
+        self.require(dtype)?;
         let ty = TensorType::new(dtype, self.shape.clone());
         ty.check()?;
-        let (bytes, size) = (ty.bytes(), dtype.size());
-        ensure!(self.data.len() == bytes, "{ty} takes {bytes} bytes, but the file holds {}", self.data.len());
-        let mut data = if self.column_major { self.transposed(size) } else { self.data.to_vec() };
+        let (bytes, data) = (ty.bytes(), next(file, ty.bytes() + 1)?);
+        ensure!(data.len() >= bytes, "{ty} takes {bytes} bytes, but the file holds {}", data.len());
+        ensure!(data.len() == bytes, "{ty} takes {bytes} bytes, but the file holds more");
+        self.decode(ty, if self.column_major { self.transposed(&data, dtype.size()) } else { data })
+    }
+
+    /// From row-major elements in the file's byte order.
+    pub fn decode(&self, ty: TensorType, mut data: Vec<u8>) -> Result<Tensor> {
+        let dtype = ty.dtype;
         if self.big_endian {
-            data.chunks_exact_mut(size).for_each(<[u8]>::reverse);
+            data.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
         }
         let tensor = Tensor::from_bytes(ty, &data)?;
         ensure!(dtype == DType::Bool || tensor.bytes() == data, "the array has values outside {dtype}");
         Ok(tensor)
     }
 
-    fn transposed(&self, size: usize) -> Vec<u8> {
+    fn transposed(&self, data: &[u8], size: usize) -> Vec<u8> {
         let element = |mut position: usize| {
             let mut stored = 0;
             for extent in self.shape.iter().rev() {
                 stored = stored * extent + position % extent;
                 position /= extent;
             }
-            &self.data[stored * size..][..size]
+            &data[stored * size..][..size]
         };
-        (0..self.data.len() / size).flat_map(element).copied().collect()
+        (0..data.len() / size).flat_map(element).copied().collect()
     }
+}
+
+/// Up to `count` more bytes. Memory grows with what is there, and not with what a header claims.
+pub fn next(file: &mut impl Read, count: usize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.take(count as u64).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 const QUOTES: [char; 2] = ['\'', '"'];

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use tosac::{Tensor, TensorInfo, TensorType};
 
-use super::npy;
 use super::samples::assign;
+use super::{files, npy};
 
 /// Leaves room for a suffix within the 255 bytes that file systems allow.
 const LONGEST_STEM: usize = 200;
@@ -58,13 +58,14 @@ impl OutputFiles {
         }
     }
 
-    pub fn save(self) -> Result<()> {
-        self.folder.as_deref().map(super::make_folder).transpose()?;
-        for OutputFile { path, ty, data, .. } in self.files {
-            let raw = path.extension().is_some_and(|extension| extension == "bin");
-            super::write(&path, &if raw { data } else { npy::encode(&ty, &data) })?;
-        }
-        Ok(())
+    /// Writes the outputs, and with them a further file.
+    pub fn save(self, further: Option<(PathBuf, Vec<u8>)>) -> Result<()> {
+        self.folder.as_deref().map(files::make_folder).transpose()?;
+        let encode = |OutputFile { path, ty, data, .. }| {
+            let raw = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("bin"));
+            (path, if raw { data } else { npy::encode(&ty, &data) })
+        };
+        files::write_together(self.files.into_iter().map(encode).chain(further))
     }
 }
 

@@ -1,11 +1,14 @@
 //! The inputs of one run or of many: from files, folders, stacked arrays or a seed.
 
 use std::cell::Cell;
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use tosac::{Tensor, TensorInfo};
 
+use super::card::Card;
 use super::image::{self, Conversion, Normalisation};
 use super::npy;
 use crate::exit::usage;
@@ -13,6 +16,7 @@ use crate::output;
 
 /// The files in a folder that count as samples.
 const EXTENSIONS: [&str; 7] = ["npy", "bin", "raw", "png", "jpg", "jpeg", "bmp"];
+const PICTURES: &[&str] = EXTENSIONS.split_at(3).1;
 
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Inputs")]
@@ -28,6 +32,12 @@ pub struct InputArguments {
     normalisation: Normalisation,
 }
 
+impl InputArguments {
+    pub fn is_given(&self) -> bool {
+        !self.input.is_empty()
+    }
+}
+
 /// Where one input of the model comes from.
 enum Feed {
     /// The same for every sample.
@@ -36,6 +46,13 @@ enum Feed {
     Stacked {
         samples: usize,
         elements: Tensor,
+    },
+    /// The same, left in the file, so that it may be of any size.
+    Stored {
+        samples: usize,
+        file: File,
+        header: npy::Header,
+        start: u64,
     },
     Folder(Vec<SampleFile>),
 }
@@ -50,7 +67,7 @@ impl Feed {
     fn samples(&self) -> Option<usize> {
         match self {
             Self::One(_) => None,
-            Self::Stacked { samples, .. } => Some(*samples),
+            Self::Stacked { samples, .. } | Self::Stored { samples, .. } => Some(*samples),
             Self::Folder(files) => Some(files.len()),
         }
     }
@@ -64,20 +81,24 @@ pub struct Samples<'a> {
     random: Option<(&'a [TensorInfo], u64)>,
     /// Absent for one plain sample.
     count: Option<usize>,
+    /// What the first input was read from.
+    first: Option<PathBuf>,
 }
 
 impl<'a> Samples<'a> {
-    pub fn open(arguments: &'a InputArguments, inputs: &'a [TensorInfo]) -> Result<Self> {
+    pub fn open(arguments: &'a InputArguments, inputs: &'a [TensorInfo], card: &'a Card) -> Result<Self> {
         let normalisation = &arguments.normalisation;
-        let reader = |input| Reader { input, normalisation, described: Cell::new(false) };
-        let readers: Vec<Reader<'_>> = inputs.iter().map(reader).collect();
+        let reader =
+            |(position, input)| Reader { position, input, card, normalisation, described: Cell::new(false) };
+        let readers: Vec<Reader<'_>> = inputs.iter().enumerate().map(reader).collect();
+        let paths = assign(&arguments.input, inputs, "input")?;
+        let first = paths.first().cloned().flatten();
         let feeds: Vec<Feed> = if arguments.input.is_empty() {
             if !inputs.is_empty() {
                 output::note(format!("no --input given: using random data (--seed {})", arguments.seed));
             }
             Vec::new()
         } else {
-            let paths = assign(&arguments.input, inputs, "input")?;
             let open = |(reader, path): (&Reader<'_>, Option<PathBuf>)| {
                 reader.feed(&path.ok_or_else(|| usage(format!("no --input for {}", reader.input)))?)
             };
@@ -87,7 +108,7 @@ impl<'a> Samples<'a> {
         let counts: Vec<usize> = feeds.iter().filter_map(Feed::samples).collect();
         let agree = counts.iter().all(|&count| count == counts[0]);
         ensure!(agree, "the inputs have different numbers of samples: {counts:?}");
-        Ok(Self { readers, feeds, random, count: counts.first().copied() })
+        Ok(Self { readers, feeds, random, count: counts.first().copied(), first })
     }
 
     pub fn count(&self) -> usize {
@@ -109,6 +130,12 @@ impl<'a> Samples<'a> {
                 let ty = &reader.input.ty;
                 Ok(Tensor::from_bytes(ty.clone(), &elements.bytes()[sample * ty.bytes()..][..ty.bytes()])?)
             }
+            Feed::Stored { file, header, start, .. } => {
+                let (ty, mut file) = (&reader.input.ty, file);
+                file.seek(SeekFrom::Start(start + sample as u64 * ty.bytes() as u64))?;
+                let data = npy::next(&mut file, ty.bytes())?;
+                header.decode(ty.clone(), data).with_context(|| format!("for input {}", reader.input))
+            }
             Feed::Folder(files) => match reader.feed(&files[sample].path)? {
                 Feed::One(tensor) => Ok(tensor),
                 _ => {
@@ -122,6 +149,20 @@ impl<'a> Samples<'a> {
     /// The sample's file, or else its position.
     pub fn name(&self, sample: usize) -> String {
         self.files().map_or_else(|| sample.to_string(), |files| files[sample].path.display().to_string())
+    }
+
+    /// The file that holds only this sample, and how many parts of its path name it: two in a subfolder.
+    pub fn file(&self, sample: usize) -> Option<(&Path, usize)> {
+        match self.files() {
+            Some(files) => Some((&files[sample].path, 1 + usize::from(files[sample].class.is_some()))),
+            None => Some((self.first.as_deref().filter(|_| !self.is_list())?, 1)),
+        }
+    }
+
+    pub fn has_pictures(&self) -> bool {
+        let is_picture = |file: &SampleFile| PICTURES.contains(&extension(&file.path).as_str());
+        self.readers.iter().any(|reader| reader.described.get())
+            || self.files().is_some_and(|files| files.iter().any(is_picture))
     }
 
     /// The name of each sample's subfolder, if all have one.
@@ -177,7 +218,9 @@ fn is_plain_path(word: &Path) -> bool {
 
 /// Reads files for one input.
 struct Reader<'a> {
+    position: usize,
     input: &'a TensorInfo,
+    card: &'a Card,
     normalisation: &'a Normalisation,
     /// Whether the user has been told what is done to pictures.
     described: Cell<bool>,
@@ -188,35 +231,65 @@ impl Reader<'_> {
         if path.is_dir() {
             return list(path).map(Feed::Folder);
         }
-        let file = super::read(path)?;
-        let feed = match extension(path).as_str() {
-            "npy" => self.array(&file),
-            _ if file.starts_with(npy::MAGIC) => self.array(&file),
-            "bin" | "raw" => {
-                Tensor::from_bytes(self.input.ty.clone(), &file).map(Feed::One).map_err(Into::into)
-            }
-            known if EXTENSIONS.contains(&known) || image::is_picture(&file) => self.picture(&file),
-            _ => Err(anyhow::anyhow!("it is not a .npy, PNG, JPEG or BMP file; name raw elements .bin")),
-        };
-        feed.with_context(|| format!("{}, for input {}", path.display(), self.input))
+        let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+        self.by_kind(file, &extension(path))
+            .with_context(|| format!("{}, for input {}", path.display(), self.input))
     }
 
-    fn array(&self, file: &[u8]) -> Result<Feed> {
-        let elements = npy::Array::parse(file)?.to_tensor(self.input.ty.dtype)?;
-        let wanted = &self.input.ty.shape[..];
-        match elements.shape() {
-            shape if shape == wanted => Ok(Feed::One(elements)),
-            shape if wanted.strip_prefix(&[1]) == Some(shape) => Ok(Feed::One(elements.reshaped(wanted))),
-            &[samples, ref shape @ ..] if shape == wanted || wanted.strip_prefix(&[1]) == Some(shape) => {
-                ensure!(samples > 0, "the array holds no samples");
-                Ok(Feed::Stacked { samples, elements })
-            }
-            shape => bail!("the array's shape is {shape:?}, not {wanted:?} or a stack of that"),
+    /// Reads no more of a file than its kind and the input call for.
+    fn by_kind(&self, mut file: File, extension: &str) -> Result<Feed> {
+        const SIGNATURE_BYTES: usize = 32;
+        let (metadata, opening) = (file.metadata()?, npy::next(&mut file, SIGNATURE_BYTES)?);
+        let length = metadata.is_file().then_some(metadata.len());
+        if extension == "npy" || opening.starts_with(npy::MAGIC) {
+            return self.array(&opening, file, length);
         }
+        let mut whole = |limit: u64, too_long: String| {
+            ensure!(length.unwrap_or(0) <= limit, too_long);
+            let content = npy::next(&mut opening.chain(&mut file), limit as usize + 1)?;
+            ensure!(content.len() as u64 <= limit, too_long);
+            Ok(content)
+        };
+        let ty = &self.input.ty;
+        if matches!(extension, "bin" | "raw") {
+            let found = length.map_or("more".to_owned(), |length| length.to_string());
+            let too_long = format!("{ty} takes {} bytes, but the file holds {found}", ty.bytes());
+            return Ok(Feed::One(Tensor::from_bytes(ty.clone(), &whole(ty.bytes() as u64, too_long)?)?));
+        }
+        let is_picture = PICTURES.contains(&extension) || image::is_picture(&opening);
+        ensure!(is_picture, "it is not a .npy, PNG, JPEG or BMP file; name raw elements .bin");
+        let too_long = format!("the picture is larger than the limit of {} bytes", image::MOST_BYTES);
+        self.picture(&whole(image::MOST_BYTES, too_long)?)
+    }
+
+    /// `opening` has been read from the file, whose `length` is known unless it is a pipe.
+    fn array(&self, opening: &[u8], mut file: File, length: Option<u64>) -> Result<Feed> {
+        let (ty, mut content) = (&self.input.ty, opening.chain(&mut file));
+        let header = npy::Header::read(&mut content)?;
+        header.require(ty.dtype)?;
+        let fits = |shape: &[usize]| shape == ty.shape || ty.shape.strip_prefix(&[1]) == Some(shape);
+        let samples = match header.shape[..] {
+            ref shape if fits(shape) => {
+                return Ok(Feed::One(header.read_all(&mut content, ty.dtype)?.reshaped(&ty.shape[..])));
+            }
+            [samples, ref shape @ ..] if fits(shape) => samples,
+            ref shape => bail!("the array's shape is {shape:?}, not {:?} or a stack of that", ty.shape),
+        };
+        ensure!(samples > 0, "the array holds no samples");
+        let Some(length) = length.filter(|_| !header.column_major && ty.bytes() > 0) else {
+            return Ok(Feed::Stacked { samples, elements: header.read_all(&mut content, ty.dtype)? });
+        };
+        // No header is as short as the opening.
+        let start = file.stream_position()?;
+        let (bytes, found) = (samples as u128 * ty.bytes() as u128, length.saturating_sub(start));
+        ensure!(bytes == found.into(), "{samples} of {ty} take {bytes} bytes, but the file holds {found}");
+        Ok(Feed::Stored { samples, file, header, start })
     }
 
     fn picture(&self, file: &[u8]) -> Result<Feed> {
-        let conversion = Conversion::new(self.input, self.normalisation)?;
+        let stated =
+            if self.normalisation.is_given() { None } else { self.card.normalization(self.position)? };
+        let conversion = Conversion::new(self.input, self.normalisation, stated)?;
         let tensor = conversion.apply(file)?;
         if !self.described.replace(true) {
             output::note(format!("pictures are {}", conversion.describe()));

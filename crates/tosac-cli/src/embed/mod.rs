@@ -3,12 +3,12 @@
 pub mod self_test;
 
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use object::{Object, ObjectSection, SectionKind};
 use tosac::unstable::{Program, Toolchain};
-use tosac_runtime::work_folder;
+use tosac_runtime::WorkFolder;
 
 use crate::data;
 use crate::table::thousands;
@@ -61,22 +61,22 @@ impl Bundle {
     }
 
     pub fn assembly(&self, toolchain: &Toolchain) -> Result<Vec<u8>> {
-        let folder = work_folder()?;
-        data::read(&self.compile(toolchain, &["-S"], folder.path(), "s")?)
+        let folder = WorkFolder::new()?;
+        data::read(&self.compile(toolchain, &["-S"], &folder, "s")?, u64::MAX)
     }
 
     /// A static library, and what it takes once built.
     pub fn library(&self, toolchain: &Toolchain) -> Result<(Vec<u8>, Footprint)> {
-        let folder = work_folder()?;
+        let folder = WorkFolder::new()?;
         // Code for a system with shared libraries can then go into one.
         let mode: &[&str] =
             if toolchain.target.machine.is_microcontroller() { &["-c"] } else { &["-c", "-fPIC"] };
-        let object = self.compile(toolchain, mode, folder.path(), "o")?;
+        let object = self.compile(toolchain, mode, &folder, "o")?;
         let library = folder.path().join("library.a");
         toolchain.archive(&object, &library)?;
         Ok((
-            data::read(&library)?,
-            self.measure(&data::read(&object)?).context("cannot read the built object")?,
+            data::read(&library, u64::MAX)?,
+            self.measure(&data::read(&object, u64::MAX)?).context("cannot read the built object")?,
         ))
     }
 
@@ -84,13 +84,13 @@ impl Bundle {
         &self,
         toolchain: &Toolchain,
         mode: &[&str],
-        folder: &Path,
+        folder: &WorkFolder,
         extension: &str,
     ) -> Result<PathBuf> {
-        let file = |extension| folder.join(&self.name).with_extension(extension);
+        let file = |extension| folder.path().join(&self.name).with_extension(extension);
         data::write(&file("h"), self.header.as_bytes())?;
         data::write(&file("c"), self.source.as_bytes())?;
-        toolchain.compile(mode, &file("c"), &file(extension))?;
+        toolchain.compile(folder, mode, &file("c"), &file(extension))?;
         Ok(file(extension))
     }
 

@@ -1,24 +1,24 @@
 //! A C program that checks a model on its board against the interpreter's outputs.
 
 use anyhow::Result;
-use tosac::unstable::{self, INTERPRETER};
-use tosac::{DType, Options, Tensor};
+use tosac::unstable::{Expected, Interface, Oracle};
+use tosac::{DType, Tensor};
 use tosac_ir::Module;
 
+use crate::data::card::Card;
 use crate::data::samples::{InputArguments, Samples};
 
 const TEMPLATE: &str = include_str!("self_test.c");
 
 /// The text of `NAME_test.c`. It runs the samples in order from a reset, so state carries over.
-pub fn harness(module: &Module, name: &str, inputs: &InputArguments) -> Result<String> {
-    let model = unstable::compile(module, &Options::new().target(INTERPRETER))?;
-    let (samples, tolerances) = (Samples::open(inputs, model.inputs())?, unstable::tolerances(module));
-    let mut instance = model.instance()?;
+pub fn harness(module: &Module, name: &str, inputs: &InputArguments, card: &Card) -> Result<String> {
+    let (interface, mut oracle) = (Interface::of(module), Oracle::new(module, None)?);
+    let samples = Samples::open(inputs, &interface.inputs, card)?;
 
     let buffer = |(position, info): (usize, &tosac::TensorInfo)| {
         format!("static uint{}_t output{position}[{}];", 8 * info.ty.dtype.size(), info.ty.elements().max(1))
     };
-    let mut data: Vec<String> = model.outputs().iter().enumerate().map(buffer).collect();
+    let mut data: Vec<String> = interface.outputs.iter().enumerate().map(buffer).collect();
     let mut steps = Vec::new();
     for sample in 0..samples.count() {
         let inputs = samples.get(sample)?;
@@ -27,15 +27,14 @@ pub fn harness(module: &Module, name: &str, inputs: &InputArguments) -> Result<S
             data.push(array(&format!("input{position}_{sample}"), tensor));
             arguments += &format!(", (const void *)input{position}_{sample}");
         }
-        arguments.extend((0..model.outputs().len()).map(|position| format!(", (void *)output{position}")));
+        arguments.extend((0..interface.outputs.len()).map(|position| format!(", (void *)output{position}")));
         steps.push(format!("    RUN({name}_run(arena{arguments}));"));
-        for (position, tensor) in instance.run(&inputs)?.iter().enumerate() {
+        for (position, Expected { tensor, allowed }) in oracle.run(&inputs)?.iter().enumerate() {
             let expected = format!("expected{position}_{sample}");
             data.push(array(&expected, tensor));
             let (count, dtype) = (tensor.elements(), tensor.dtype());
-            let allowed = tolerances[position] * largest(tensor);
             let (kind, allowed) = match dtype {
-                DType::F32 | DType::F16 | DType::BF16 => (dtype.name().to_uppercase(), allowed),
+                DType::F32 | DType::F16 | DType::BF16 => (dtype.name().to_uppercase(), *allowed),
                 _ => ("INTEGER".to_owned(), 0.0),
             };
             steps.push(format!(
@@ -50,14 +49,6 @@ pub fn harness(module: &Module, name: &str, inputs: &InputArguments) -> Result<S
         ("@steps@", steps.join("\n")),
     ];
     Ok(fields.iter().fold(TEMPLATE.to_owned(), |text, (field, value)| text.replace(field, value)))
-}
-
-fn largest(tensor: &Tensor) -> f64 {
-    tensor
-        .floats()
-        .into_iter()
-        .filter(|value| value.is_finite())
-        .fold(0.0, |most, value| value.abs().max(most))
 }
 
 /// The elements' bits, so that floats are exact.

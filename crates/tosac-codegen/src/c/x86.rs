@@ -1,6 +1,4 @@
 //! AVX2 and AVX-512. One spelling serves all three register widths.
-//!
-//! Every 512-bit or VNNI intrinsic that is used here needs a scalar twin in `avx512_stand_in.h`.
 
 use tosac_ir::DType;
 use tosac_opt::expr::{Kind, Op, Range};
@@ -14,7 +12,6 @@ pub const DIALECT: Dialect = Dialect { header, spell };
 fn header(target: &Target) -> String {
     let (avx2, unpinned) = (include_str!("avx2.h"), "#define TOSAC_PIN(accumulator)\n");
     let intrinsics = match target.isa {
-        Isa::Avx512 if target.stand_in => [avx2, include_str!("avx512_stand_in.h"), unpinned].concat(),
         _ if target.multiplies.dots_accumulate => ["#include <immintrin.h>\n", unpinned].concat(),
         _ => [avx2, unpinned].concat(),
     };
@@ -50,7 +47,7 @@ fn spell(library: &mut Library, helper: Helper) -> Option<String> {
         Helper::Apply(_, Type { kind: Kind::I64, .. })
         | Helper::Store { ty: Type { kind: Kind::I64, .. }, .. } => return None,
         Helper::Any(8) => return Some("return _mm256_movemask_ps((__m256)a);".to_owned()),
-        Helper::Any(16) if !library.target.stand_in => {
+        Helper::Any(16) => {
             return Some("return _mm512_test_epi32_mask((__m512i)a, (__m512i)a);".to_owned());
         }
         Helper::Store { ty, .. } => ty.lanes,

@@ -34,6 +34,7 @@ pub fn program(document: Document, wanted: Option<&str>) -> Result<Program> {
     };
     let mut functions = Vec::new();
     converter.gather(items, &mut functions)?;
+    converter.variables.iter_mut().for_each(|variable| variable.shared = functions.len() > 1);
     let mut function = choose(functions, wanted)?;
     let (Some(Value::Function(results)), Some(body)) =
         (get(&function.attributes, "function_type"), function.regions.pop())
@@ -130,7 +131,7 @@ impl<'a> Converter<'a> {
             self.slots.insert(name.into(), self.variables.len()).is_none(),
             "variable {name:?} is declared twice"
         );
-        self.variables.push(Variable { name: name.into(), ty, initial });
+        self.variables.push(Variable { name: name.into(), ty, initial, shared: false });
         Ok(())
     }
 

@@ -40,7 +40,31 @@ pub fn load(file: &[u8], options: &Options) -> Result<Module> {
         let line = file[..error.valid_up_to()].iter().filter(|&&byte| byte == b'\n').count() + 1;
         Error::new(format!("line {line}: the text is not UTF-8"))
     })?;
-    import(&convert::program(parse::document(text)?, options.function.as_deref())?, options)
+    let read = || import(&convert::program(parse::document(text)?, options.function.as_deref())?, options);
+    read().map_err(|error| match sign_of_version_0(text) {
+        Some((line, word)) => Error::new(format!(
+            "the text is of TOSA 0.x (line {line} has `{word}`); convert the model again for TOSA 1.0"
+        )),
+        None => error,
+    })
+}
+
+/// The first line with an operator or an attribute that TOSA 1.0 dropped, and that word.
+fn sign_of_version_0(text: &str) -> Option<(usize, &str)> {
+    const OPERATORS: [&str; 2] = ["tosa.fully_connected", "tosa.div"];
+    const ATTRIBUTES: &str = "quantization_info new_shape multiples double_round min_int min_fp out_shape \
+        input_zp output_zp multiplier shift start border";
+    (1..).zip(text.lines()).filter(|(_, line)| line.contains("tosa.")).find_map(|(number, line)| {
+        let in_word = |character: char| character.is_alphanumeric() || "_.%".contains(character);
+        let operator = line.split(|character| !in_word(character)).find(|word| OPERATORS.contains(word));
+        let mut keys = line.split_inclusive('=').filter_map(|before| {
+            before.strip_suffix('=')?.trim_end().rsplit(|character| !in_word(character)).next()
+        });
+        let is_old = |key: &&str| {
+            ATTRIBUTES.split(' ').any(|old| old == *key) || (*key == "value" && line.contains("tosa.const"))
+        };
+        Some((number, operator.or_else(|| keys.find(is_old))?))
+    })
 }
 
 /// The dialect's names for attributes, where they are not the IR's.

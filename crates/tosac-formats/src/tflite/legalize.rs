@@ -62,7 +62,11 @@ impl Model<'_> {
         Ok(module)
     }
 
-    fn entry_point(&self, key: Option<&str>) -> Result<(usize, Ends, Ends)> {
+    pub(super) fn has_several_entry_points(&self) -> bool {
+        self.signatures.iter().any(|signature| signature.subgraph > 0)
+    }
+
+    pub(super) fn entry_point(&self, key: Option<&str>) -> Result<(usize, Ends, Ends)> {
         let Some(key) = key else {
             let Subgraph { tensors, inputs, outputs, .. } = &self.subgraphs[0];
             let named =
@@ -76,7 +80,7 @@ impl Model<'_> {
         Ok((signature.subgraph, signature.inputs.clone(), signature.outputs.clone()))
     }
 
-    fn input_shapes(
+    pub(super) fn input_shapes(
         &self,
         index: usize,
         inputs: &Ends,
@@ -244,7 +248,7 @@ impl<'g> Frame<'g> {
         let initial = zero.map(|&zero| tosac_ir::Tensor::splat(ty.clone(), zero));
         let mut variables = self.session.variables.borrow_mut();
         self.session.states.borrow_mut().insert((self.index, index), variables.len());
-        variables.push(Variable { name: tensor.name.clone(), ty, initial });
+        variables.push(Variable { name: tensor.name.clone(), ty, initial, shared: false });
         Ok(variables.len() - 1)
     }
 

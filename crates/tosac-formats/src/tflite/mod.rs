@@ -8,8 +8,10 @@ mod context;
 mod fixed_point;
 mod flexbuffer;
 mod legalize;
+mod metadata;
 mod model;
 mod names;
+mod open_shapes;
 mod ops;
 mod options;
 mod quantization;
@@ -19,6 +21,7 @@ mod table;
 
 use tosac_legalize::{Result, ensure, invalid, unsupported};
 
+pub use metadata::{Metadata, Normalization};
 pub use model::{
     BlockQuantization, ElementType, Model, Operator, Quantization, Signature, SparseDimension, Sparsity,
     Subgraph, Tensor,
@@ -48,9 +51,17 @@ pub struct Options {
     pub shapes: Vec<(String, Vec<usize>)>,
     /// Tensors of the subgraph to return after its outputs, by their index in the file.
     pub extra_outputs: Vec<usize>,
+    /// Marks resource variables as shared even if there is one entry point, which may be compiled for other shapes.
+    pub share_variables: bool,
 }
 
 /// Reads and legalizes a file.
 pub fn load(file: &[u8], options: &Options) -> Result<tosac_ir::Module, Error> {
-    Model::read(file)?.legalize(options)
+    let model = Model::read(file)?;
+    let explain = |error| open_shapes::blame(&model, options, &error).unwrap_or(error);
+    let mut module = model.legalize(options).map_err(explain)?;
+    if !options.share_variables && !model.has_several_entry_points() {
+        module.variables.iter_mut().for_each(|variable| variable.shared = false);
+    }
+    Ok(module)
 }

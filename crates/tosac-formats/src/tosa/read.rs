@@ -128,7 +128,7 @@ impl<'a> Reader<'a> {
             let slot = *self.slots.entry(name.clone()).or_insert(self.variables.len());
             if slot == self.variables.len() {
                 let initial = (!data.is_empty()).then(|| entry.value()).transpose()?;
-                self.variables.push(Variable { name, ty: entry.ty.to_static()?, initial });
+                self.variables.push(Variable { name, ty: entry.ty.to_static()?, initial, shared: false });
             }
             entry.variable = Some(slot);
         }

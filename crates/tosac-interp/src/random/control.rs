@@ -103,6 +103,7 @@ impl Generator<'_> {
             name: format!("state{}", self.variables.len()),
             ty: ty.clone(),
             initial,
+            shared: false,
         });
         self.variables.len() - 1
     }

@@ -263,9 +263,9 @@ impl<'a> Parser<'a> {
     fn module(&mut self) -> Result<Module> {
         let mut variables = Vec::new();
         while self.eat("variable") {
-            let name = self.string()?;
+            let (shared, name) = (self.eat("shared"), self.string()?);
             let (ty, initial) = self.typed()?;
-            variables.push(Variable { name, ty, initial });
+            variables.push(Variable { name, ty, initial, shared });
         }
         let module = Module { variables, ..Module::new(self.graph()?) };
         module.verify()?;

@@ -110,7 +110,8 @@ impl Display for Module {
             let initial = variable.initial.as_ref().map(|value| literal(value, f.alternate()));
             writeln!(
                 f,
-                "variable {:?} {}",
+                "variable {}{:?} {}",
+                if variable.shared { "shared " } else { "" },
                 variable.name,
                 initial.unwrap_or_else(|| variable.ty.to_string())
             )?;

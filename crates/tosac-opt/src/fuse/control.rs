@@ -19,8 +19,7 @@ impl Fuser<'_> {
             Op::VariableRead { variable, .. } => self.copy(self.state[*variable], outputs[0], origin),
             Op::VariableWrite { variable } => self.copy(inputs[0], self.state[*variable], origin),
             Op::Assert { message } => {
-                let message = origin.map_or_else(|| message.clone(), |origin| format!("{origin}: {message}"));
-                self.steps.push(Step::Assert { condition: inputs[0], message });
+                self.steps.push(Step::Assert { condition: inputs[0], message: message.clone() });
             }
             Op::CondIf { then_graph, else_graph } => {
                 // An output's tensor may take the shape of what is computed into it; two branches must agree.

@@ -29,13 +29,21 @@ impl fmt::Display for Difference {
 
 /// Floats may be off by `tolerance` times the largest finite expected value. Integers must be equal.
 pub fn difference(got: &Tensor, expected: &Tensor, tolerance: f64) -> Option<Difference> {
+    let scale = if expected.dtype().is_float() { largest(expected.floats()) } else { 0.0 };
+    difference_beyond(got, expected, tolerance * scale)
+}
+
+/// The largest finite magnitude.
+pub(super) fn largest(values: impl IntoIterator<Item = f64>) -> f64 {
+    values.into_iter().filter(|value| value.is_finite()).fold(0.0, |largest, value| value.abs().max(largest))
+}
+
+pub(super) fn difference_beyond(got: &Tensor, expected: &Tensor, allowed: f64) -> Option<Difference> {
     if got == expected {
         return None;
     }
     let errors: Vec<f64> = if expected.dtype().is_float() {
         let wanted = expected.floats();
-        let finite = wanted.iter().filter(|value| value.is_finite());
-        let allowed = tolerance * finite.fold(0.0, |largest, value| value.abs().max(largest));
         let error = |(got, &wanted): (f64, &f64)| match (got - wanted).abs() {
             _ if got == wanted || (got.is_nan() && wanted.is_nan()) => 0.0,
             error if error.is_nan() => f64::INFINITY,

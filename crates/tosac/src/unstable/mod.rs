@@ -1,14 +1,16 @@
 //! What the command, the lab and the Python package need beyond the stable interface. It may change.
 
 mod compare;
+mod oracle;
 mod timing;
 
 use std::path::Path;
 
 pub use compare::{Difference, Layers, difference, tolerances};
+pub use oracle::{Expected, Oracle};
 pub use timing::{Measurement, Timing, measure, time_runs};
 pub use tosac_codegen::{Program, Stage, plan};
-pub use tosac_formats::tosa;
+pub use tosac_formats::{tflite, tosa};
 use tosac_ir::Module;
 pub use tosac_launch::{Device, Level, Unit};
 pub use tosac_runtime::{Cache, CallProfile, LoopProfile, Profile, Span, Toolchain};
@@ -16,9 +18,10 @@ pub use tosac_target::{Language, Machine, Target};
 
 pub use crate::generate::{Probes, generate, target};
 pub use crate::gpu::{for_export, on_adapter};
+pub use crate::interface::Interface;
 pub use crate::launch::{Launch, layer_name, usual_device};
+pub use crate::model::INTERPRETER;
 use crate::model::{Code, Route};
-pub use crate::model::{INTERPRETER, Interface};
 use crate::{DType, Instance, Model, Options, Result, Tensor, TensorInfo, source};
 
 /// The graph of a model file, with the options' shapes, signature and rounding.

@@ -48,8 +48,7 @@ impl Measurement {
 /// Runs the model on the same buffers for about `duration`. An emulator, whose counts repeat, runs it once.
 pub fn measure(instance: &mut Instance, inputs: &[Tensor], duration: Duration) -> Result<Measurement> {
     let action = |instance: &mut Instance, inputs: &[&[u8]], outputs: &mut [&mut [u8]]| {
-        if let Some(remote) = instance.remote() {
-            let (unit, reply) = remote.measure(inputs, duration)?;
+        if let Some((unit, reply)) = instance.measure_remotely(inputs, duration).transpose()? {
             return Ok(Measurement { unit, counts: reply.counts, stack_bytes: reply.stack_bytes });
         }
         // The first run touches all the memory.

@@ -114,3 +114,35 @@ fn errors_have_kinds() {
     assert_eq!(kind(DIGITS, host.clone().threads(0)), ErrorKind::Options);
     assert_eq!(kind(DIGITS, host.cflags("--no-such-flag")), ErrorKind::Toolchain);
 }
+
+const COUNTER: &str = "
+tosa.variable @count = dense<5> : tensor<1xi32>
+func.func @add(%x: tensor<1xi32>) -> tensor<1xi32> {
+  %old = tosa.variable_read @count : tensor<1xi32>
+  %new = tosa.add %old, %x : (tensor<1xi32>, tensor<1xi32>) -> tensor<1xi32>
+  tosa.variable_write @count, %new : tensor<1xi32>
+  return %new : tensor<1xi32>
+}
+func.func @get() -> tensor<1xi32> {
+  %now = tosa.variable_read @count : tensor<1xi32>
+  return %now : tensor<1xi32>
+}";
+
+#[test]
+fn signatures_share_variables_across_targets() {
+    let (cache, variables) = (tempfile::tempdir().unwrap(), tosac::Variables::new());
+    let [adder, getter] = [("add", "host"), ("get", "interp")].map(|(signature, target)| {
+        let options =
+            Options::new().signature(signature).target(target).cache_dir(cache.path().join("cache"));
+        Model::from_bytes(COUNTER.as_bytes(), &options).unwrap()
+    });
+    let [mut add, mut get] = [&adder, &getter].map(|model| model.instance_sharing(&variables).unwrap());
+    let number = |value: i32| Tensor::from_slice(adder.inputs()[0].ty.clone(), &[value]);
+    add.run(&[number(2)]).unwrap();
+    assert_eq!(get.run(&[]).unwrap(), [number(7)]);
+    assert_eq!(getter.instance().unwrap().run(&[]).unwrap(), [number(5)]);
+    get.set_variable(0, number(40)).unwrap();
+    assert_eq!(add.run(&[number(2)]).unwrap(), [number(42)]);
+    get.reset().unwrap();
+    assert_eq!(add.variable(0).unwrap(), number(5));
+}

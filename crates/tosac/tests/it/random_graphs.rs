@@ -113,11 +113,13 @@ mod targets {
         check(Target::generic(), 18);
     }
 
+    /// Unless `host` has tested it.
     #[cfg(target_arch = "x86_64")]
     #[test]
-    fn the_other_x86() {
-        let has_avx512 = Target::x86_avx512().runs_here();
-        check(if has_avx512 { Target::x86_avx2() } else { Target::x86_avx512_stand_in() }, 9);
+    fn x86_avx2() {
+        if Target::host().name != Target::x86_avx2().name {
+            check(Target::x86_avx2(), 9);
+        }
     }
 
     /// Run these with `cargo test -p tosac -- --ignored emulated`.
@@ -135,6 +137,17 @@ mod targets {
                 let compiler = if batch % 2 == 0 { gcc } else { "clang-19" };
                 Options::new().cc(compiler).cflags("-std=c99 -Wall -Wextra -Werror")
             });
+        }
+
+        /// Where AVX-512 is the host, one graph keeps the emulator's route in order.
+        #[cfg(target_arch = "x86_64")]
+        #[test]
+        #[ignore = "needs Bochs"]
+        fn x86_avx512() {
+            let count = if Target::x86_avx512().runs_here() { 1 } else { 6 };
+            for seed in seeds(count, LONG_ELSEWHERE) {
+                crate::bochs::check(&case(seed)).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+            }
         }
 
         #[test]

@@ -210,11 +210,12 @@ impl Arguments {
                 return Err(usage("the interpreter has no loops to instrument"));
             }
             let module = arguments.module()?;
-            let inputs = Samples::open(&self.inputs, &Interface::of(&module).inputs)?.get(0)?;
+            let inputs =
+                Samples::open(&self.inputs, &Interface::of(&module).inputs, &arguments.card())?.get(0)?;
             return profile::profile_interpreter(&module, &Sampling { inputs: &inputs, ..sampling });
         }
         let model = arguments.compile()?;
-        let inputs = Samples::open(&self.inputs, model.inputs())?.get(0)?;
+        let inputs = Samples::open(&self.inputs, model.inputs(), &arguments.card())?.get(0)?;
         let roofs =
             profile::measure_roofs(&model, &arguments.compiling.options(), threads, self.measure_roofs);
         let roofs = roofs.unwrap_or_else(|error| {

@@ -1,4 +1,7 @@
 //! Resource variables. A handle is a constant number, so every access is resolved at compile time.
+//!
+//! In a file with several signatures, another may have run before this one. Whether a variable has been assigned,
+//! and whether an initializer has run, are then variables too.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -18,21 +21,39 @@ pub struct Resources {
     entries: Vec<(String, Option<usize>)>,
     /// By subgraph: the variable that says whether it has run, or `None` if it ran at compile time.
     initializers: HashMap<usize, Option<usize>>,
+    /// By handle: the variable that says whether any signature has assigned it.
+    assigned: HashMap<usize, usize>,
 }
 
 /// Adds a variable to the module, and returns its index.
 fn declare(cx: Context, name: String, ty: TensorType) -> Result<usize> {
     cx.graph.reserve(&ty)?;
     let mut variables = cx.frame.session.variables.borrow_mut();
-    variables.push(Variable { name, ty, initial: None });
+    variables.push(Variable { name, ty, initial: None, shared: true });
     Ok(variables.len() - 1)
+}
+
+fn has_company(cx: Context) -> bool {
+    cx.frame.session.model.has_several_entry_points()
+}
+
+/// Gives a handle its variable.
+fn declare_resource(cx: Context, handle: usize, name: &str, ty: TensorType) -> Result<usize> {
+    let (resources, variable) = (&cx.frame.session.resources, declare(cx, name.to_owned(), ty)?);
+    resources.borrow_mut().entries[handle].1 = Some(variable);
+    if has_company(cx) {
+        let flag = declare(cx, format!("{name} is assigned"), TensorType::new(DType::Bool, []))?;
+        resources.borrow_mut().assigned.insert(handle, flag);
+    }
+    Ok(variable)
 }
 
 pub fn handle(cx: Context) -> Result<Value> {
     let key = [cx.option_bytes("container")?, cx.option_bytes("shared_name")?];
     let Resources { handles, entries, .. } = &mut *cx.frame.session.resources.borrow_mut();
     let handle = *handles.entry(key.map(<[u8]>::to_vec)).or_insert_with(|| {
-        entries.push((String::from_utf8_lossy(key[1]).into_owned(), None));
+        let name = if key[0].is_empty() { key[1].to_vec() } else { key.join(&b'/') };
+        entries.push((String::from_utf8_lossy(&name).into_owned(), None));
         entries.len() - 1
     });
     Ok(cx.graph.scalar(DType::I32, handle as i64))
@@ -48,21 +69,30 @@ fn resolve(cx: Context) -> Result<(usize, String, Option<usize>)> {
 }
 
 pub fn read(cx: Context) -> Result<Value> {
-    let (_, name, variable) = resolve(cx)?;
-    let Some(variable) = variable else {
-        invalid!("it reads the variable {name:?} before anything assigns it")
+    let (handle, name, variable) = resolve(cx)?;
+    let too_early = format!("it reads the variable {name:?} before anything assigns it");
+    let variable = match variable {
+        Some(variable) => variable,
+        None if has_company(cx) => declare_resource(cx, handle, &name, cx.output()?.declared_type()?)?,
+        None => invalid!("{too_early}"),
     };
+    if let Some(&flag) = cx.frame.session.resources.borrow().assigned.get(&handle) {
+        let ty = TensorType::new(DType::Bool, []);
+        cx.graph.op(Op::VariableRead { variable: flag, ty }, &[])?.assert(too_early)?;
+    }
     let ty = cx.frame.session.variables.borrow()[variable].ty.clone();
     cx.graph.op(Op::VariableRead { variable, ty }, &[])
 }
 
 pub fn assign(cx: Context) -> Result<Vec<Value>> {
     let (session, value, (handle, name, variable)) = (cx.frame.session, cx.input(1)?, resolve(cx)?);
-    let variable = variable.map_or_else(|| declare(cx, name.clone(), value.ty()), Ok)?;
-    session.resources.borrow_mut().entries[handle].1 = Some(variable);
+    let variable = variable.map_or_else(|| declare_resource(cx, handle, &name, value.ty()), Ok)?;
     let ty = session.variables.borrow()[variable].ty.clone();
     if ty != value.ty() {
         unsupported!("the variable {name:?}, which changes from {ty} to {}", value.ty());
+    }
+    if let Some(&flag) = session.resources.borrow().assigned.get(&handle) {
+        cx.graph.push(Op::VariableWrite { variable: flag }, &[cx.graph.scalar(DType::Bool, 1)])?;
     }
     cx.graph.push(Op::VariableWrite { variable }, &[value])
 }
@@ -77,7 +107,7 @@ pub fn call_once(cx: Context) -> Result<Vec<Value>> {
     let (region, known_variables) = (cx.graph.nested(), session.variables.borrow().len());
     session.call(&region, subgraph, &[])?;
     let setup = region.finish(&[]);
-    if let Some(values) = initial_values(&setup, known_variables) {
+    if let Some(values) = initial_values(&setup, known_variables).filter(|_| !has_company(cx)) {
         for (variable, value) in values {
             session.variables.borrow_mut()[variable].initial = Some(value);
         }

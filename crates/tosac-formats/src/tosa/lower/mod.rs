@@ -74,6 +74,7 @@ pub fn lower(module: &Module, from_tosa: bool) -> Result<(Module, Vec<Note>)> {
                 name: variable.name.clone() + &suffix,
                 ty: plane.ty(),
                 initial: plane.data(),
+                shared: false,
             });
         }
         state.push(if reads.is_empty() { initial } else { from_planes(&reads, variable.ty.dtype) });

@@ -1,0 +1,72 @@
+//! What a model file says about itself, beside its graph: signatures, normalisation and labels.
+
+use std::cell::OnceCell;
+use std::io::{Cursor, Read};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use tosac::unstable::tflite::{self, Metadata, Normalization, Signature};
+
+use super::{files, npy, text};
+
+/// The file is read again only if it is asked about, which plain runs on arrays never do.
+pub struct Card {
+    path: PathBuf,
+    signature: Option<String>,
+    /// Empty unless the model is a .tflite file that can be read twice.
+    content: OnceCell<Vec<u8>>,
+    metadata: OnceCell<Metadata>,
+}
+
+impl Card {
+    pub fn new(path: PathBuf, signature: Option<String>) -> Self {
+        Self { path, signature, content: OnceCell::new(), metadata: OnceCell::new() }
+    }
+
+    fn tflite(&self) -> Result<Option<&[u8]>> {
+        if self.content.get().is_none() && self.path.is_file() {
+            let _ = self.content.set(files::read(&self.path, u64::MAX)?);
+        }
+        Ok(self.content.get().map(Vec::as_slice).filter(|content| tflite::is_tflite(content)))
+    }
+
+    fn metadata(&self) -> Result<&Metadata> {
+        if let Some(metadata) = self.metadata.get() {
+            return Ok(metadata);
+        }
+        let read = self.tflite()?.map(|content| Metadata::read(content, self.signature.as_deref()));
+        let metadata = read.transpose().with_context(|| self.path.display().to_string())?;
+        Ok(self.metadata.get_or_init(|| metadata.unwrap_or_default()))
+    }
+
+    pub fn signatures(&self) -> Result<Vec<Signature>> {
+        Ok(self
+            .tflite()?
+            .map(tflite::Model::read)
+            .transpose()?
+            .map(|model| model.signatures)
+            .unwrap_or_default())
+    }
+
+    /// The key of the signature that runs, named or not. It is empty if there is none.
+    pub fn signature(&self) -> Result<String> {
+        let first = self.signatures()?.into_iter().find(|signature| signature.subgraph == 0);
+        Ok(self.signature.clone().or(first.map(|signature| signature.key)).unwrap_or_default())
+    }
+
+    pub fn normalization(&self, input: usize) -> Result<Option<&Normalization>> {
+        Ok(self.metadata()?.normalizations.get(input).and_then(Option::as_ref))
+    }
+
+    /// The label file of the first output.
+    pub fn labels(&self) -> Result<Option<Vec<u8>>> {
+        let (Some(Some(name)), Some(content)) = (self.metadata()?.labels.first(), self.tflite()?) else {
+            return Ok(None);
+        };
+        let read = || {
+            let mut archive = zip::ZipArchive::new(Cursor::new(content))?;
+            npy::next(archive.by_name(name)?.by_ref(), text::MOST_BYTES as usize)
+        };
+        read().map(Some).with_context(|| format!("cannot read {name:?} in {}", self.path.display()))
+    }
+}
