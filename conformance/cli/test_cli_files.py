@@ -229,6 +229,7 @@ def test_a_damaged_picture_is_refused(tosac, digits, tmp_path):
         b"0  cat\n1  dog\n2  sea lion\n",
         b"2 sea lion\n0 cat\n1 dog\n",
         b'Animals\n\nindex;label\n3;"sea lion"\n;\n1;cat\n2;dog;\n',
+        b"id,name,count\n1,dog,0\n2,sea lion,1\n0,cat,2\n",
         b"dog,1\nsea lion,2\ncat,0\n",
         b'Label\n"cat"\ndog\nsea lion\n',
         b"background\ncat\n\ndog\nsea lion\n",

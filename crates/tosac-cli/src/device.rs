@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use tosac::unstable::{Device, Launch, Level, Probes};
+use tosac::device::{Launch, Probes};
+use tosac_launch::{Device, Level};
 
 use crate::output::{self, printable};
 

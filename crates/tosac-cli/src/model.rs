@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use tosac::unstable::tosa::Source;
-use tosac::unstable::{self, INTERPRETER, Target};
-use tosac::{Match, Model, Optimize, Options};
+use tosac::{INTERPRETER, Match, Model, Optimize, Options};
+use tosac_formats::tosa::Source;
 use tosac_ir::{DType, Module};
+use tosac_target::Target;
 
 use crate::data::card::Card;
 use crate::device::DeviceArguments;
@@ -41,14 +41,14 @@ impl ModelArguments {
     pub fn module_with_source(&self) -> Result<(Module, Source)> {
         match self.function()? {
             Some(module) => Ok((module, Source::Other)),
-            None => Ok(unstable::read_with_source(&self.model, &self.compiling.options())?),
+            None => Ok(tosac::graph::read_with_source(&self.model, &self.compiling.options())?),
         }
     }
 
     /// The compiled model, from the cache if it is there.
     pub fn compile(&self) -> Result<Model> {
         let model = match self.function()? {
-            Some(module) => unstable::compile(&module, &self.compiling.options())?,
+            Some(module) => tosac::graph::compile(&module, &self.compiling.options())?,
             None => Model::load(&self.model, &self.compiling.options())?,
         };
         if self.compiling.fell_back(&model) {

@@ -127,6 +127,16 @@ pub struct Layer {
     pub bytes: u64,
 }
 
+impl Layer {
+    /// What to call it in a message.
+    pub fn name(&self) -> String {
+        match self.sources.first().cloned() {
+            Some(Source { index, operator, name }) => tosac_ir::Origin { index, operator, name }.to_string(),
+            None => format!("a {} kernel", self.schedule),
+        }
+    }
+}
+
 /// An operator of the model file.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Source {

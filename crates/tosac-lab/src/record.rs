@@ -13,8 +13,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 use tosac::Model;
-use tosac::unstable::{self, Profile};
 use tosac_ir::Module;
+use tosac_runtime::Profile;
 
 use crate::trace::coverage::Test;
 
@@ -74,7 +74,7 @@ impl Recorder {
 
     /// For [`Mode::Kernels`]: a model ran.
     pub fn run(&self, model: &Model, run: &Profile) -> Result<()> {
-        let layers = &unstable::plan(model).context("the interpreter has no kernels to profile")?.layers;
+        let layers = &model.plan().context("the interpreter has no kernels to profile")?.layers;
         self.append(run.calls.iter().map(|call| Kernel {
             operator: crate::profile::describe_layer(&layers[call.layer]).operators(),
             target: model.target().to_owned(),

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use rusqlite::Connection;
 use serde::Deserialize;
 use serde_json::Value;
-use tosac::unstable::Device;
+use tosac_launch::Device;
 use tosac_track::import::{Batch, Draft, Input, Node, Options, measurement};
 use tosac_track::store::Recorded;
 use tosac_track::table::{Header, TableReader};

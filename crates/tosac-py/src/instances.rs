@@ -80,7 +80,7 @@ pub struct Instances {
 
 impl Instances {
     pub fn new(model: Model, variables: Variables) -> Self {
-        Self { has_state: tosac::unstable::has_state(&model), model, variables, shelf: Mutex::default() }
+        Self { has_state: model.has_state(), model, variables, shelf: Mutex::default() }
     }
 
     /// Does `work` with the GIL released.

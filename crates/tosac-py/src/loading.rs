@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use pyo3::exceptions::PyRuntimeWarning;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use tosac::unstable::{self, INTERPRETER, Interface, Target};
-use tosac::{Match, Model};
+use tosac::graph::Interface;
+use tosac::{INTERPRETER, Match, Model};
 use tosac_formats::tflite;
 use tosac_ir::Module;
+use tosac_target::Target;
 
 use crate::kernel::{Kernel, Port, ports};
 use crate::recording::Untraced;
@@ -112,12 +113,13 @@ pub fn compile_file(
     if let Ok(content) = source.cast::<PyBytes>() {
         let content = content.as_bytes();
         let compile = |options| Model::from_bytes(content, &complete(options));
-        let module = |options| unstable::parse(content, &complete(options));
+        let module = |options| tosac::graph::parse(content, &complete(options));
         return options.kernel(source.py(), always_tuple, compile, module);
     }
     let path: PathBuf = source.extract()?;
     let compile = |options| Model::load(&path, &complete(options));
-    options.kernel(source.py(), always_tuple, compile, |options| unstable::read(&path, &complete(options)))
+    options
+        .kernel(source.py(), always_tuple, compile, |options| tosac::graph::read(&path, &complete(options)))
 }
 
 /// A model that has not been compiled.
@@ -148,7 +150,7 @@ impl Graph {
         options.kernel(
             py,
             always_tuple,
-            |options| unstable::compile(&self.0, &options),
+            |options| tosac::graph::compile(&self.0, &options),
             |_| Ok(self.0.clone()),
         )
     }
@@ -166,7 +168,7 @@ impl Graph {
             Target::by_name(target).filter(|it| it.caches.streams_from_bytes.is_some() && it.runs_here());
         let Some(target) = target else { return Ok(None) };
         let streaming = target.with(|it| it.caches.streams_from_bytes = Some(0));
-        let compile = |options| unstable::compile_for(&self.0, streaming, &options);
+        let compile = |options| tosac::graph::compile_for(&self.0, streaming, &options);
         options.kernel(py, always_tuple, compile, |_| Ok(self.0.clone())).map(Some)
     }
 }

@@ -1,9 +1,9 @@
 //! In the place of `recording`, in a build without the lab.
 
 use pyo3::prelude::*;
-use tosac::unstable::Profile;
 use tosac::{Instance, Model};
 use tosac_ir::Module;
+use tosac_runtime::Profile;
 
 use crate::array::Buffers;
 

@@ -4,10 +4,10 @@ use std::sync::{Mutex, PoisonError};
 
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
-use tosac::unstable::{self, Profile};
 use tosac::{Instance, Model};
 use tosac_ir::Module;
 use tosac_lab::record::{Mode, Recorder};
+use tosac_runtime::Profile;
 
 use crate::array::Buffers;
 
@@ -24,7 +24,7 @@ fn is_in(mode: Mode) -> bool {
 /// Runs the model, with probes if its kernels' times are wanted.
 pub fn run(instance: &mut Instance, mut buffers: Buffers) -> tosac::Result<Option<Profile>> {
     if is_in(Mode::Kernels) {
-        return unstable::profile_into(instance, &buffers.inputs, &mut buffers.outputs).map(Some);
+        return tosac::measure::profile_into(instance, &buffers.inputs, &mut buffers.outputs).map(Some);
     }
     instance.run_into(&buffers.inputs, &mut buffers.outputs).map(|()| None)
 }

@@ -1,12 +1,14 @@
-//! From a graph to C text and a plan.
+//! From a graph to kernels and a plan, without building or running them.
 
-use tosac_codegen::{Program, Variant};
+use tosac_codegen::Program;
 use tosac_ir::Module;
 use tosac_runtime::Toolchain;
 use tosac_target::Target;
 
-use crate::model::INTERPRETER;
-use crate::{ErrorKind, Match, Optimize, Options, Result, gpu, tune};
+use crate::device::Probes;
+pub use crate::gpu::{for_export, on_adapter};
+use crate::program::with_variants;
+use crate::{ErrorKind, INTERPRETER, Options, Result, gpu, tune};
 
 /// The target that the options name.
 pub fn target(options: &Options) -> Result<Target> {
@@ -20,15 +22,6 @@ pub fn target(options: &Options) -> Result<Target> {
     })
 }
 
-/// What standalone C marks the start and end of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Probes {
-    None,
-    Layers,
-    /// Layers, and the outer loops in them.
-    Loops,
-}
-
 /// Compiles a graph as far as C text. Unless the options ask for tuning, the text does not depend on the cache.
 pub fn generate(module: &Module, target: &Target, options: &Options, probes: Probes) -> Result<Program> {
     gpu::check(target, options)?;
@@ -39,27 +32,4 @@ pub fn generate(module: &Module, target: &Target, options: &Options, probes: Pro
     let untuned = with_variants(module, target, options, Probes::None, &[])?;
     let winners = tune::winners(module, &untuned, &Toolchain::new(target.clone(), options)?, options)?;
     with_variants(module, target, options, probes, &winners.unwrap_or_default())
-}
-
-pub(crate) fn with_variants(
-    module: &Module,
-    target: &Target,
-    options: &Options,
-    probes: Probes,
-    variants: &[Variant],
-) -> Result<Program> {
-    let rounding = match options.reading.matching {
-        Match::LiteRt => "litert",
-        Match::Micro => "micro",
-    };
-    let choices = tosac_codegen::Options {
-        instrument: probes != Probes::None,
-        instrument_loops: probes == Probes::Loops,
-        rounding: rounding.to_owned(),
-        variants: variants.to_vec(),
-        threads: options.threads,
-    };
-    let small = options.optimize.map_or(target.small, |goal| goal == Optimize::Size);
-    tosac_codegen::compile(module, &target.clone().optimized(small), &choices)
-        .map_err(|error| ErrorKind::Model.error(error))
 }

@@ -9,8 +9,9 @@ use tosac_launch::Device;
 use tosac_runtime::Toolchain;
 use tosac_target::{Gpu, Target};
 
-use crate::generate::{Probes, with_variants};
+use crate::device::Probes;
 use crate::interface::Interface;
+use crate::program::with_variants;
 use crate::{ErrorKind, Options, Result};
 
 /// What the options say, or else the environment.

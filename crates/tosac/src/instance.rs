@@ -8,11 +8,11 @@ use tosac_interp::Interpreter;
 use tosac_launch::{Reply, Unit};
 use tosac_runtime::{Executor, Profile};
 
+use crate::code::{Code, Compiled};
 use crate::interface::Interface;
 use crate::launch::Remote;
-use crate::model::Code;
 use crate::state::{State, Variables};
-use crate::{Error, ErrorKind, Model, Result, Tensor, TensorInfo};
+use crate::{Error, ErrorKind, Result, Tensor, TensorInfo};
 
 enum Engine {
     Interpreted(Interpreter),
@@ -29,7 +29,7 @@ pub struct Instance {
 }
 
 impl Instance {
-    pub(crate) fn new(model: &Model, variables: &Variables) -> Result<Self> {
+    pub(crate) fn new(model: &Compiled, variables: &Variables) -> Result<Self> {
         let engine = match &model.code {
             Code::Interpreted(module) => Engine::Interpreted(
                 Interpreter::new(Arc::clone(module)).map_err(|error| ErrorKind::Model.error(error))?,
@@ -38,7 +38,7 @@ impl Instance {
             Code::Gpu(executable) => Engine::Gpu(tosac_gpu::Executor::new(Arc::clone(executable))?),
             Code::Launched(launched) => Engine::Launched(Box::new(Remote::new(Arc::clone(launched)))),
         };
-        let state = State::new(model.variables(), variables)?;
+        let state = State::new(&model.interface.variables, variables)?;
         Ok(Self { interface: Arc::clone(&model.interface), engine, state })
     }
 
@@ -48,7 +48,7 @@ impl Instance {
     }
 
     /// Runs the model on the caller's own buffers. Code for this processor does not copy them, and allocates
-    /// only if the model has [variables](Model::variables).
+    /// only if the model has [variables](crate::Model::variables).
     ///
     /// Each holds its tensor's elements in row-major order, and is aligned for one element.
     pub fn run_into(&mut self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
@@ -85,12 +85,12 @@ impl Instance {
         Ok(())
     }
 
-    /// The present value of one of [`Model::variables`].
+    /// The present value of one of [`Model::variables`](crate::Model::variables).
     pub fn variable(&mut self, position: usize) -> Result<Tensor> {
         self.state.with_value(position, |value| value.clone()).ok_or_else(|| no_variable(position))
     }
 
-    /// Sets one of [`Model::variables`] to a value of exactly its type and shape.
+    /// Sets one of [`Model::variables`](crate::Model::variables) to a value of exactly its type and shape.
     pub fn set_variable(&mut self, position: usize, value: Tensor) -> Result<()> {
         let info = self.interface.variables.get(position).ok_or_else(|| no_variable(position))?;
         if *value.ty() != info.ty {

@@ -1,61 +1,17 @@
 //! Models that run outside this process: under an emulator, or on another machine.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tosac_codegen::plan::{Layer, Plan, Source, Step};
-use tosac_ir::{Module, Origin};
-use tosac_launch::{Device, Log, Reply, Runner, Session, Standalone, Unit};
+use tosac_codegen::plan::{Layer, Plan, Step};
+use tosac_ir::Module;
+use tosac_launch::{Device, Reply, Runner, Session, Standalone, Unit};
 use tosac_runtime::{CallProfile, LoopProfile, Profile, Span, Toolchain};
-use tosac_target::Target;
 
-use crate::generate::{Probes, generate};
+use crate::device::Launch;
+use crate::generate::generate;
 use crate::interface::Interface;
 use crate::{Error, ErrorKind, Options, Result};
-
-/// Where and how to run a model.
-#[derive(Clone)]
-pub struct Launch {
-    /// The default is [`usual_device`].
-    pub device: Option<Device>,
-    /// The longest that one run may take.
-    pub timeout: Duration,
-    pub log: Log,
-    /// Without probes there is no profile, and a failure cannot name its layer.
-    pub probes: Probes,
-}
-
-impl Default for Launch {
-    fn default() -> Self {
-        Self {
-            device: None,
-            timeout: Duration::from_secs(300),
-            log: Arc::new(|_, _| {}),
-            probes: Probes::Layers,
-        }
-    }
-}
-
-impl fmt::Debug for Launch {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Launch").field("device", &self.device).finish_non_exhaustive()
-    }
-}
-
-/// This process for its own kind of processor, and the emulator for any other.
-pub fn usual_device(target: &Target) -> Device {
-    let is_x86 = target.machine == tosac_target::Machine::X86_64;
-    if target.machine.is_native() || is_x86 { Device::Local } else { Device::Qemu }
-}
-
-/// A layer in the terms of the user's model.
-pub fn layer_name(layer: &Layer) -> String {
-    match layer.sources.first().cloned() {
-        Some(Source { index, operator, name }) => Origin { index, operator, name }.to_string(),
-        None => format!("a {} kernel", layer.schedule),
-    }
-}
 
 /// A model, built for a device.
 pub(crate) struct Launched {
@@ -77,7 +33,7 @@ impl Launched {
             header: text.header,
             input_bytes,
             output_bytes,
-            layers: plan.layers.iter().map(layer_name).collect(),
+            layers: plan.layers.iter().map(Layer::name).collect(),
             loops: program.probed_loops.iter().map(Vec::len).max().unwrap_or(0),
             stateful: !module.variables.is_empty(),
         };

@@ -21,27 +21,35 @@
 //! Compiling calls the system's C compiler and takes a moment; the result is cached on disk. Without a C
 //! compiler, and unless a target is named, the model runs in a slow interpreter: see [`Model::target`].
 //!
-//! This is the only crate of tosac with a stable interface. It knows no command line and prints nothing.
+//! This is the only crate of tosac with a stable interface: the items at its root. Its modules are for tools that
+//! work with the compiler, and follow the types of the crates below. It knows no command line and prints nothing.
 
+pub mod check;
+mod code;
+pub mod device;
 mod error;
-mod generate;
+pub mod generate;
 mod gpu;
+pub mod graph;
 mod instance;
 mod interface;
 mod launch;
+mod library;
+pub mod measure;
 mod model;
 mod native;
+mod noise;
 mod options;
+mod program;
+mod route;
 mod source;
 mod state;
 mod tune;
-#[doc(hidden)]
-pub mod unstable;
 
 pub use error::{Error, ErrorKind, Result};
 pub use instance::Instance;
 pub use interface::{TensorInfo, VariableInfo};
 pub use model::Model;
-pub use options::{Match, Optimize, Options};
+pub use options::{INTERPRETER, Match, Optimize, Options};
 pub use state::Variables;
 pub use tosac_ir::{DType, Quantization, Tensor, TensorType};

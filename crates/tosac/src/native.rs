@@ -13,10 +13,12 @@ use tosac_ir::Module;
 use tosac_runtime::{Executable, Key, Library, Toolchain};
 use tosac_target::Target;
 
-use crate::generate::{Probes, with_variants};
+use crate::code::{Code, Compiled};
+use crate::device::Probes;
 use crate::interface::Interface;
-use crate::model::Code;
-use crate::{Model, Options, Result, source, state, tune};
+use crate::library::library;
+use crate::program::with_variants;
+use crate::{Options, Result, source, state, tune};
 
 /// The first line of a model's entry in the cache. The constants follow it.
 #[derive(Serialize, Deserialize)]
@@ -27,16 +29,16 @@ struct Entry {
 }
 
 impl Entry {
-    fn into_model(
+    fn into_compiled(
         self,
         library: Library,
         constants: Constants,
         target: &Target,
         threads: usize,
-    ) -> Result<Model> {
+    ) -> Result<Compiled> {
         let (inputs, outputs) = self.interface.sizes();
         let code = Code::Native(Arc::new(Executable::new(library, self.plan, constants, inputs, outputs)?));
-        Ok(Model {
+        Ok(Compiled {
             interface: Arc::new(self.interface),
             code,
             target: target.name.clone(),
@@ -46,7 +48,7 @@ impl Entry {
     }
 }
 
-pub(crate) fn compile_file(bytes: &[u8], toolchain: &Toolchain, options: &Options) -> Result<Model> {
+pub(crate) fn compile_file(bytes: &[u8], toolchain: &Toolchain, options: &Options) -> Result<Compiled> {
     let target = &toolchain.target;
     let setting = (
         env!("TOSAC_BUILD"),
@@ -72,16 +74,15 @@ fn tuned_key(key: Key) -> Key {
     Key::of([b"tuned".as_slice(), &key.to_bytes()])
 }
 
-fn from_cache(key: Key, target: &Target, options: &Options) -> Option<Model> {
+fn from_cache(key: Key, target: &Target, options: &Options) -> Option<Compiled> {
     let cache = options.cache()?;
     let stored = cache.get(key)?;
     let (line, constants) = stored.split_at(stored.iter().position(|&byte| byte == b'\n')? + 1);
     let entry: Entry = serde_json::from_slice(line).ok()?;
     let library = Library::from_cache(&cache, Key::from_bytes(entry.library))?;
-    let model = entry
-        .into_model(library, Constants::copied(constants.to_vec()).ok()?, target, options.threads)
-        .ok()?;
-    Some(Model { cached: true, ..model })
+    let constants = Constants::copied(constants.to_vec()).ok()?;
+    let model = entry.into_compiled(library, constants, target, options.threads).ok()?;
+    Some(Compiled { cached: true, ..model })
 }
 
 /// With a key, the whole model is left in the cache under it.
@@ -91,7 +92,7 @@ pub(crate) fn compile(
     toolchain: &Toolchain,
     options: &Options,
     key: Option<Key>,
-) -> Result<Model> {
+) -> Result<Compiled> {
     let target = &toolchain.target;
     let (mut program, mut key) = (with_variants(module, target, options, Probes::None, &[])?, key);
     if let Some(winners) = tune::winners(module, &program, toolchain, options)? {
@@ -105,17 +106,5 @@ pub(crate) fn compile(
     if let (Some(cache), Some(key), Ok(line)) = (options.cache(), key, serde_json::to_vec(&entry)) {
         cache.put(key, &[vec![&line[..], b"\n"], constants.parts()].concat());
     }
-    entry.into_model(library, constants, target, options.threads)
-}
-
-/// The name of a program's kernels in the cache.
-pub(crate) fn library_key(program: &Program, toolchain: &Toolchain) -> Key {
-    toolchain.build(&program.kernel_sources()).key()
-}
-
-/// A program's kernels, built or from the cache, and their name there.
-pub(crate) fn library(program: &Program, toolchain: &Toolchain, options: &Options) -> Result<(Library, Key)> {
-    let sources = program.kernel_sources();
-    let build = toolchain.build(&sources);
-    Ok((build.load(options.cache().as_ref(), &*options.progress.0)?, build.key()))
+    entry.into_compiled(library, constants, target, options.threads)
 }

@@ -6,7 +6,10 @@ use std::sync::Arc;
 
 use tosac_runtime::{Cache, Choices};
 
-use crate::launch::Launch;
+use crate::device::Launch;
+
+/// The name of the target that generates no code.
+pub const INTERPRETER: &str = "interp";
 
 /// Whose results a quantized .tflite model reproduces. The two round some operators differently.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -166,8 +169,7 @@ impl Options {
         Self { progress: Progress(Arc::new(report)), ..self }
     }
 
-    /// Where and how to run a model outside this process. Not part of the stable interface.
-    #[doc(hidden)]
+    /// Where and how to run a model outside this process.
     pub fn launch(self, launch: Launch) -> Self {
         Self { launch, ..self }
     }

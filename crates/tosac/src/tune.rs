@@ -13,10 +13,11 @@ use tosac_launch::Device;
 use tosac_runtime::{Executable, Executor, Key, Toolchain};
 use tosac_target::Target;
 
-use crate::generate::{Probes, with_variants};
+use crate::device::Probes;
 use crate::interface::Interface;
-use crate::unstable::random_inputs;
-use crate::{ErrorKind, Options, Result, Tensor, native};
+use crate::noise::random_inputs;
+use crate::program::with_variants;
+use crate::{ErrorKind, Options, Result, Tensor, library};
 
 /// How long two models are compared, unless their least turns take longer.
 const DURATION: Duration = Duration::from_millis(400);
@@ -44,7 +45,7 @@ pub(crate) fn winners(
     toolchain: &Toolchain,
     options: &Options,
 ) -> Result<Option<Vec<Variant>>> {
-    let (library, cache) = (native::library_key(untuned, toolchain), options.cache());
+    let (library, cache) = (library::library_key(untuned, toolchain), options.cache());
     let setting = format!("winners {} {} {}", env!("TOSAC_BUILD"), options.threads, untuned.plan);
     let key = Key::of([setting.as_bytes(), &library.to_bytes()]);
     let known = cache.as_ref().and_then(|cache| serde_json::from_slice(&cache.get(key)?).ok());
@@ -71,12 +72,12 @@ impl Tuner<'_> {
         report(0);
         let mut baseline = self.executor(untuned, &quiet)?;
         let mut standings = Standings::new(untuned.plan.kernels_of_layers());
-        let mut tried = vec![native::library_key(untuned, self.toolchain)];
+        let mut tried = vec![library::library_key(untuned, self.toolchain)];
         for (round, change) in changes.into_iter().enumerate() {
             report(round + 1);
             let variants: Vec<Variant> = standings.variants().into_iter().map(change).collect();
             let program = self.program(&variants)?;
-            let key = native::library_key(&program, self.toolchain);
+            let key = library::library_key(&program, self.toolchain);
             if !tried.contains(&key) {
                 tried.push(key);
                 let [before, after] = self.race([&mut baseline, &mut self.executor(&program, &quiet)?])?;
@@ -97,7 +98,7 @@ impl Tuner<'_> {
     }
 
     fn executor(&self, program: &Program, options: &Options) -> Result<Executor> {
-        let (library, _) = native::library(program, self.toolchain, options)?;
+        let (library, _) = library::library(program, self.toolchain, options)?;
         let (inputs, outputs) = Interface::of(self.module).sizes();
         let executable =
             Executable::new(library, program.plan.clone(), program.constants.clone(), inputs, outputs)?;

@@ -4,8 +4,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use tosac::unstable::{self, Device, Measurement, Probes};
+use tosac::device::Probes;
+use tosac::measure::Measurement;
 use tosac::{ErrorKind, Model, Tensor};
+use tosac_launch::Device;
 
 use crate::data::samples::{InputArguments, Samples};
 use crate::device::{Instrument, probes};
@@ -45,8 +47,8 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
     let inputs = Samples::open(&arguments.inputs, model.inputs(), &subject.card())?.get(0)?;
 
     let mut instance = model.instance()?;
-    let measurement = match unstable::measure(&mut instance, &inputs, arguments.seconds) {
-        Err(error) if error.kind() == ErrorKind::Run && unstable::device(&model).0 != Device::Local => {
+    let measurement = match tosac::measure::measure(&mut instance, &inputs, arguments.seconds) {
+        Err(error) if error.kind() == ErrorKind::Run && model.device().0 != Device::Local => {
             // A measured run is silent. One that reports its progress can say where it fails.
             subject.compiling.device.probes = Probes::Layers;
             subject.compile()?.instance()?.run(&inputs)?;
@@ -64,9 +66,9 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
     {
         let target = tosac_lab::profile::series_target(
             model.target(),
-            unstable::adapter(&model),
+            model.adapter(),
             subject.compiling.threads.into(),
-            &unstable::device(&model).0,
+            &model.device().0,
         );
         let name = crate::lab::model_name(&subject);
         let mut median =
@@ -85,15 +87,14 @@ struct Report {
 
 impl Report {
     fn new(subject: &ModelArguments, model: &Model, measurement: &Measurement, compile_s: f64) -> Self {
-        let (target, threads, (device, unit)) =
-            (model.target(), subject.compiling.threads, unstable::device(model));
-        let (cached, runs) = (unstable::was_cached(model), measurement.counts.len());
-        let arena_bytes = unstable::plan(model).map(|plan| plan.arena_bytes as u64);
+        let (target, threads, (device, unit)) = (model.target(), subject.compiling.threads, model.device());
+        let (cached, runs) = (model.was_cached(), measurement.counts.len());
+        let arena_bytes = model.plan().map(|plan| plan.arena_bytes as u64);
         let mut json = json!({
             "model": subject.model.display().to_string(), "target": target, "device": device.to_string(),
             "threads": threads, "runs": runs, "compile_s": compile_s, "cached": cached, "arena_bytes": arena_bytes,
         });
-        let place = unstable::adapter(model).map_or_else(
+        let place = model.adapter().map_or_else(
             || format!("{device}, {threads} thread(s)"),
             |adapter| {
                 json["adapter"] = adapter.into();
@@ -134,17 +135,17 @@ impl Report {
     fn add_probes(&mut self, model: &Model, inputs: &[Tensor]) -> Result<()> {
         let mut instance = model.instance()?;
         instance.run(inputs)?;
-        let profile = unstable::profile(&mut instance, inputs)?;
-        let layers = unstable::plan(model).map_or(&[][..], |plan| &plan.layers);
+        let profile = tosac::measure::profile(&mut instance, inputs)?;
+        let layers = model.plan().map_or(&[][..], |plan| &plan.layers);
         let mut totals = vec![None; layers.len()];
         for call in &profile.calls {
             *totals[call.layer].get_or_insert(0) += call.end_ns - call.start_ns;
         }
-        let unit = unstable::device(model).1.name();
+        let unit = model.device().1.name();
         let (mut table, mut described) = (Table::new([format!(">{unit}").as_str(), "layer"]), Vec::new());
         for (index, (layer, total)) in layers.iter().zip(totals).enumerate() {
             let Some(total) = total else { continue };
-            table.row([thousands(total), unstable::layer_name(layer)]);
+            table.row([thousands(total), layer.name()]);
             let mut loops = Vec::new();
             for inner in profile.loops.iter().filter(|inner| inner.layer == index) {
                 let name = format!("  {}, entered {} times", inner.name, thousands(inner.entries));

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use anyhow::Result;
 use serde_json::json;
-use tosac::unstable::{self, Difference, Interface, Layers, Oracle};
+use tosac::check::{Difference, Layers, Oracle};
+use tosac::graph::Interface;
 use tosac_ir::Module;
 
 use crate::data::samples::{InputArguments, Samples};
@@ -52,7 +53,7 @@ impl Checker<'_> {
     /// Runs these samples through the target and the interpreter, and gives the target's name too.
     fn compare(&self, module: &Module, samples: Range<usize>) -> Result<(String, Vec<Mismatch>)> {
         let options = self.arguments.model.compiling.without_fallback().options();
-        let model = unstable::compile(module, &options)?;
+        let model = tosac::graph::compile(module, &options)?;
         let mut subject = model.instance()?;
         let mut oracle = Oracle::new(module, self.arguments.tolerance)?;
         let mut mismatches = Vec::new();

@@ -5,10 +5,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use tosac::TensorInfo;
-use tosac::unstable::tosa::{Change, Export, Note};
-use tosac::unstable::{self, Interface, Stage, Target, Toolchain};
+use tosac::graph::Interface;
+use tosac_codegen::Stage;
+use tosac_formats::tosa::{Change, Export, Note};
 use tosac_gpu::Format;
 use tosac_ir::Module;
+use tosac_runtime::Toolchain;
+use tosac_target::Target;
 
 use super::inspect::describe;
 use crate::data::samples::InputArguments;
@@ -175,9 +178,9 @@ impl Arguments {
         Err(usage(problem))
     }
 
-    fn generate(&self, module: &Module) -> Result<unstable::Program> {
+    fn generate(&self, module: &Module) -> Result<tosac_codegen::Program> {
         let options = self.model.compiling.options();
-        let mut target = unstable::target(&options)?;
+        let mut target = tosac::generate::target(&options)?;
         if let Some(format) = self.emit.shaders() {
             let speaks =
                 |target: &Target| target.gpu.as_ref().is_some_and(|gpu| gpu.language == format.language());
@@ -186,9 +189,9 @@ impl Arguments {
                 return Err(usage(format!("these shaders are for --target {}, not {named}", target.name)));
             }
         }
-        Ok(unstable::generate(
+        Ok(tosac::generate::generate(
             module,
-            &unstable::for_export(target, &options)?,
+            &tosac::generate::for_export(target, &options)?,
             &options,
             probes(self.instrument),
         )?)
@@ -217,7 +220,7 @@ impl Arguments {
 
     fn toolchain(&self) -> Result<Toolchain> {
         let options = self.model.compiling.options();
-        Ok(Toolchain::new(unstable::target(&options)?, &options)?)
+        Ok(Toolchain::new(tosac::generate::target(&options)?, &options)?)
     }
 
     fn bundle(&self, module: &Module) -> Result<Bundle> {

@@ -2,9 +2,11 @@
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use tosac::unstable::{self, Cache, Device, INTERPRETER, Target, Toolchain};
-use tosac::{DType, Options, Tensor, TensorType};
+use tosac::{DType, INTERPRETER, Options, Tensor, TensorType};
 use tosac_ir::{Builder, Module, Op};
+use tosac_launch::Device;
+use tosac_runtime::{Cache, Toolchain};
+use tosac_target::Target;
 
 use crate::exit::Outcome;
 use crate::output;
@@ -100,14 +102,14 @@ fn try_target(target: &Target, options: &Options) -> Result<String> {
     let mut builder = Builder::new();
     let input = builder.input(ty.clone())?;
     let doubled = builder.op(Op::Add, &[input, input])?;
-    let model = unstable::compile(&Module::new(builder.finish(&[doubled])), options)?;
+    let model = tosac::graph::compile(&Module::new(builder.finish(&[doubled])), options)?;
     let outputs = model.instance()?.run(&[Tensor::from_ints(ty, 0..64)])?;
     ensure!(outputs[0].ints().into_iter().eq((0..128).step_by(2)), "the test model gave wrong results");
 
-    if let Some(adapter) = unstable::adapter(&model) {
+    if let Some(adapter) = model.adapter() {
         return Ok(adapter.to_owned());
     }
     let toolchain = Toolchain::new(target.clone(), options)?;
-    let emulated = if unstable::device(&model).0 == Device::Qemu { ", under qemu" } else { "" };
+    let emulated = if model.device().0 == Device::Qemu { ", under qemu" } else { "" };
     Ok(format!("{}{emulated}", toolchain.compiler.version()))
 }

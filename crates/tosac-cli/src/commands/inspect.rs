@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, HashSet};
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use tosac::TensorInfo;
-use tosac::unstable::plan::Layer;
-use tosac::unstable::{self, INTERPRETER, Interface, Probes, tosa};
+use tosac::device::Probes;
+use tosac::graph::Interface;
+use tosac::{INTERPRETER, TensorInfo};
+use tosac_codegen::plan::Layer;
+use tosac_formats::tosa;
 use tosac_ir::{Graph, Module, Node, Op};
 
 use crate::exit::Outcome;
@@ -48,19 +50,18 @@ impl Compiled {
             return Ok(None);
         }
         let options = arguments.options();
-        let target = unstable::target(&options)?;
-        let target = unstable::on_adapter(target.clone(), &options).or_else(|error| {
-            let portable = unstable::for_export(target, &options)?;
+        let target = tosac::generate::target(&options)?;
+        let target = tosac::generate::on_adapter(target.clone(), &options).or_else(|error| {
+            let portable = tosac::generate::for_export(target, &options)?;
             output::note(format!("showing the limits that every adapter has: {error}"));
             anyhow::Ok(portable)
         })?;
-        let program = unstable::generate(module, &target, &options, Probes::None)?;
+        let program = tosac::generate::generate(module, &target, &options, Probes::None)?;
         let scalar = program.plan.layers.iter().filter(|layer| layer.scalar);
-        let on_cpu =
-            |layer: &Layer| Some(format!("{}: {}", unstable::layer_name(layer), layer.fallback.as_ref()?));
+        let on_cpu = |layer: &Layer| Some(format!("{}: {}", layer.name(), layer.fallback.as_ref()?));
         Ok(Some(Self {
             cpu_layers: target.gpu.map(|_| program.plan.layers.iter().filter_map(on_cpu).collect()),
-            scalar_layers: scalar.map(unstable::layer_name).collect(),
+            scalar_layers: scalar.map(Layer::name).collect(),
             target: target.name,
             calls: program.plan.calls().len(),
             arena_bytes: program.plan.arena_bytes,

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use tosac::unstable::{self, Device};
 use tosac::{Tensor, TensorInfo};
+use tosac_launch::Device;
 
 use crate::data::card::Card;
 use crate::data::labels::Labels;
@@ -61,12 +61,11 @@ pub fn run(mut arguments: Arguments) -> Result<Outcome> {
     let classifier = Classifier::new(&arguments, model.outputs(), &samples, &card)?;
 
     // A device keeps to the timeout itself, and can say in which layer it stopped.
-    let limit =
-        arguments.model.compiling.device.timeout.filter(|_| unstable::device(&model).0 == Device::Local);
+    let limit = arguments.model.compiling.device.timeout.filter(|_| model.device().0 == Device::Local);
     let mut instance = model.instance()?;
     let open = |path: &PathBuf| StateFile::open(path, &model, &card.signature()?);
-    let mut state = arguments.state.as_ref().map(open).transpose()?;
-    state.iter_mut().try_for_each(|state| state.load(&mut instance))?;
+    let state = arguments.state.as_ref().map(open).transpose()?;
+    state.iter().try_for_each(|state| state.load(&mut instance))?;
     let (mut last, mut answers) = (Vec::new(), Vec::new());
     for sample in 0..samples.count() {
         if sample > 0 && !arguments.keep_state && state.is_none() {

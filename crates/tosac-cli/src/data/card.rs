@@ -1,13 +1,12 @@
 //! What a model file says about itself, beside its graph: signatures, normalisation and labels.
 
 use std::cell::OnceCell;
-use std::io::{Cursor, Read};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use tosac::unstable::tflite::{self, Metadata, Normalization, Signature};
+use tosac_formats::tflite::{self, Metadata, Normalization, Signature};
 
-use super::{files, npy, text};
+use super::{archive, files, text};
 
 /// The file is read again only if it is asked about, which plain runs on arrays never do.
 pub struct Card {
@@ -64,8 +63,8 @@ impl Card {
             return Ok(None);
         };
         let read = || {
-            let mut archive = zip::ZipArchive::new(Cursor::new(content))?;
-            npy::next(archive.by_name(name)?.by_ref(), text::MOST_BYTES as usize)
+            let mut members = archive::unpack(content, text::MOST_BYTES, |member| member == name)?;
+            members.remove(name).context("it is missing")
         };
         read().map(Some).with_context(|| format!("cannot read {name:?} in {}", self.path.display()))
     }

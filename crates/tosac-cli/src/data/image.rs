@@ -5,8 +5,8 @@ use std::io::Cursor;
 use anyhow::{Context, Result, bail, ensure};
 use image::imageops::FilterType;
 use image::{DynamicImage, ImageDecoder, ImageReader, Limits, Rgba, RgbaImage};
-use tosac::unstable::tflite::Normalization;
 use tosac::{DType, Tensor, TensorInfo};
+use tosac_formats::tflite::Normalization;
 
 /// The largest picture file.
 pub const MOST_BYTES: u64 = 256 << 20;

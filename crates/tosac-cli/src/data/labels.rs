@@ -29,6 +29,9 @@ impl Labels {
     /// Reads one name a line, in order or each with its index.
     pub fn parse(file: &[u8], classes: usize) -> Result<Self> {
         let mut lines = text::lines(file)?;
+        if lines.len() > classes {
+            drop_other_columns(&mut lines);
+        }
         let mut names = match numbered(&lines, classes)? {
             Some(names) => names,
             None => {
@@ -78,6 +81,42 @@ impl Labels {
     }
 }
 
+/// Turns a table with a header into a plain list, with the indices if it has a column of them.
+fn drop_other_columns(lines: &mut Vec<Line>) {
+    const INDEX_HEADINGS: [&str; 7] = ["index", "idx", "id", "no", "number", "classid", "labelid"];
+    let is_header = |(at, separator): &(usize, char)| {
+        let cells = lines[*at].cells(*separator);
+        let has_number = cells.iter().any(|cell| text::whole_number(cell).is_some());
+        cells.len() > 1 && !has_number && cells.iter().any(|cell| text::is_class_heading(cell))
+    };
+    let mut places =
+        (0..lines.len().min(MOST_TITLE_LINES)).flat_map(|at| SEPARATORS.map(|separator| (at, separator)));
+    let Some((at, separator)) = places.find(is_header) else { return };
+    let header = lines[at].cells(separator);
+    let rows = lines[at + 1..].iter().filter(|line| !line.is_blank());
+    let rows: Vec<_> = rows.map(|line| (line.number, line.cells(separator))).collect();
+    // A row of another width may have lost a cell, or gained one from a comma in its name.
+    let (rows, others): (Vec<_>, Vec<_>) = rows.into_iter().partition(|(_, cells)| cells.len() > 1);
+    let cell = |cells: &[String], column: usize| cells.get(column).cloned().unwrap_or_default();
+    let is_numeric =
+        |column: usize| rows.iter().all(|(_, cells)| text::whole_number(&cell(cells, column)).is_some());
+    let may_be_index = |heading: &str| {
+        text::is_class_heading(heading)
+            || INDEX_HEADINGS.contains(&heading.replace(['_', ' ', '.'], "").to_lowercase().as_str())
+    };
+    let index = (0..header.len()).find(|&column| may_be_index(&header[column]) && is_numeric(column));
+    let name =
+        (0..header.len()).find(|&column| text::is_class_heading(&header[column]) && Some(column) != index);
+    let is_regular =
+        rows.iter().all(|(_, cells)| cells.len() <= header.len()) && (others.is_empty() || index.is_some());
+    let Some(name) = name.filter(|_| is_regular) else { return };
+    let line = |(number, cells): &(usize, Vec<String>)| {
+        let index = index.map(|index| cell(cells, index) + "\t").unwrap_or_default();
+        Line { number: *number, text: index + &cell(cells, name) }
+    };
+    *lines = rows.iter().map(line).collect();
+}
+
 /// A line's index and name.
 type Split = fn(&str) -> Option<(usize, String)>;
 
@@ -110,7 +149,8 @@ fn numbered(lines: &[Line], classes: usize) -> Result<Option<Vec<String>>> {
         // Titles above the list and remarks below it do no harm if the list is whole.
         let count = entries.len();
         let mut plain = lines.iter().filter(|line| line.number > entries[0].0 && split(&line.text).is_none());
-        if let Some(line) = plain.next().filter(|_| count < classes) {
+        if let Some(line) = plain.next().filter(|line| count < classes || line.number < entries[count - 1].0)
+        {
             bail!("line {} has no index, though others have", line.number);
         }
         entries.sort_by_key(|(_, (index, _))| *index);

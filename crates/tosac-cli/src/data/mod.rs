@@ -1,5 +1,6 @@
 //! Tensors in and out of files.
 
+mod archive;
 pub mod card;
 mod files;
 pub mod image;

@@ -122,7 +122,7 @@ impl<'a> Samples<'a> {
 
     pub fn get(&self, sample: usize) -> Result<Vec<Tensor>> {
         if let Some((inputs, seed)) = self.random {
-            return Ok(tosac::unstable::random_inputs(inputs, seed));
+            return Ok(tosac::measure::random_inputs(inputs, seed));
         }
         let value = |(reader, feed): (&Reader<'_>, &Feed)| match feed {
             Feed::One(tensor) => Ok(tensor.clone()),

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use object::{Object, ObjectSection, SectionKind};
-use tosac::unstable::{Program, Toolchain};
-use tosac_runtime::WorkFolder;
+use tosac_codegen::Program;
+use tosac_runtime::{Toolchain, WorkFolder};
 
 use crate::data;
 use crate::table::thousands;

@@ -1,7 +1,8 @@
 //! A C program that checks a model on its board against the interpreter's outputs.
 
 use anyhow::Result;
-use tosac::unstable::{Expected, Interface, Oracle};
+use tosac::check::{Expected, Oracle};
+use tosac::graph::Interface;
 use tosac::{DType, Tensor};
 use tosac_ir::Module;
 

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use tosac::unstable::{self, Device, Launch, Target, Toolchain};
+use tosac::device::Launch;
 use tosac::{Model, Options};
-use tosac_launch::{Runner, Session, Standalone};
-use tosac_runtime::{Cache, Key};
+use tosac_launch::{Device, Runner, Session, Standalone};
+use tosac_runtime::{Cache, Key, Toolchain};
+use tosac_target::Target;
 use tosac_track::machine::Machine;
 
 use super::roofs::{ComputeRoof, MemoryRoof, Roofs};
@@ -23,11 +24,11 @@ const FIGURES: usize = 2 + 2 * MOST_LEVELS;
 /// The roofs of `threads` cores of the machine that `model` runs on, from the cache unless `again` is set.
 /// A GPU has none, nor has a device that counts anything but time.
 pub fn measure_roofs(model: &Model, options: &Options, threads: usize, again: bool) -> Result<Roofs> {
-    let (device, unit) = unstable::device(model);
-    if unit != unstable::Unit::Nanoseconds || unstable::adapter(model).is_some() {
+    let (device, unit) = model.device();
+    if unit != tosac_launch::Unit::Nanoseconds || model.adapter().is_some() {
         return Ok(Roofs::default());
     }
-    let target = if device == Device::Local { Target::host() } else { unstable::target(options)? };
+    let target = if device == Device::Local { Target::host() } else { tosac::generate::target(options)? };
     let toolchain = Toolchain::new(target, options)?;
     let threads = threads.min(std::thread::available_parallelism().map_or(1, usize::from));
     let key =

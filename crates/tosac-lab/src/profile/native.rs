@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use tosac::unstable::plan::{Layer, Plan};
-use tosac::unstable::{self, CallProfile, Device, INTERPRETER, LoopProfile, Span};
-use tosac::{Model, Tensor};
+use tosac::{INTERPRETER, Model, Tensor};
+use tosac_codegen::plan::{Layer, Plan};
 use tosac_interp::Interpreter;
 use tosac_ir::Module;
+use tosac_launch::Device;
+use tosac_runtime::{CallProfile, LoopProfile, Span};
 use tosac_track::machine::Machine;
 use tosac_track::store::median;
 
@@ -49,9 +50,8 @@ pub fn series_target(target: &str, adapter: Option<&str>, threads: usize, device
 /// Runs a compiled model many times, in this process with and without probes in turn. Each kernel shows
 /// its median run.
 pub fn profile_model(model: &Model, roofs: Roofs, sampling: &Sampling) -> Result<Profile> {
-    let layers =
-        &work_of_each_call(unstable::plan(model).context("the interpreter has no kernels to profile")?);
-    let (device, unit) = unstable::device(model);
+    let layers = &work_of_each_call(model.plan().context("the interpreter has no kernels to profile")?);
+    let (device, unit) = model.device();
     let mut instance = model.instance()?;
     // Besides warming up, a plain run is the one in which a device can name the layer that fails.
     let mut outputs = instance.run(sampling.inputs)?;
@@ -68,11 +68,11 @@ pub fn profile_model(model: &Model, roofs: Roofs, sampling: &Sampling) -> Result
             instance.run_into(&inputs, &mut outputs)?;
             plain.push(before.elapsed().as_nanos() as f64);
         }
-        let run = unstable::profile_into(&mut instance, &inputs, &mut outputs)?;
+        let run = tosac::measure::profile_into(&mut instance, &inputs, &mut outputs)?;
         calls += run.calls.len() + 1;
         runs.push(run);
     }
-    let adapter = unstable::adapter(model);
+    let adapter = model.adapter();
     let target = series_target(model.target(), adapter, sampling.threads, &device);
     let mut profile = Profile {
         name: sampling.name.to_owned(),
@@ -92,9 +92,8 @@ pub fn profile_model(model: &Model, roofs: Roofs, sampling: &Sampling) -> Result
         ..Profile::default()
     };
     add_kernels(&mut profile, layers, runs);
-    let on_cpu = |layer: &Layer| {
-        Some(format!("{} runs on the CPU: {}", unstable::layer_name(layer), layer.fallback.as_ref()?))
-    };
+    let on_cpu =
+        |layer: &Layer| Some(format!("{} runs on the CPU: {}", layer.name(), layer.fallback.as_ref()?));
     profile.notes.extend(layers.iter().filter_map(on_cpu));
     if adapter.is_some() {
         profile
@@ -121,9 +120,9 @@ fn work_of_each_call(plan: &Plan) -> Vec<Layer> {
 }
 
 /// A model with state or control flow may take another path each time. The commonest one is shown.
-fn add_kernels(profile: &mut Profile, layers: &[Layer], runs: Vec<unstable::Profile>) {
+fn add_kernels(profile: &mut Profile, layers: &[Layer], runs: Vec<tosac_runtime::Profile>) {
     let count = runs.len();
-    let mut paths: BTreeMap<Vec<usize>, Vec<unstable::Profile>> = BTreeMap::new();
+    let mut paths: BTreeMap<Vec<usize>, Vec<tosac_runtime::Profile>> = BTreeMap::new();
     for run in runs {
         paths.entry(run.calls.iter().map(|call| call.layer).collect()).or_default().push(run);
     }
@@ -135,9 +134,9 @@ fn add_kernels(profile: &mut Profile, layers: &[Layer], runs: Vec<unstable::Prof
     }
     profile.runs = runs.len();
     for (position, &layer) in path.iter().enumerate() {
-        let mut order: Vec<&unstable::Profile> = runs.iter().collect();
+        let mut order: Vec<&tosac_runtime::Profile> = runs.iter().collect();
         order.sort_by_key(|run| run.calls[position].end_ns - run.calls[position].start_ns);
-        let unstable::Profile { calls, loops, .. } = order[order.len() / 2];
+        let tosac_runtime::Profile { calls, loops, .. } = order[order.len() / 2];
         let previous_end = position.checked_sub(1).map_or(0, |previous| calls[previous].end_ns);
         let mut op = timed(profile, &layers[layer], &calls[position]);
         op.gap_ns = calls[position].start_ns.saturating_sub(previous_end) as f64;

@@ -7,8 +7,10 @@ use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tosac::unstable::{Device, Target, usual_device};
+use tosac::device::usual_device;
 use tosac_ir::{DType, Module};
+use tosac_launch::Device;
+use tosac_target::Target;
 use tosac_track::git::Revision;
 
 use crate::trace::{Configuration, Trace, digest};

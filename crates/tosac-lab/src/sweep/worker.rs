@@ -5,9 +5,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use tosac::unstable::{self, Device, INTERPRETER, Launch, Probes, Toolchain};
-use tosac::{ErrorKind, Model, Options, Tensor};
+use tosac::device::{Launch, Probes};
+use tosac::{ErrorKind, INTERPRETER, Model, Options, Tensor};
 use tosac_ir::{DType, Module, ValueId};
+use tosac_launch::Device;
+use tosac_runtime::Toolchain;
 use tosac_track::machine::Machine;
 
 use super::results::Verdict;
@@ -96,7 +98,7 @@ pub(super) fn resolve_target(settings: &Settings) -> Result<(String, Unit, Machi
         ensure!(settings.device.is_none(), "the interpreter runs on no device");
         return Ok((INTERPRETER.to_owned(), Unit::Nanoseconds, here));
     }
-    let target = unstable::target(&options)?;
+    let target = tosac::generate::target(&options)?;
     if settings.device_for(&target.name) == Device::Local
         && target.gpu.is_none()
         && settings.adapter.is_none()
@@ -105,16 +107,16 @@ pub(super) fn resolve_target(settings: &Settings) -> Result<(String, Unit, Machi
         return Ok((Toolchain::new(target, &options)?.target.name, Unit::Nanoseconds, here));
     }
     // Only a run shows that the compiler, the linker and the device all answer.
-    let model = unstable::compile(&tosac_ops::module("add", Some(DType::I32), |_| vec![1])?, &options)?;
-    model.instance()?.run(&unstable::random_inputs(model.inputs(), 0))?;
-    let cpu = unstable::adapter(&model).map_or(here.cpu, str::to_owned);
-    Ok((target.name, unstable::device(&model).1, Machine { cpu, ..here }))
+    let model = tosac::graph::compile(&tosac_ops::module("add", Some(DType::I32), |_| vec![1])?, &options)?;
+    model.instance()?.run(&tosac::measure::random_inputs(model.inputs(), 0))?;
+    let cpu = model.adapter().map_or(here.cpu, str::to_owned);
+    Ok((target.name, model.device().1, Machine { cpu, ..here }))
 }
 
 fn attempt(job: &Job) -> Result<Answer> {
     let module = job.case.module()?;
     let probes = if job.task == Task::Check { Probes::Layers } else { Probes::None };
-    let model = unstable::compile(&module, &options(&job.settings, probes)?)?;
+    let model = tosac::graph::compile(&module, &options(&job.settings, probes)?)?;
     match job.task {
         Task::Check => {
             let mismatch = first_mismatch(&module, &model)?;
@@ -134,13 +136,13 @@ fn attempt(job: &Job) -> Result<Answer> {
 fn first_mismatch(module: &Module, model: &Model) -> Result<Option<String>> {
     let mut reference = tosac_interp::Interpreter::new(module.clone())?;
     let mut instance = model.instance()?;
-    let tolerances = unstable::tolerances(module);
-    let noise = unstable::random_inputs(model.inputs(), 1).into_iter().zip(module.graph.inputs());
+    let tolerances = tosac::check::tolerances(module);
+    let noise = tosac::measure::random_inputs(model.inputs(), 1).into_iter().zip(module.graph.inputs());
     let rescaled = noise.map(|(noise, &input)| rescaled(noise, zero_point(module, input))).collect();
-    for inputs in [unstable::random_inputs(model.inputs(), 0), rescaled] {
+    for inputs in [tosac::measure::random_inputs(model.inputs(), 0), rescaled] {
         let (found, expected) = (instance.run(&inputs)?, reference.run(&inputs)?);
         for (index, &tolerance) in tolerances.iter().enumerate() {
-            if let Some(difference) = unstable::difference(&found[index], &expected[index], tolerance) {
+            if let Some(difference) = tosac::check::difference(&found[index], &expected[index], tolerance) {
                 return Ok(Some(format!("output {index}: {difference}")));
             }
         }
@@ -176,9 +178,9 @@ fn zero_point(module: &Module, input: ValueId) -> i64 {
 /// The cost of one run. In this process runs are timed in batches, since a small kernel is quicker than the clock.
 fn time(model: &Model, duration: Duration) -> Result<Vec<f64>> {
     let mut instance = model.instance()?;
-    let inputs = unstable::random_inputs(model.inputs(), 0);
-    if unstable::device(model).0 != Device::Local {
-        let measured = unstable::measure(&mut instance, &inputs, duration)?;
+    let inputs = tosac::measure::random_inputs(model.inputs(), 0);
+    if model.device().0 != Device::Local {
+        let measured = tosac::measure::measure(&mut instance, &inputs, duration)?;
         let percents: &[usize] = if measured.counts.len() < LEAST_SAMPLES { &[50] } else { &[25, 50, 75] };
         return Ok(percents.iter().map(|&percent| measured.percentile(percent) as f64).collect());
     }

@@ -90,11 +90,7 @@ fn the_cache_tells_apart_what_changes_a_model() {
         options(&cache, "generic").on_progress(move |_, _| _ = counter.fetch_add(1, Ordering::Relaxed));
     let load = |options: Options| {
         let model = Model::from_bytes(DIGITS, &options).unwrap();
-        (
-            tosac::unstable::was_cached(&model),
-            reports.swap(0, Ordering::Relaxed) > 0,
-            model.outputs()[0].ty.shape[0],
-        )
+        (model.was_cached(), reports.swap(0, Ordering::Relaxed) > 0, model.outputs()[0].ty.shape[0])
     };
     assert_eq!(load(base.clone()), (false, true, 1));
     // Threads get a plan of their own, which here calls the same kernels.

@@ -4,10 +4,12 @@ use std::error::Error;
 use std::fs;
 use std::process::Command;
 
-use tosac::unstable::{Probes, Target, Toolchain, generate};
+use tosac::device::Probes;
+use tosac::generate::generate;
 use tosac::{Options, Tensor};
 use tosac_interp::random::Case;
-use tosac_runtime::WorkFolder;
+use tosac_runtime::{Toolchain, WorkFolder};
+use tosac_target::Target;
 
 const EMULATOR: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../shared/tools/avx512/run.sh");
 

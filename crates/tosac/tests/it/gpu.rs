@@ -1,8 +1,12 @@
 //! The GPU targets, against the interpreter. What runs needs lavapipe and PoCL, and the feature `gpu`.
 
-use tosac::unstable::{Probes, Target, compile, generate, plan, random_inputs};
+use tosac::device::Probes;
+use tosac::generate::generate;
+use tosac::graph::compile;
+use tosac::measure::random_inputs;
 use tosac::{DType, ErrorKind, Model, Options, Tensor, TensorType};
 use tosac_ir::{Builder, Module, NanMode, Op, ValueId};
+use tosac_target::Target;
 
 /// A graph of `count` inputs of one type.
 fn graph(
@@ -147,13 +151,13 @@ mod emulated {
     #[ignore = "needs lavapipe and PoCL"]
     fn split_kernels_and_those_on_the_cpu_give_the_same_results() {
         let module = sum(3);
-        let inputs = random_inputs(&tosac::unstable::Interface::of(&module).inputs, 0);
+        let inputs = random_inputs(&tosac::graph::Interface::of(&module).inputs, 0);
         let split = agrees(&module, &inputs, "groups=50,binding_bytes=70000");
         assert!(
-            plan(&split).unwrap().calls().len() > 3 && plan(&split).unwrap().layers[0].fallback.is_none()
+            split.plan().unwrap().calls().len() > 3 && split.plan().unwrap().layers[0].fallback.is_none()
         );
         let on_cpu = agrees(&module, &inputs, "bindings=3");
-        let reason = plan(&on_cpu).unwrap().layers[0].fallback.clone();
+        let reason = on_cpu.plan().unwrap().layers[0].fallback.clone();
         assert_eq!(reason.as_deref(), Some("it needs 4 buffers, and a kernel may bind 3"));
     }
 
@@ -178,7 +182,7 @@ mod emulated {
         let model = load();
         let (mut instance, inputs) = (model.instance().unwrap(), random_inputs(model.inputs(), 0));
         let outputs = instance.run(&inputs).unwrap();
-        tosac_gpu::Adapter::open(tosac::unstable::Language::Wgsl, Some("llvmpipe")).unwrap().destroy();
+        tosac_gpu::Adapter::open(tosac_target::Language::Wgsl, Some("llvmpipe")).unwrap().destroy();
         for error in [instance.run(&inputs).unwrap_err(), model.instance().unwrap_err()] {
             assert!(error.kind() == ErrorKind::Run && error.to_string().contains("GPU was lost"), "{error}");
         }

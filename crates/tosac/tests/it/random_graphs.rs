@@ -4,8 +4,9 @@ use std::error::Error;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use tosac::Options;
-use tosac::unstable::{Target, compile_for};
+use tosac::graph::compile_for;
 use tosac_interp::random::{self, Case, Run, Style};
+use tosac_target::Target;
 
 use crate::joined::joined;
 use crate::seeds::{Journal, seeds};

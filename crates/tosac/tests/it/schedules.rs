@@ -1,8 +1,11 @@
 //! Schedules that random graphs are too small to reach, against the interpreter.
 
 use tosac::Options;
-use tosac::unstable::{Stage, Target, compile, compile_for, random_inputs};
+use tosac::graph::{compile, compile_for};
+use tosac::measure::random_inputs;
+use tosac_codegen::Stage;
 use tosac_ir::{Builder, DType, Module, Op, Result, Tensor, TensorType, ValueId};
+use tosac_target::Target;
 
 fn noise(b: &mut Builder, dtype: DType, shape: &[usize]) -> ValueId {
     let (ty, mut rng) = (TensorType::new(dtype, shape), fastrand::Rng::with_seed(0));

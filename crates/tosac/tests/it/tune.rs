@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use tosac::unstable::{plan, random_inputs, was_cached};
+use tosac::measure::random_inputs;
 use tosac::{ErrorKind, Model, Options};
 
 const DIGITS: &[u8] = include_bytes!("../../../../examples/digits/digits.tflite");
@@ -20,15 +20,15 @@ fn a_model_is_tuned_once_and_keeps_its_results() {
     let load = |options: Options| {
         let model = Model::from_bytes(DIGITS, &options).unwrap();
         let results = model.instance().unwrap().run(&random_inputs(model.inputs(), 1)).unwrap();
-        assert_eq!(was_cached(&model), reports.swap(0, Ordering::Relaxed) == 0);
-        (plan(&model).unwrap().tuned, !was_cached(&model), results)
+        assert_eq!(model.was_cached(), reports.swap(0, Ordering::Relaxed) == 0);
+        (model.plan().unwrap().tuned, !model.was_cached(), results)
     };
     let (tuned, _, results) = load(plain.clone());
     assert!(!tuned);
     assert_eq!(load(plain.clone().tune(true)), (true, true, results.clone()));
     assert_eq!(load(plain.clone().tune(true)), (true, false, results.clone()));
     assert_eq!(load(plain.clone()), (true, false, results));
-    assert!(!plan(&Model::from_bytes(DIGITS, &plain.threads(2)).unwrap()).unwrap().tuned);
+    assert!(!Model::from_bytes(DIGITS, &plain.threads(2)).unwrap().plan().unwrap().tuned);
 }
 
 #[test]

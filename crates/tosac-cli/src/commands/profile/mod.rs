@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
-use tosac::unstable::{INTERPRETER, Interface};
+use tosac::INTERPRETER;
+use tosac::graph::Interface;
 use tosac_lab::profile::{self, Comparison, Profile, Roofs, Sampling, tt_metal};
 
 use crate::data::samples::{InputArguments, Samples};

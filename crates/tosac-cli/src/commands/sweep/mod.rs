@@ -3,6 +3,7 @@
 #[cfg(feature = "cluster")]
 mod cluster;
 mod coverage;
+mod report;
 mod run;
 
 use std::path::PathBuf;

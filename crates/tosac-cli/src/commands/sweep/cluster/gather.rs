@@ -9,7 +9,7 @@ use tosac_lab::sweep::Spec;
 use tosac_track::store::Store;
 
 use super::HEADING;
-use crate::commands::sweep::run::PROGRESS_INTERVAL;
+use crate::commands::sweep::report::PROGRESS_INTERVAL;
 use crate::output::{self, printable};
 
 #[derive(clap::Args)]

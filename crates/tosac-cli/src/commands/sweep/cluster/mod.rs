@@ -14,7 +14,7 @@ use tosac_lab::cluster::{Cluster, Connection};
 use tosac_lab::database;
 use tosac_lab::sweep;
 
-use super::run::report;
+use super::report::report;
 use crate::exit::Outcome;
 
 const HEADING: &str = "Kubernetes";

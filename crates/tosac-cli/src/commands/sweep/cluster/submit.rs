@@ -9,7 +9,7 @@ use tosac_lab::sweep::{self, Spec};
 use tosac_track::store::Store;
 
 use super::{Address, Gathering, HEADING};
-use crate::commands::sweep::run::report;
+use crate::commands::sweep::report::report;
 use crate::exit::{Outcome, usage};
 use crate::numbers::seconds;
 use crate::output::{self, printable};

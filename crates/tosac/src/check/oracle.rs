@@ -9,8 +9,7 @@ use std::collections::HashMap;
 use tosac_ir::{Builder, DType, Module, Op, Tensor, ValueId};
 
 use super::compare::{Difference, difference_beyond, largest, tolerances};
-use crate::model::INTERPRETER;
-use crate::{ErrorKind, Instance, Model, Options, Result};
+use crate::{ErrorKind, INTERPRETER, Instance, Model, Options, Result};
 
 /// The most that a weight is changed, as a part of itself. It is about a hundred roundings of an f32.
 const NUDGE: f64 = 1e-5;

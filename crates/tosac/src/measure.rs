@@ -1,9 +1,11 @@
-//! Timing whole runs.
+//! Timing whole runs, and the calls in them.
 
 use std::time::{Duration, Instant};
 
 use tosac_launch::Unit;
+use tosac_runtime::Profile;
 
+pub use crate::noise::random_inputs;
 use crate::{ErrorKind, Instance, Result, Tensor};
 
 const LEAST_RUNS: usize = 3;
@@ -72,4 +74,15 @@ pub fn time_runs(instance: &mut Instance, inputs: &[Tensor], duration: Duration)
     let no_clock =
         || ErrorKind::Options.error(format!("the device counts {}, not time", measurement.unit.name()));
     measurement.timing().ok_or_else(no_clock)
+}
+
+/// Runs the model once, and records when each thread worked on each call. A device gives each
+/// layer's sum as one call, in the unit that [`Model::device`](crate::Model::device) names.
+pub fn profile(instance: &mut Instance, inputs: &[Tensor]) -> Result<Profile> {
+    instance.with_tensors(inputs, Instance::profile).map(|(_, profile)| profile)
+}
+
+/// As [`profile`], on the caller's buffers.
+pub fn profile_into(instance: &mut Instance, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<Profile> {
+    instance.profile(inputs, outputs)
 }
