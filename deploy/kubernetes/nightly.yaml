@@ -55,6 +55,9 @@ spec:
               env:
                 - {name: TOSAC_DB, value: /data/tosac.db}
                 - {name: SQLITE_TMPDIR, value: /data}
+                - name: TOSAC_TOKEN
+                  valueFrom:
+                    secretKeyRef: {name: tosac-tracker, key: token}
                 - name: IMAGE
                   valueFrom:
                     fieldRef: {fieldPath: "metadata.annotations['image']"}

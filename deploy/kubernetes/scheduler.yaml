@@ -83,6 +83,11 @@ spec:
         - name: extender
           image: tosac
           command: [tosac, sweep, extender, --watch-nodes, "--tracker=http://tosac-tracker.tosac:8642"]
+          env:
+            # It only reads. A public tracker needs no token.
+            - name: TOSAC_TOKEN
+              valueFrom:
+                secretKeyRef: {name: tosac-tracker, key: read-token, optional: true}
           resources:
             requests: {cpu: 50m, memory: 64Mi}
           securityContext: *confined

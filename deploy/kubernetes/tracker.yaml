@@ -1,4 +1,5 @@
-# The dashboard and upload API, at http://tosac-tracker.tosac:8642. Reading needs no token.
+# The dashboard and upload API, at http://tosac-tracker.tosac:8642. Reading needs a token too, unless
+# you add --public to the command.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata: {name: tosac-tracker, namespace: tosac}
@@ -37,6 +38,9 @@ spec:
             - name: TOSAC_TOKEN
               valueFrom:
                 secretKeyRef: {name: tosac-tracker, key: token}
+            - name: TOSAC_READ_TOKEN
+              valueFrom:
+                secretKeyRef: {name: tosac-tracker, key: read-token, optional: true}
           ports:
             - {name: http, containerPort: 8642}
           readinessProbe:

@@ -39,8 +39,21 @@ impl Extension for Lab {
             .into_batch(input, options))
     }
 
-    fn coverage(&self, db: &Connection) -> Result<Option<Value>> {
-        Ok(Some(serde_json::to_value(Coverage::stored(db)?)?))
+    fn swept_targets(&self, db: &Connection) -> Result<Vec<String>> {
+        let mut query = db.prepare("SELECT DISTINCT target FROM sweep_results ORDER BY target")?;
+        Ok(query.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?)
+    }
+
+    /// A series' target goes on with threads, an adapter or a device.
+    fn swept_target<'a>(&self, target: &'a str) -> &'a str {
+        target.split([',', ' ']).next().unwrap_or(target)
+    }
+
+    fn coverage(&self, db: &Connection, target: Option<&str>) -> Result<Value> {
+        let coverage = Coverage::stored(db, target)?;
+        let mut page = serde_json::to_value(&coverage)?;
+        page["share"] = coverage.total.exact_share().into();
+        Ok(page)
     }
 
     fn sweep(&self, db: &Connection, id: &str) -> Result<Value> {

@@ -23,9 +23,19 @@ pub trait Extension: Sync {
         bail!("{} is in no known format", input.name)
     }
 
-    /// The data of the dashboard's coverage page.
-    fn coverage(&self, _db: &Connection) -> Result<Option<Value>> {
-        Ok(None)
+    /// The targets on which sweeps have run.
+    fn swept_targets(&self, _db: &Connection) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// The target that a sweep would name for a series' `target`.
+    fn swept_target<'a>(&self, target: &'a str) -> &'a str {
+        target
+    }
+
+    /// The data of the dashboard's coverage page, on one target or on any. It is a JSON object.
+    fn coverage(&self, _db: &Connection, _target: Option<&str>) -> Result<Value> {
+        Ok(serde_json::json!({"configurations": 0}))
     }
 
     /// The results of the sweep `id`, for whoever submitted it.

@@ -55,6 +55,11 @@ impl Counts {
         100.0 * self.exact as f64 / self.configurations.max(1) as f64
     }
 
+    /// The exact share in words. It is rounded down, so that 100 % means all.
+    pub fn exact_share(&self) -> String {
+        format!("{:.1} %", (1000 * self.exact / self.configurations.max(1)) as f64 / 10.0)
+    }
+
     fn count(&mut self, finding: &Finding) {
         self.configurations += 1;
         match finding {
@@ -195,8 +200,8 @@ impl Coverage {
         coverage
     }
 
-    /// The stored models against the stored tests, on any target.
-    pub fn stored(db: &rusqlite::Connection) -> anyhow::Result<Coverage> {
-        Ok(Coverage::new(&super::load(db)?, &crate::sweep::latest_tests(db, None)?, &[]))
+    /// The stored models against the stored tests, on `target` or on any.
+    pub fn stored(db: &rusqlite::Connection, target: Option<&str>) -> anyhow::Result<Coverage> {
+        Ok(Coverage::new(&super::load(db)?, &crate::sweep::latest_tests(db, target)?, &[]))
     }
 }

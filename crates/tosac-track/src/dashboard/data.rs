@@ -3,24 +3,18 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::alerts::{Alert, Direction};
+use super::summary::summary;
 use crate::commits::Repository;
 use crate::config::Config;
 use crate::detect::Analysis;
-use crate::findings::Review;
+use crate::findings::{Review, Reviewed, handling_edits};
 use crate::history::Selection;
 use crate::store::Store;
-use crate::{Extension, Timestamp, machines};
+use crate::{Extension, Timestamp, alerts, machines};
 
 /// The table's values come in pieces of this many runs.
 const CHUNK_RUNS: usize = 32;
 const MAX_SUSPECTS: usize = 25;
-
-struct Analysed {
-    id: String,
-    analysis: Analysis,
-    alerts: Vec<Alert>,
-}
 
 /// A database with its analysis, which is redone when results arrive.
 pub struct Site {
@@ -28,9 +22,13 @@ pub struct Site {
     config: Config,
     repository: Option<Repository>,
     pub(super) extension: &'static dyn Extension,
-    testbeds: Vec<Analysed>,
-    edits: Option<i64>,
     pub(super) review: Review,
+    swept_targets: Vec<String>,
+    /// SQLite's count of what other connections have written, as of the last refresh.
+    writes_seen: Option<i64>,
+    refreshes: usize,
+    /// Names what the pieces are now made from.
+    state: String,
 }
 
 impl Site {
@@ -40,177 +38,145 @@ impl Site {
         repository: Option<Repository>,
         extension: &'static dyn Extension,
     ) -> Self {
-        Self {
-            store,
-            config,
-            repository,
-            extension,
-            testbeds: Vec::new(),
-            edits: None,
-            review: Review::default(),
-        }
+        let (review, swept_targets, writes_seen, refreshes, state) = Default::default();
+        Self { store, config, repository, extension, review, swept_targets, writes_seen, refreshes, state }
     }
 
+    /// Moves on to the present state of the database. It costs little if nothing has changed.
     pub(super) fn refresh(&mut self) -> Result<()> {
-        if self.edits.is_none() || self.review.is_stale(self.store.db(), Timestamp::now())? {
-            self.review =
-                Review::load(&mut self.store, &self.config, &Selection::everything(), Timestamp::now())?;
-            let analysed = |it: &crate::findings::Reviewed| Analysed {
-                id: it.analysis.history.testbed.id(),
-                alerts: it.alerts(),
-                analysis: it.analysis.clone(),
-            };
-            self.testbeds = self.review.testbeds.iter().map(analysed).collect();
+        let now = Timestamp::now();
+        let writes = Some(self.store.db().pragma_query_value(None, "data_version", |row| row.get(0))?);
+        if self.writes_seen.is_none() || self.review.is_stale(self.store.db(), now)? {
+            self.review = Review::load(&mut self.store, &self.config, &Selection::everything(), now)?;
             self.repository.iter_mut().for_each(Repository::forget);
-            self.edits = Some(self.review.edits);
+        } else if writes != self.writes_seen {
+            self.review.refresh_handling(self.store.db())?;
+        } else {
+            return Ok(());
         }
+        self.swept_targets = self.extension.swept_targets(self.store.db())?;
+        self.refreshes += 1;
+        // The count of refreshes alone would repeat after a restart.
+        self.state = format!("{}.{}.{}", self.review.edits, handling_edits(self.store.db())?, self.refreshes);
+        self.writes_seen = writes;
         Ok(())
     }
 
-    /// The name of every piece.
-    pub(super) fn names(&mut self) -> Result<Vec<String>> {
-        self.refresh()?;
-        let mut names = vec!["index".to_owned(), "coverage".to_owned()];
-        for Analysed { id, analysis, alerts } in &self.testbeds {
-            let history = &analysis.history;
+    /// The name of every piece that a page may ask for, with the index last.
+    pub(super) fn names(&self) -> Vec<String> {
+        let mut names: Vec<String> =
+            (0..=self.swept_targets.len()).map(|at| format!("all-coverage-{at}")).collect();
+        for Reviewed { analysis: Analysis { history, .. }, findings } in &self.review.testbeds {
+            let id = history.testbed.id();
             names.push(format!("{id}-summary-0"));
             names.extend(
                 (0..history.runs.len().div_ceil(CHUNK_RUNS)).map(|chunk| format!("{id}-runs-{chunk}")),
             );
             names.extend(history.series.iter().map(|series| format!("{id}-series-{}", series.id)));
-            names.extend(alerts.iter().map(|alert| format!("{id}-alert-{}", alert.run)));
+            let alerts =
+                findings.chunk_by(|a, b| a.position == b.position).filter(|_| self.repository.is_some());
+            names.extend(
+                alerts.map(|findings| format!("{id}-alert-{}", history.runs[findings[0].position].id)),
+            );
         }
-        Ok(names)
+        names.push("index".to_owned());
+        names
     }
 
-    /// One piece, as JSON. Each says which state of the history it is from, so that a page never
-    /// mixes two. Only the index, and the extender's `machines`, move on to a newer state.
-    pub(super) fn data(&mut self, name: &str) -> Result<Option<String>> {
+    /// One piece. Each says which state it is from, so that a page never mixes two.
+    pub(super) fn piece(&mut self, name: &str) -> Result<Option<Value>> {
         let piece = match name.split('-').collect::<Vec<_>>()[..] {
-            ["index"] => {
-                self.refresh()?;
-                Some(self.index())
-            }
+            ["index"] => Some(self.index()),
             ["machines"] => {
-                self.refresh()?;
-                Some(
-                    json!({"machines": machines::records(self.testbeds.iter().map(|it| &it.analysis.history))}),
-                )
+                let histories = self.review.testbeds.iter().map(|it| &it.analysis.history);
+                Some(json!({"machines": machines::records(histories)}))
             }
-            ["coverage"] => self.store.read(|db| self.extension.coverage(db))?,
-            [testbed, kind, number] => match number.parse() {
-                Ok(number) => self.testbed_piece(testbed, kind, number)?,
-                Err(_) => None,
+            [testbed, kind, number] => match (testbed, kind, number.parse()) {
+                ("all", "coverage", Ok(number)) => self.coverage(number as usize)?,
+                (.., Ok(number)) => self.testbed_piece(testbed, kind, number),
+                _ => None,
             },
             _ => None,
         };
         Ok(piece.map(|mut piece| {
-            piece["edits"] = self.edits.into();
-            piece.to_string()
+            piece["state"] = self.state.as_str().into();
+            piece
         }))
     }
 
     fn index(&self) -> Value {
-        let entry = |Analysed { id, analysis, .. }: &Analysed| {
-            let history = &analysis.history;
+        let entry = |Reviewed { analysis: Analysis { history, .. }, .. }: &Reviewed| {
             json!({
-                "id": id,
+                "id": history.testbed.id(),
                 "label": history.testbed.label(),
+                "machine": history.testbed.machine_name,
+                "swept_target": self.extension.swept_target(&history.testbed.target),
                 "trunk": history.testbed.branch.is_empty(),
                 "results": history.series.iter().map(|series| series.points.len()).sum::<usize>(),
             })
         };
-        let testbeds: Vec<Value> = self.testbeds.iter().map(entry).collect();
-        json!({"testbeds": testbeds, "commit_url": self.config.commit_url, "chunk_runs": CHUNK_RUNS})
+        json!({
+            "testbeds": self.review.testbeds.iter().map(entry).collect::<Value>(),
+            "swept_targets": self.swept_targets,
+            "commit_url": self.config.commit_url,
+            "has_repository": self.repository.is_some(),
+            "chunk_runs": CHUNK_RUNS,
+        })
     }
 
-    fn testbed_piece(&mut self, testbed: &str, kind: &str, number: u32) -> Result<Option<Value>> {
-        if kind == "summary" {
-            self.review.refresh_handling(self.store.db())?;
-            self.testbeds
-                .iter_mut()
-                .zip(&self.review.testbeds)
-                .for_each(|(it, now)| it.alerts = now.alerts());
-        }
-        let Some(testbed) = self.testbeds.iter().find(|it| it.id == testbed) else { return Ok(None) };
-        Ok(match kind {
-            "summary" => Some(testbed.summary()?),
-            "runs" => testbed.chunk(number as usize),
-            "series" => testbed.series(number.into()),
-            "alert" => testbed.alerts.iter().find(|alert| alert.run == i64::from(number)).map(|alert| {
-                let mut alert = alert.clone();
-                self.repository.iter_mut().for_each(|repository| repository.explain_alert(&mut alert));
-                let commits = alert.suspects.len();
-                alert.suspects.truncate(MAX_SUSPECTS);
-                json!({"alert": alert, "commits": commits})
+    /// On any target for 0, and then on each of the swept ones.
+    fn coverage(&self, number: usize) -> Result<Option<Value>> {
+        let mut targets = [None].into_iter().chain(self.swept_targets.iter().map(|it| Some(it.as_str())));
+        targets
+            .nth(number)
+            .map(|target| self.store.read(|db| self.extension.coverage(db, target)))
+            .transpose()
+    }
+
+    fn testbed_piece(&mut self, testbed: &str, kind: &str, number: u32) -> Option<Value> {
+        let testbed = self.review.testbeds.iter().find(|it| it.analysis.history.testbed.id() == testbed)?;
+        let history = &testbed.analysis.history;
+        match kind {
+            "summary" => Some(summary(testbed)),
+            "runs" => chunk(&testbed.analysis, number as usize),
+            "series" => history.series.iter().find(|series| series.id == i64::from(number)).map(|series| {
+                json!({
+                    "runs": series.points.iter().map(|point| point.run).collect::<Value>(),
+                    "values": series.points.iter().map(|point| point.value).collect::<Value>(),
+                    "failures": series.failures,
+                })
             }),
+            "alert" => {
+                let mut by_run = testbed.findings.chunk_by(|a, b| a.position == b.position);
+                let findings = by_run.find(|it| history.runs[it[0].position].id == i64::from(number))?;
+                let mut alert = alerts::of(history, findings).pop()?;
+                self.repository.as_mut()?.explain_alert(&mut alert);
+                let commits = alert.suspects.len();
+                Some(json!({"suspects": alert.suspects[..commits.min(MAX_SUSPECTS)], "commits": commits}))
+            }
             _ => None,
-        })
+        }
     }
 }
 
-impl Analysed {
-    fn summary(&self) -> Result<Value> {
-        let history = &self.analysis.history;
-        let runs = (history.runs.iter().zip(&self.analysis.disturbed))
-            .map(|(run, disturbed)| json!([run.id, run.date.as_millisecond(), run.commit, disturbed]));
-        let series = history.series.iter().map(|series| {
-            json!({
-                "id": series.id,
-                "name": series.benchmark,
-                "unit": series.unit,
-                "category": series.category,
-                "higher_is_better": series.higher_is_better,
-            })
+/// For each run, each series' value, or why it failed, or `false` while it is missing, or null.
+fn chunk(Analysis { history, outages, .. }: &Analysis, chunk: usize) -> Option<Value> {
+    let runs = chunk * CHUNK_RUNS..history.runs.len().min((chunk + 1) * CHUNK_RUNS);
+    let column = |run: usize| {
+        let cells = history.series.iter().map(|series| match series.value_at(run) {
+            Some(value) => Value::from(value),
+            None => series.failure_at(run).into(),
         });
-        let alerts = self.alerts.iter().map(|alert| {
-            json!({
-                "run": alert.run,
-                "position": alert.position,
-                "summary": alert.summary,
-                "regressions": alert.count(Direction::Regression),
-                "improvements": alert.count(Direction::Improvement),
-                "failures": alert.failures.len(),
-                "empty_runs": alert.empty_runs,
-                "machine_event": alert.machine_event.is_some(),
-                "acknowledged": alert.acknowledged,
-            })
-        });
-        Ok(json!({
-            "runs": runs.collect::<Value>(),
-            "series": series.collect::<Value>(),
-            "alerts": alerts.collect::<Value>(),
-            "not_running": self.analysis.outages.iter().filter(|outage| outage.recovered_run.is_none()).count(),
-        }))
+        cells.collect::<Vec<Value>>()
+    };
+    let mut columns: Vec<Vec<Value>> = runs.clone().map(column).collect();
+    for outage in outages.iter().filter(|outage| outage.failure.is_none()) {
+        for run in outage.run.max(runs.start)..outage.recovered_run.unwrap_or(usize::MAX).min(runs.end) {
+            let cell = &mut columns[run - runs.start][outage.series];
+            if cell.is_null() {
+                *cell = false.into();
+            }
+        }
     }
-
-    /// For each run, each series' value, or why it failed, or null; and which are detected changes.
-    fn chunk(&self, chunk: usize) -> Option<Value> {
-        let history = &self.analysis.history;
-        let runs = chunk * CHUNK_RUNS..history.runs.len().min((chunk + 1) * CHUNK_RUNS);
-        let column = |run: usize| -> Value {
-            let cell = |series: &crate::history::Series| match series.value_at(run) {
-                Some(value) => Value::from(value),
-                None => series.failure_at(run).into(),
-            };
-            history.series.iter().map(cell).collect()
-        };
-        let shifts = self.analysis.shifts.iter().filter(|shift| runs.contains(&shift.run));
-        let changes: Value = shifts.map(|shift| json!([shift.run, shift.series])).collect();
-        (!runs.is_empty()).then(|| json!({"values": runs.map(column).collect::<Value>(), "changes": changes}))
-    }
-
-    fn series(&self, id: i64) -> Option<Value> {
-        let (index, series) =
-            self.analysis.history.series.iter().enumerate().find(|(_, series)| series.id == id)?;
-        let shifts = self.analysis.shifts.iter().filter(|shift| shift.series == index);
-        let changes =
-            shifts.map(|shift| json!({"position": shift.run, "change": self.analysis.change(shift)}));
-        Some(json!({
-            "runs": series.points.iter().map(|point| point.run).collect::<Value>(),
-            "values": series.points.iter().map(|point| point.value).collect::<Value>(),
-            "failures": series.failures,
-            "changes": changes.collect::<Value>(),
-        }))
-    }
+    (!runs.is_empty()).then(|| json!({"values": columns}))
 }

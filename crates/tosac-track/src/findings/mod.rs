@@ -85,8 +85,9 @@ pub struct Finding {
     /// The index and the commit of the last run without it.
     #[serde(skip)]
     pub(crate) last_good: Option<(usize, String)>,
+    /// The run in which it first seemed to be.
     #[serde(skip)]
-    first_run: i64,
+    pub(crate) first_run: i64,
 }
 
 impl Finding {

@@ -75,11 +75,6 @@ fn read_tests(files: &[PathBuf]) -> Result<Vec<Test>> {
     Ok(tests)
 }
 
-/// Rounded down, so that 100 % means all.
-fn share(part: usize, whole: usize) -> String {
-    format!("{:.1} %", (1000 * part / whole.max(1)) as f64 / 10.0)
-}
-
 fn text(coverage: &Coverage, top: usize) -> String {
     let mut text =
         format!("{}\n{}\n", table("model", &coverage.by_model), table("operator", &coverage.by_operator));
@@ -95,7 +90,7 @@ fn text(coverage: &Coverage, top: usize) -> String {
     let Counts { configurations, exact, differing, missing, failing, .. } = coverage.total;
     text += &format!(
         "{configurations} configurations: {exact} exact ({}), {differing} only exercised, {missing} missing",
-        share(exact, configurations),
+        coverage.total.exact_share(),
     );
     if failing > 0 {
         text += &format!("\n{failing} of the exact ones gave a wrong result");
@@ -109,12 +104,7 @@ fn table(title: &str, rows: &BTreeMap<String, Counts>) -> Table {
     for (name, counts) in rows {
         let numbers =
             [counts.configurations, counts.exact, counts.differing, counts.missing].map(|n| n.to_string());
-        table.row(
-            [shortened(name, 60)]
-                .into_iter()
-                .chain(numbers)
-                .chain([share(counts.exact, counts.configurations)]),
-        );
+        table.row([shortened(name, 60)].into_iter().chain(numbers).chain([counts.exact_share()]));
     }
     table
 }

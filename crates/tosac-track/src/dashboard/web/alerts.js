@@ -1,121 +1,87 @@
 
-// The list of alerts, one alert in full, and acknowledging.
+// The list of alerts, and one alert in full.
 
-function badges(alert) {
-  const badge = (kind, show, text) => Boolean(show) && element(`span.badge.${kind}`, {}, text);
+const FINDINGS_NAMED = 5;
+/** By the value in the address: the title, and which findings it keeps. */
+const ALERT_KINDS = {
+  "": ["All", () => true],
+  regressions: ["Regressions", (it) => it.kind === "regression"],
+  improvements: ["Improvements", (it) => it.kind === "improvement"],
+  failures: ["Failing or missing", (it) => ["failure", "no results", "stopped"].includes(it.kind)],
+  out: ["Still not running", (it) => it.failure && !it.failure.recovered],
+  machine_event: ["Machine events", (it) => it.kind === "machine event"],
+};
+
+function badges(findings) {
+  const badge = (tone, kind, text) => {
+    const number = findings.filter((it) => it.kind === kind && !it.withdrawn).length;
+    return number > 0 && element(`span.badge.${tone}`, {}, text ? `${number} ${text}` : kind);
+  };
   return element("span.badges", {}, [
-    badge("event", alert.machine_event, "machine event"),
-    badge("event", alert.empty_runs, "no results"),
-    badge("worse", alert.regressions, `${alert.regressions} worse`),
-    badge("better", alert.improvements, `${alert.improvements} better`),
-    badge("event", alert.failures, `${alert.failures} not running`),
+    ["machine event", "no results", "stopped"].map((kind) => badge("event", kind)),
+    badge("worse", "regression", "worse"),
+    badge("better", "improvement", "better"),
+    badge("event", "failure", "not running"),
   ]);
 }
 
-/** Asks for a note, and for the token until one has worked. */
-function acknowledgementDialog(context, alert) {
-  const dialog = document.getElementById("dialog");
-  const action = alert.acknowledged ? "Reopen" : "Acknowledge";
-  const note = element("input", { name: "note", maxlength: 500, autocomplete: "off" });
-  const token = element("input", { type: "password", name: "token", required: true });
-  token.value = remembered("sessionStorage", "token") ?? "";
-  const tokenField = field("Token", token);
-  tokenField.hidden = token.value !== "";
-  const problem = element("p.problem", { role: "alert" });
-  const onsubmit = async (event) => {
-    event.preventDefault();
-    try {
-      const response = await fetch(`api/alerts/${alert.run}/acknowledgement`, {
-        method: alert.acknowledged ? "DELETE" : "PUT",
-        headers: { Authorization: `Bearer ${token.value.trim()}` },
-        body: JSON.stringify({ note: note.value }),
-      });
-      tokenField.hidden &&= response.status !== 401;
-      if (response.status === 401) throw new Error("That is not this server's token.");
-      if (!response.ok) throw new Error((await response.json()).error);
-    } catch (error) {
-      problem.textContent = error.message;
-      return;
-    }
-    remembered("sessionStorage", "token", token.value);
-    pieces.delete(`${context.testbed.id}-summary-0`);
-    dialog.close();
-    render();
-  };
-  const buttons = [element("button", { type: "button", onclick: () => dialog.close() }, "Cancel"), element("button.primary", {}, action)];
-  dialog.replaceChildren(
-    element("form", { onsubmit }, [
-      element("h2", { id: "dialog-title" }, `${action} alert ${alert.run}`),
-      element("p", {}, alert.summary),
-      !alert.acknowledged && field("Note", note),
-      tokenField,
-      problem,
-      element("p.actions", {}, buttons),
-    ]),
-  );
-  dialog.showModal();
-}
-
-function acknowledgementButton(context, alert) {
-  const onclick = () => acknowledgementDialog(context, alert);
-  if (IS_STATIC) return alert.acknowledged && element("span.badge", {}, "acknowledged");
-  return element("button", { id: `acknowledge-${alert.run}`, onclick }, alert.acknowledged ? "Reopen" : "Acknowledge");
-}
-
-function acknowledgementNote({ acknowledged }) {
-  return acknowledged && element("div.hint", {}, `Acknowledged ${formatTime(acknowledged.date)}. ${acknowledged.note}`);
+/** The alerts in the address, newest first: each with its findings in the chosen state, and those of them that were sought. */
+function chosenAlerts(context) {
+  const [{ kind = "", state: wanted = "open" }, matches, inDates] = [state(), search(), between()];
+  return context.alerts.toReversed().flatMap(({ run, summary, findings }) => {
+    const shown = findings.filter((it) => wanted === "all" || it.open === (wanted === "open"));
+    const isSought = (it) => ALERT_KINDS[kind][1](it) && matches(it.benchmark, it.kind, it.failure?.reason, it.acknowledged?.note, run.commit);
+    const sought = shown.filter(isSought);
+    return sought.length > 0 && inDates(run) ? [{ run, summary: summary[wanted], shown, sought }] : [];
+  });
 }
 
 views.alerts = {
   title: "Alerts",
 
-  frame(context) {
-    const kinds = [
-      ["", "All"],
-      ["regressions", "Regressions"],
-      ["improvements", "Improvements"],
-      ["failures", "Failing or missing"],
-      ["machine_event", "Machine events"],
-    ];
-    const states = [["", "Open"], ["acknowledged", "Acknowledged"], ["all", "All"]];
-    const filters = [searchField("Summary or commit"), choice("Kind", "kind", kinds), choice("State", "state", states), dateFilters()];
-    return [element("h1.unseen", {}, "Alerts"), filterBar(filters, csvButton(context, "alerts"))];
+  filters() {
+    const kinds = Object.entries(ALERT_KINDS).map(([value, [title]]) => [value, title]);
+    const choices = [choice("Kind", "kind", kinds), choice("State", "state", STATES)];
+    return filterBar([searchField("Benchmark, note or commit"), choices, dateFilters(), csvButton("alerts")]);
   },
 
   async content(context) {
-    const { kind, state: wanted } = state();
-    const alerts = context.alerts.toReversed().filter((alert) => {
-      const run = context.runs[alert.position];
-      const inState = wanted === "all" || Boolean(alert.acknowledged) === (wanted === "acknowledged");
-      const ofKind = !kind || alert[kind] || (kind === "failures" && alert.empty_runs);
-      return inState && ofKind && inDates(run) && matchesSearch(`${alert.summary} ${run.commit}`);
-    });
+    const alerts = chosenAlerts(context);
+    const notes = (findings) => [...new Set(findings.map((it) => it.acknowledged?.note))].filter(Boolean).join("; ");
     context.csv = () => [
       ["run", "date", "commit", "summary", "note"],
-      ...alerts.map((alert) => {
-        const run = context.runs[alert.position];
-        return [alert.run, formatTime(run.time), run.commit, alert.summary, alert.acknowledged?.note];
-      }),
+      ...alerts.map(({ run, summary, shown }) => [run.id, formatTime(run.time), run.commit, summary, notes(shown)]),
     ];
-    const item = (alert) => {
-      const run = context.runs[alert.position];
-      const when = link(context, { view: "alert", run: alert.run }, formatTime(run.time));
-      const heading = element("div.when", {}, when, commitLink(context, run.commit), badges(alert));
-      const text = element("div.text", {}, heading, element("div.summary", {}, alert.summary), acknowledgementNote(alert));
-      return element("li", {}, text, acknowledgementButton(context, alert));
+    const item = ({ run, summary, shown, sought }) => {
+      const when = link(context, { view: "alert", run: run.id }, formatTime(run.time));
+      const heading = element("div.when", {}, when, commitLink(context, run.commit), badges(shown));
+      const named = sought.slice(0, FINDINGS_NAMED).map((it) => it.summary).join(", ");
+      const rest = sought.length > FINDINGS_NAMED ? ` and ${sought.length - FINDINGS_NAMED} more` : "";
+      const found = sought.length < shown.length && element("div.found", {}, `Among them: ${named}${rest}`);
+      const text = element("div.text", {}, heading, element("div.summary", {}, summary), found, acknowledgementNotes(shown));
+      return element("li", {}, text, acknowledgementButton(run, shown, summaryToHandle(context, run)));
     };
     return paged(alerts, "alert", (page) => element("ul.alerts", {}, page.map(item)));
   },
 };
 
-function alertInAddress(context) {
-  const alert = context.alerts.find((it) => String(it.run) === state().run);
-  if (!alert) throw new Error("That run has no alert. Later runs may have shown it to be a spike.");
-  return alert;
+function summaryToHandle(context, run) {
+  const { summary } = context.alerts.find((alert) => alert.run === run);
+  return state().state === "acknowledged" ? summary.acknowledged : (summary.open ?? summary.all);
 }
 
-function suspectsSection(context, alert, commits) {
-  const rows = (alert.suspects ?? []).map((suspect) => [
+/** A message may link to the run in which its findings first seemed to be. */
+function alertInAddress(context) {
+  const { run = "" } = state();
+  const alert = context.alerts.find((it) => String(it.run.id) === run) ?? context.alerts.find((it) => it.run.id === context.summary.moved[run]);
+  if (alert) return alert;
+  const exists = context.runs.some((it) => String(it.id) === run);
+  const problem = exists ? `Run ${run} has no alert. Later runs may have shown it to be a spike.` : `This machine has no run “${run}”.`;
+  throw new NotThere(problem, "view", "run");
+}
+
+function suspectsSection(context, { suspects, commits }) {
+  const rows = suspects.map((suspect) => [
     commitLink(context, suspect.commit),
     suspect.subject,
     suspect.author,
@@ -128,37 +94,41 @@ function suspectsSection(context, alert, commits) {
 views.alert = {
   tab: "alerts",
 
-  frame(context) {
-    const alert = alertInAddress(context);
-    const title = element("h1", {}, `Run ${alert.run}, ${formatTime(context.runs[alert.position].time)}`, badges(alert));
-    return element("div.heading", {}, title, acknowledgementButton(context, alert));
+  lead(context) {
+    const { run, findings, summary } = alertInAddress(context);
+    const title = element("h1", {}, `Run ${run.id}, ${formatTime(run.time)}`, badges(findings));
+    return [
+      String(run.id) !== state().run && notice(`Later results have moved the findings of run ${state().run} to this run.`),
+      element("div.heading", {}, title, acknowledgementButton(run, findings, summary.open ?? summary.all)),
+    ];
   },
 
   async content(context) {
-    const entry = alertInAddress(context);
-    const { alert, commits } = await load(`${context.testbed.id}-alert-${entry.run}`);
-    const around = { to: context.runs[Math.min(entry.position + 30, context.runs.length - 1)].day };
-    const trend = (item) => trendLink(context, { name: item.benchmark, unit: item.unit }, around);
-    const changeRow = (change) => [trend(change), ...changeCells(context, change)];
-    const changes = (page) => table("Changes", ["Benchmark", ">Change", ">Before", ">After", "State"], page.map(changeRow));
-    const failures = alert.failures.map((failure) => [
-      trend(failure),
-      failure.reason ?? "missing",
-      failure.recovered ? `Back on ${formatTime(failure.recovered)}` : "Still out",
+    const { run, findings, summary, last_good } = alertInAddress(context);
+    const suspects = context.index.has_repository && suspectsSection(context, await load(`${context.testbed.id}-alert-${run.id}`));
+    const changes = findings.filter((it) => it.change).sort(worstFirst);
+    changes.sort(largestFirst((it) => (it.kind === "regression" ? Infinity : Math.abs(it.change.percent))));
+    const failures = findings.filter((it) => it.failure).map((it) => [
+      trendLink(context, it.series, around(context, run)),
+      it.failure.reason ?? "missing",
+      [it.failure.recovered ? `Back on ${formatTime(it.failure.recovered)}` : "Still out", acknowledgementNote(it.acknowledged)],
+      acknowledgementButton(run, [it], it.summary),
     ]);
-    const before = context.runs[entry.position - 1];
+    const withdrawn = findings.filter((it) => it.withdrawn).map((it) => [it.summary, acknowledgementNote(it.acknowledged)]);
     const facts = [
-      ["At ", commitLink(context, alert.commit)],
-      alert.last_good && [". Last good: ", commitLink(context, alert.last_good)],
-      alert.commit && alert.last_good === alert.commit && ", the same commit, so look outside the code",
+      ["At ", commitLink(context, run.commit)],
+      last_good && [". Last good: ", commitLink(context, last_good)],
+      run.commit && last_good === run.commit && ", the same commit, so look outside the code",
       ". ",
-      before && link(context, { view: "compare", a: before.id, b: alert.run }, "Compare with the run before"),
+      run.before !== null && link(context, { view: "compare", b: run.id }, "Compare with the run before"),
     ];
+    const section = (title, items, content) => items.length > 0 && [element("h2", {}, title), content];
     return [
-      element("section.panel", {}, element("p.summary", {}, alert.summary), element("p", {}, facts), acknowledgementNote(entry)),
-      suspectsSection(context, alert, commits),
-      alert.changes.length > 0 && [element("h2", {}, "Changes"), paged(alert.changes, "change", changes)],
-      failures.length > 0 && [element("h2", {}, "Not running"), table("Failures", ["Benchmark", "Failure", "State"], failures)],
+      element("section.panel", {}, element("p.summary", {}, summary.all), element("p", {}, facts.map((it) => it || null)), acknowledgementNotes(findings)),
+      suspects,
+      section("Changes", changes, paged(changes, "change", (page) => changeTable(context, "Changes", page, ["Date"]))),
+      section("Not running", failures, table("Failures", ["Benchmark", "Failure", "State", ""], failures)),
+      section("Withdrawn by later results", withdrawn, table("Withdrawn", ["Finding", "Note"], withdrawn)),
     ];
   },
 };

@@ -1,17 +1,7 @@
 
 // One benchmark over time. The horizontal axis counts runs, since several can share a date.
 
-const RULES = { step: "Lasting", threshold: "Not yet confirmed", drift: "Several small steps" };
-
-function changeCells(context, change) {
-  const series = { higher_is_better: (change.after > change.before) === (change.direction === "improvement") };
-  return [
-    changeChip(change.percent ?? Math.sign(change.after) * Infinity, series),
-    formatValue(change.before, change.unit),
-    formatValue(change.after, change.unit),
-    RULES[change.rule],
-  ];
-}
+const TREND_RUNS = 150;
 
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
 
@@ -33,60 +23,92 @@ function drawMarks(chart, runs, changes) {
   ctx.textBaseline = "bottom";
   ctx.lineWidth = scale;
   ctx.setLineDash([4 * scale, 3 * scale]);
-  let labelledUpTo = -Infinity;
-  for (const { position, change } of changes.filter((it) => it.position >= chart.scales.x.min && it.position <= chart.scales.x.max)) {
-    ctx.strokeStyle = ctx.fillStyle = colour(change.direction === "regression" ? "worse" : "better");
+  const labels = [];
+  const inView = changes.filter((it) => it.position >= chart.scales.x.min && it.position <= chart.scales.x.max);
+  // Where labels would overlap, the larger change keeps its own.
+  for (const { position, kind, change } of inView.sort(largestFirst((it) => Math.abs(it.change.percent)))) {
+    ctx.strokeStyle = ctx.fillStyle = colour(kind === "regression" ? "worse" : "better");
     ctx.beginPath();
     ctx.moveTo(x(position), bbox.top);
     ctx.lineTo(x(position), bbox.top + bbox.height);
     ctx.stroke();
-    const label = formatPercent(change.percent);
+    const label = change.shown.percent;
     const half = ctx.measureText(label).width / 2 + 3 * scale;
     const centre = Math.min(Math.max(x(position), bbox.left + half), bbox.left + bbox.width - half);
-    if (centre - half > labelledUpTo) {
+    if (labels.every((other) => Math.abs(other.centre - centre) > other.half + half)) {
       ctx.fillText(label, centre, bbox.top - 4 * scale);
-      labelledUpTo = centre + half;
+      labels.push({ centre, half });
     }
   }
   ctx.restore();
 }
 
-function trendChart(context, series, runs, results, changes) {
+/** Labels for `ticks`, from the first of `styles` that tells them all apart. */
+function distinctLabels(ticks, styles) {
+  const tried = styles.map((style) => ticks.map((tick) => (tick == null ? null : style(tick))));
+  const differ = (labels) => new Set(labels).size === labels.length;
+  return tried.find((labels) => differ(labels.filter((label) => label !== null))) ?? tried.at(-1);
+}
+
+function valueLabels(ticks, unit) {
+  // Enough figures that a label is its tick's value, and not only different from the next.
+  const isExact = (figures) => ticks.every((tick) => !tick || Math.abs(tick.toPrecision(figures) / tick - 1) < 1e-14);
+  const figures = [3, 4, 5, 6, 7, 8, 9, 10, 11, 12].find(isExact) ?? 15;
+  return ticks.map((tick) => (tick == null ? null : formatValue(tick, unit, null, figures)));
+}
+
+function runLabels(context, ticks) {
+  const runs = ticks.map((position) => context.runs[position]);
+  const withDay = (more) => (run) => `${run.day}\n${more(run)}`;
+  return distinctLabels(runs, [(run) => run.day, withDay((run) => formatTime(run.reached).slice(11)), withDay((run) => `run ${run.id}`)]);
+}
+
+/** The room that the widest label needs. */
+function axisWidth({ ctx }, labels) {
+  ctx.save();
+  ctx.font = `12px ${colour("font")}`;
+  const widths = (labels ?? []).map((label) => ctx.measureText(label ?? "").width);
+  ctx.restore();
+  return Math.ceil(Math.max(30, ...widths)) + 12;
+}
+
+function trendChart(context, series, runs, results) {
   const readout = element("p.readout", { "aria-live": "polite" });
-  let current = runs.length - 1;
+  let at = runs.length - 1;
   const describe = (index) => {
-    current = index;
+    at = index;
     const run = runs[index];
     const result = results.get(run.position);
     const text = isNumber(result) ? formatValue(result, series.unit) : result ? `Failed: ${result}` : "No result";
     const parts = [formatTime(run.time), commitLink(context, run.commit), run.disturbed && element("span.badge.event", {}, "machine event")];
     readout.replaceChildren(element("strong", {}, text), ...parts.filter(Boolean).map((part) => element("span", {}, part)));
   };
-  describe(current);
+  describe(at);
 
   const values = runs.map((run) => results.get(run.position)).map((result) => (isNumber(result) ? result : null));
   const axis = { stroke: colour("muted"), font: `12px ${colour("font")}`, ticks: { show: false }, grid: { stroke: colour("line"), width: 1 } };
-  const dayOf = (position) => context.runs[position]?.day ?? "";
+  const wholeSteps = [1, 10, 100, 1e3, 1e4, 1e5].flatMap((power) => [power, 2 * power, 5 * power]);
   const isLogarithmic = state().scale === "log" && values.every((value) => value === null || value > 0);
   const options = {
     width: 300,
     height: Math.min(380, Math.max(240, innerHeight * 0.45)),
-    padding: [24, 12, 0, 0],
+    // Half a date fits on the right.
+    padding: [24, 38, 0, 0],
     legend: { show: false },
     cursor: { y: false },
-    scales: { x: { time: false }, y: { distr: isLogarithmic ? 3 : 1 } },
+    scales: { x: { time: false, range: (_, min, max) => (min === max ? [min - 0.9, max + 0.9] : [min, max]) }, y: { distr: isLogarithmic ? 3 : 1 } },
     axes: [
-      { ...axis, grid: { show: false }, size: 32, space: 100, values: (_, ticks) => ticks.map(dayOf) },
-      { ...axis, size: 76, values: (_, ticks) => ticks.map((tick) => (tick === null ? "" : formatValue(tick, series.unit))) },
+      { ...axis, grid: { show: false }, size: 44, gap: 10, space: 90, incrs: wholeSteps, values: (_, ticks) => runLabels(context, ticks) },
+      { ...axis, size: axisWidth, values: (_, ticks) => valueLabels(ticks, series.unit) },
     ],
     series: [{}, { stroke: colour("accent"), width: 1.75, points: { size: 5, fill: colour("accent") } }],
     hooks: {
-      drawAxes: [(chart) => drawMarks(chart, runs, changes)],
+      drawAxes: [(chart) => drawMarks(chart, runs, series.changes)],
       setCursor: [(chart) => chart.cursor.idx != null && describe(chart.cursor.idx)],
     },
   };
   const onkeydown = (event) => {
-    const target = { ArrowLeft: current - 1, ArrowRight: current + 1, Home: 0, End: runs.length - 1 }[event.key];
+    const target = { ArrowLeft: at - 1, ArrowRight: at + 1, Home: 0, End: runs.length - 1 }[event.key];
     if (runs[target] === undefined) return;
     event.preventDefault();
     chart.setCursor({ left: chart.valToPos(runs[target].position, "x"), top: 0 });
@@ -101,39 +123,39 @@ function trendChart(context, series, runs, results, changes) {
     chart.destroy();
   });
   resizer.observe(holder);
-  return element("section.panel", {}, readout, holder, element("p.hint", {}, "Drag to zoom; double-click to go back."));
+  const hint = [element("span", { id: "period" }, `${count(runs.length, "run")}, ${runs[0].day} to ${runs.at(-1).day}`), ". Drag to zoom; double-click to go back."];
+  return element("section.panel", {}, readout, holder, element("p.hint", {}, hint));
 }
 
 function seriesInAddress(context) {
-  const { benchmark, unit } = state();
+  const { benchmark = "", unit } = state();
   const named = context.series.filter((series) => series.name === benchmark);
-  const series = named.find((it) => it.unit === (unit ?? "")) ?? named[0];
-  if (!series) throw new Error(`This machine has no benchmark called “${benchmark ?? ""}”.`);
-  return series;
+  const series = named.find((it) => it.unit === (unit ?? "")) ?? (!unit && named[0]);
+  if (series) return series;
+  const problem = named.length > 0 ? `“${benchmark}” is not measured in “${unit}” here.` : `This machine has no benchmark called “${benchmark}”.`;
+  throw new NotThere(problem, "view", "benchmark", "unit");
 }
 
 views.trend = {
   tab: "overview",
 
-  frame(context) {
+  lead(context) {
     const series = seriesInAddress(context);
-    const spans = [["30", "30 runs"], ["150", "150 runs"], ["all", "All runs"]];
-    return [
-      element("h1", {}, series.name, element("span.badge", {}, series.category)),
-      filterBar([
-        choice("Show", "span", spans, "150"),
-        dateFilters(),
-        choice("Scale", "scale", [["", "Linear"], ["log", "Logarithmic"]]),
-        csvButton(context, "trend"),
-      ]),
-    ];
+    return element("h1", {}, series.name, element("span.badge", {}, series.category));
+  },
+
+  filters() {
+    const spans = [["30", "30 runs"], [String(TREND_RUNS), `${TREND_RUNS} runs`], ["all", "All runs"]];
+    const scales = [["", "Linear"], ["log", "Logarithmic"]];
+    const span = choice("Show", "span", spans, String(TREND_RUNS));
+    return filterBar([span, dateFilters(), choice("Scale", "scale", scales), csvButton("trend")]);
   },
 
   async content(context) {
     const series = seriesInAddress(context);
     const piece = await load(`${context.testbed.id}-series-${series.id}`);
     const results = new Map([...piece.runs.map((position, at) => [position, piece.values[at]]), ...piece.failures]);
-    const { from, span = "150" } = state();
+    const [{ from, span = TREND_RUNS }, inDates] = [state(), between()];
     const runs = context.runs.filter((run) => results.has(run.position) && inDates(run)).slice(from ? 0 : -Number(span) || 0);
     context.csv = () => [
       ["date", "commit", "benchmark", "unit", "value"],
@@ -142,17 +164,14 @@ views.trend = {
         return [new Date(run.time).toISOString(), run.commit, series.name, series.unit, isNumber(result) ? result : "failed"];
       }),
     ];
-    const rows = piece.changes.toReversed().map(({ change }) => [
-      link(context, { view: "alert", run: change.run }, formatTime(change.date)),
-      commitLink(context, change.last_good),
-      commitLink(context, change.commit),
-      ...changeCells(context, change),
-    ]);
-    const headings = ["Run", "Last at the old level", "First at the new", ">Change", ">Before", ">After", "State"];
+    const changes = series.changes.toReversed();
     return [
-      runs.length ? trendChart(context, series, runs, results, piece.changes) : notice("No run lies between those dates."),
+      runs.length > 0 ? trendChart(context, series, runs, results) : notice("No run lies between those dates."),
       element("h2", {}, "Changes"),
-      rows.length ? table("Changes", headings, rows) : notice("This benchmark has kept its level."),
+      changes.length > 0 ? changeTable(context, "Changes", changes, ["Benchmark"]) : notice("This benchmark has kept its level."),
     ];
   },
+
+  /** A first date says how far back the chart goes, so a number of runs does not. */
+  hides: () => (state().from ? ["span"] : []),
 };
