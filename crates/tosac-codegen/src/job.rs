@@ -51,7 +51,7 @@ impl<'a> Job<'a> {
     /// Whether packed weights go to the store, where other shapes of the model find them. On a device they lie with
     /// the kernel's tables instead, which saves a pointer.
     pub fn shares_weights(&self) -> bool {
-        self.target.machine.is_hosted() && self.target.gpu.is_none() && !self.target.small
+        self.target.is_roomy()
     }
 }
 

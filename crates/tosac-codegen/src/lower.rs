@@ -17,11 +17,10 @@ use crate::plan::Dispatch;
 use crate::schedule::{self, Schedule, bands, map};
 
 /// In order, the passes that leave a kernel only the terms that the target's loops have.
-const KERNEL_PASSES: [fn(&mut Kernel, &KernelGraph, &Target); 6] = [
+const KERNEL_PASSES: [fn(&mut Kernel, &KernelGraph, &Target); 5] = [
     |kernel, _, _| kernel.rebuild(shorten_sums),
     |kernel, _, target| legalize_terms(kernel, target),
     |kernel, _, target| kernel.rebuild(select_rounding(target)),
-    |kernel, graph, target| map::merge_axes(graph, kernel, target.widest()),
     |kernel, _, target| round_strictly(kernel, target),
     soften_conversions,
 ];
@@ -79,6 +78,9 @@ struct Layer {
 pub fn lower(setting: Setting, kernels: &[&Kernel], variant: Variant) -> (Function, Needs) {
     let Setting { graph, target, threads, uses } = setting;
     let mut layers: Vec<Layer> = kernels.iter().map(|kernel| Layer::new(kernel, graph, target)).collect();
+    if let [alone] = &mut layers[..] {
+        map::merge_axes(graph, &mut alone.kernel, target.widest());
+    }
     let scalar = (target.vectors.integers_only && !has_only_words(&layers[0].kernel))
         .then(|| target.clone().with(|it| (it.vectors.lanes, it.vectors.whole_accesses) = (vec![1], false)));
     if let (Anchor::Window(it), Some(_)) = (&mut layers[0].kernel.anchor, &scalar) {

@@ -2,6 +2,7 @@
 //!
 //! It knows no file format, no loop and no instruction.
 
+mod channel_pad;
 pub mod expr;
 mod fuse;
 mod guard;
@@ -21,13 +22,16 @@ use tosac_target::Target;
 /// Decides which kernels compute `module` on `target`, and how their tensors lie in memory.
 pub fn kernel_graph(module: &Module, target: &Target) -> Result<kernel::KernelGraph> {
     let graph = simplify(&module.graph)?;
-    let mut kernels = fuse::fuse(&graph, &module.variables)?;
+    let mut kernels = fuse::fuse(&graph, &module.variables, target)?;
     match target.gpu {
         Some(_) => {
             guard::guard_windows(&mut kernels.steps);
             recompute::recompute_small_maps(&mut kernels);
         }
         None => place::choose_layouts(&mut kernels, target)?,
+    }
+    if target.is_roomy() && target.widest() > 1 {
+        channel_pad::fuse_channel_pads(&mut kernels, target.widest());
     }
     debug_assert_eq!(kernels.verify(), Ok(()), "in\n{kernels}");
     Ok(kernels)

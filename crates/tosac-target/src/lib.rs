@@ -105,11 +105,6 @@ impl Machine {
         matches!(self, Self::CortexM4 | Self::CortexM55)
     }
 
-    /// Whether tosac itself can run on such a processor.
-    pub fn is_hosted(self) -> bool {
-        matches!(self, Self::Any | Self::X86_64 | Self::Aarch64)
-    }
-
     /// Whether this process runs on such a processor, whatever extensions it has.
     pub fn is_native(self) -> bool {
         match self {
@@ -237,6 +232,13 @@ impl Target {
     pub fn stages_rows(&self) -> bool {
         self.layouts.block.is_none()
             && (self.small || matches!(self.multiplies.products, Products::Across | Products::Unpacked))
+    }
+
+    /// Whether code is made for speed on a processor that could run tosac itself, with its caches and its memory.
+    pub fn is_roomy(&self) -> bool {
+        matches!(self.machine, Machine::Any | Machine::X86_64 | Machine::Aarch64)
+            && self.gpu.is_none()
+            && !self.small
     }
 
     /// Whether four vectors become one of bytes, and back, in their pair order, with registers enough to work so.

@@ -47,7 +47,11 @@
 /* Index arithmetic. A dividend is never negative. */
 #define quot(a, b) ((ptrdiff_t)((uint32_t)(a) / (b)))
 #define rem(a, b) ((ptrdiff_t)((uint32_t)(a) % (b)))
-#define clip(a, low, high) ((a) < (low) ? (low) : (a) > (high) ? (high) : (a))
+/* As a macro, gcc would repeat the choice inside every address that uses it. */
+TOSAC_INLINE ptrdiff_t clip(ptrdiff_t a, ptrdiff_t low, ptrdiff_t high) {
+  a = a < low ? low : a;
+  return a > high ? high : a;
+}
 
 typedef int32_t i32;
 typedef uint32_t u32;

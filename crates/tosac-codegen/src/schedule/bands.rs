@@ -10,6 +10,7 @@ use tosac_opt::kernel::{Anchor, Convolution, Home, Kernel, KernelGraph, TensorId
 use tosac_target::{Products, Target};
 
 use super::contraction::Contraction;
+use super::map::Map;
 use super::window::Window;
 use super::{Rows, winograd};
 use crate::Variant;
@@ -49,12 +50,18 @@ pub fn length(
     let job = |kernel| Job { graph, kernel, target, summary: &summary, variant: Variant::default(), threads };
     let has_rows = |kernel| {
         let job: Job = job(kernel);
-        job.shares_weights()
+        target.is_roomy()
             && (target.multiplies.products == Products::Repeated
                 && target.layouts.block.is_none()
                 && target.widest() > 1)
-            && convolution(kernel)
-                .is_some_and(|it| matches!(kernel.anchor, Anchor::Window(_)) || !winograd::suits(job, it))
+            && match &kernel.anchor {
+                // Such as a squeeze-and-excite scaling, or a resize. Only the first layer can be one.
+                Anchor::None => {
+                    matches!(kernel.shape[..], [_, _, _, channels] if channels >= 2 * target.widest())
+                }
+                Anchor::Contraction(it) => convolution(kernel).is_some() && !winograd::suits(job, it),
+                _ => convolution(kernel).is_some(),
+            }
             && kernel.shape[2] >= LEAST_COLUMNS
     };
     let feeds = |at: &usize| {
@@ -85,7 +92,10 @@ pub fn length(
             && chain.iter().all(|kernel| kernel.scatter.is_none() && !kernel.reads().contains(destination))
             && (threads == 1 || last[0] * last[1] >= threads * (1 + ROWS_PER_REPEAT * repeats))
     };
-    (2..=longest).rfind(|&length| holds(&kernels[..length])).unwrap_or(1)
+    // A chain ends where least goes to memory. What is wider after that starts the next one.
+    let lengths =
+        (1..=longest.min(kernels.len())).rev().filter(|&length| length == 1 || holds(&kernels[..length]));
+    lengths.min_by_key(|&length| graph.edge(kernels[length - 1].destination).bytes()).unwrap_or(1)
 }
 
 fn row_bytes(graph: &KernelGraph, tensor: TensorId) -> usize {
@@ -123,7 +133,7 @@ pub fn plan<'a>(job: Job<'a>) -> Box<dyn Rows + 'a> {
     match &job.kernel.anchor {
         Anchor::Contraction(it) => Box::new(Contraction::plan(job, it, false)),
         Anchor::Window(it) => Box::new(Window::plan(job, it)),
-        _ => unreachable!("only convolutions share a loop"),
+        _ => Box::new(Map::plan(job)),
     }
 }
 
@@ -166,13 +176,14 @@ fn emit_rows(
     first: Index,
 ) {
     let Some(((schedule, f), before)) = layers.split_last() else { return };
-    let it = convolution(f.kernel).expect("only convolutions share a loop");
     b.between(start, end, f.kernel.shape[1], |b, row| {
-        let top = |row: &Index| it.source(0, row.clone(), Index::default());
-        let inside = |row: Index| row.clamped(0, it.input.shape[1] as i64);
-        let kept = (row.clone() - first.clone()).clamped(0, 1) * it.reach(0).saturating_sub(it.stride[0]);
-        let lacking = [top(&row) + kept, top(&row) + it.reach(0)].map(inside);
-        emit_rows(before, b, image, lacking, inside(top(&first)));
+        if let Some(it) = convolution(f.kernel) {
+            let top = |row: &Index| it.source(0, row.clone(), Index::default());
+            let inside = |row: Index| row.clamped(0, it.input.shape[1] as i64);
+            let kept = (row.clone() - first.clone()).clamped(0, 1) * it.reach(0).saturating_sub(it.stride[0]);
+            let lacking = [top(&row) + kept, top(&row) + it.reach(0)].map(inside);
+            emit_rows(before, b, image, lacking, inside(top(&first)));
+        }
         schedule.emit_row(f, b, image, &row);
     });
 }

@@ -5,9 +5,9 @@ use tosac_opt::index::Index;
 use tosac_opt::kernel::{Anchor, Kernel, KernelGraph};
 use tosac_opt::layout::VECTOR_PIXELS;
 
-use super::Schedule;
 use super::blocked::block_tiles;
 use super::spread::{moved, spread};
+use super::{Rows, Schedule};
 use crate::emit::{Frame, Span};
 use crate::job::Job;
 use crate::loops::Builder;
@@ -95,6 +95,16 @@ impl Map {
             packed_vectors: if unrolls && terms <= SHORT_PACKED_BODY { 4 } else { 1 },
         }
     }
+
+    /// The `count` results from `first` on, one in each lane.
+    fn in_lanes(&self, f: &Frame, b: &mut Builder, (first, axis): (&[Index], usize), count: usize) {
+        let mut chains = Vec::new();
+        for (start, span) in Span::cut(f.target, count) {
+            let finish = |b: &mut Builder| f.finish(b, &moved(first, axis, start), axis, span, &[]);
+            if self.chained { chains.push(b.block(finish)) } else { finish(b) }
+        }
+        b.interleave(chains);
+    }
 }
 
 impl Schedule for Map {
@@ -111,13 +121,17 @@ impl Schedule for Map {
             while let Some(packed) = f.finish_packed(b, &moved(first, axis, done), axis, count - done) {
                 done += packed;
             }
-            let mut chains = Vec::new();
-            for (start, span) in Span::cut(f.target, count - done) {
-                let finish =
-                    |b: &mut Builder| f.finish(b, &moved(first, axis, done + start), axis, span, &[]);
-                if self.chained { chains.push(b.block(finish)) } else { finish(b) }
-            }
-            b.interleave(chains);
+            self.in_lanes(f, b, (&moved(first, axis, done), axis), count - done);
+        });
+    }
+}
+
+impl Rows for Map {
+    fn emit_row(&self, f: &Frame, b: &mut Builder, image: &Index, row: &Index) {
+        b.repeat(f.kernel.shape[2], |b, column| {
+            b.tiles(f.kernel.shape[3], f.target.widest() * self.vectors, &mut |b, channel, count| {
+                self.in_lanes(f, b, (&[image.clone(), row.clone(), column.clone(), channel], 3), count);
+            });
         });
     }
 }

@@ -21,6 +21,8 @@ pub struct Panels {
     pub whole: bool,
     /// The channels whose weights take turns, if they are more than a span's.
     pub width: Option<usize>,
+    /// Whether the last channels fill no more than half a vector, and two pixels share that.
+    pub twins: bool,
 }
 
 impl Panels {
@@ -39,7 +41,7 @@ impl Panels {
             1 if target.packs_fours() && !reads() => 4,
             _ => 2,
         };
-        Self { lanes: target.lanes_for(kernel.shape[3]), parts, whole: false, width: None }
+        Self { lanes: target.lanes_for(kernel.shape[3]), parts, whole: false, width: None, twins: false }
     }
 
     /// The spans of `count` channels, each with its first channel.
@@ -59,6 +61,11 @@ impl Panels {
         spans
     }
 
+    /// Whether the last vector of a block of `count` channels is shared by two pixels.
+    pub fn ends_in_twins(self, count: usize) -> bool {
+        self.twins && !count.is_multiple_of(self.lanes)
+    }
+
     /// How many vectors hold `count` channels.
     pub fn vectors(self, count: usize) -> usize {
         count.div_ceil(self.lanes).next_multiple_of(if self.whole { self.parts } else { 1 })
@@ -67,7 +74,10 @@ impl Panels {
     /// The channel in each lane of each panel.
     pub fn channels(self, target: &Target, count: usize) -> Vec<Vec<Option<usize>>> {
         let lanes = |(first, span): (usize, Span)| {
-            span.elements(target).map(|it| (it < span.count).then_some(first + it)).collect()
+            let period = if self.ends_in_twins(span.count) { self.lanes / 2 } else { usize::MAX };
+            span.elements(target)
+                .map(|it| (it % period < span.count).then_some(first + it % period))
+                .collect()
         };
         let spans: Vec<Vec<_>> = self.spans(count).into_iter().map(lanes).collect();
         match self.width {

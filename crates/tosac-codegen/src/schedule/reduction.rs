@@ -1,8 +1,8 @@
 //! Reductions, with the lanes across the results or along the reduced axis, whichever loads less.
 //!
 //! Floats are folded in an order that follows from the reduction's extents alone. A short last extent goes term by
-//! term. A longer one is dealt out to 16 chains in turn; chain `i` is joined with `i + 8`, the result with that of
-//! `i + 4`, and the four that are left one after the other.
+//! term. A longer one is dealt out to 16 chains in turn; chain `i` is joined with `i + 8`, and what is left in the same way at
+//! the distances 4, 2 and 1.
 
 use tosac_opt::expr::{Kind, Op};
 use tosac_opt::index::Index;
@@ -22,8 +22,10 @@ const ACCUMULATORS: usize = 4;
 /// Windows up to this size are written out, and a last extent up to this size has one chain.
 const UNROLLED_POINTS: usize = 9;
 const CHAINS: usize = 16;
-/// The chains that are left to join in order.
-const LAST_CHAINS: usize = 4;
+/// The chains that one pass across the results takes.
+const CHAINS_AT_ONCE: usize = 4;
+/// Results of at most this many vectors of terms are folded several at a time.
+const SHORT_ROW: usize = 8;
 
 pub struct Fold<'a> {
     it: &'a Reduction,
@@ -36,6 +38,8 @@ pub struct Fold<'a> {
     /// The length and the number of the vectors in a round.
     lanes: usize,
     vectors: usize,
+    /// The results in a tile.
+    results: usize,
 }
 
 impl<'a> Fold<'a> {
@@ -51,7 +55,7 @@ impl<'a> Fold<'a> {
                 |read: &Index| if matches!(read.stride(counter as u32), Some(0 | 1)) { 1.0 } else { widest };
             (1.0 + reads.iter().map(each).sum::<f64>()) / widest.min(extent as f64)
         };
-        let ordered = it.body.kind(it.term) == Kind::F32 && job.shares_weights() && target.widest() > 1;
+        let ordered = it.body.kind(it.term) == Kind::F32 && target.is_roomy() && target.widest() > 1;
         let chained = ordered && length > UNROLLED_POINTS;
         let along =
             chained == ordered && cost(axis, shape[axis]) > cost(inner, length) + widest / points as f64;
@@ -63,7 +67,12 @@ impl<'a> Fold<'a> {
             (false, false) if points <= UNROLLED_POINTS && !target.vectors.whole_accesses => 1,
             _ => ACCUMULATORS,
         };
-        Self { it, axis, along, chained, lanes, vectors }
+        let results = match along {
+            true if target.is_roomy() && lanes > 1 && points <= SHORT_ROW * lanes => ACCUMULATORS,
+            true => 1,
+            false => lanes * vectors,
+        };
+        Self { it, axis, along, chained, lanes, vectors, results }
     }
 
     fn scalar(&self, f: &Frame, b: &mut Builder, root: tosac_opt::expr::Id, arguments: &[Var]) -> Var {
@@ -136,31 +145,41 @@ impl<'a> Fold<'a> {
             b.points(extents, &[], &mut |b, inner| add(b, inner, &sums));
             sums
         } else {
-            let (totals, (&length, outer)) = (start(b), extents.split_last().expect("something is reduced"));
-            b.repeat(LAST_CHAINS, |b, first| {
-                let chains: Vec<Vec<Var>> = (0..CHAINS / LAST_CHAINS).map(|_| start(b)).collect();
+            let (&length, outer) = extents.split_last().expect("something is reduced");
+            // The chains from `first` on that are four apart.
+            let pass = |b: &mut Builder, first: Index| -> Vec<Var> {
+                let chains: Vec<Vec<Var>> = (0..CHAINS_AT_ONCE).map(|_| start(b)).collect();
                 b.points(outer, &[], &mut |b, outer| {
                     b.tiles(length, CHAINS, &mut |b, round, _| {
                         for (number, sums) in chains.iter().enumerate() {
-                            let position = round.clone() + number * LAST_CHAINS + first.clone();
+                            let position = round.clone() + number * (CHAINS / CHAINS_AT_ONCE) + first.clone();
                             b.below(&position, length, |b| {
                                 add(b, &[outer, std::slice::from_ref(&position)].concat(), sums)
                             });
                         }
                     });
                 });
-                for (cell, &total) in totals.iter().enumerate() {
-                    let joined = self.halve(f, b, chains.iter().map(|sums| sums[cell]).collect());
-                    self.accumulate(f, b, total, joined);
-                }
-            });
-            totals
+                (0..cells.len())
+                    .map(|cell| self.halve(f, b, chains.iter().map(|sums| sums[cell]).collect()))
+                    .collect()
+            };
+            let both = |b: &mut Builder, half: &dyn Fn(&mut Builder, Index) -> Vec<Var>| {
+                let totals = start(b);
+                b.repeat(2, |b, number| {
+                    half(b, number)
+                        .into_iter()
+                        .zip(&totals)
+                        .for_each(|(it, &total)| self.accumulate(f, b, total, it));
+                });
+                totals
+            };
+            both(b, &|b, odd| both(b, &|b, upper| pass(b, upper * 2usize + odd.clone())))
         };
         cells.iter().zip(results).for_each(|((at, span), result)| f.finish(b, at, axis, *span, &[result]));
     }
 
-    /// The lanes share the terms of the result at `first`, and are folded together at the end.
-    fn along(&self, f: &Frame, b: &mut Builder, first: &[Index]) {
+    /// The terms of the result at `first`, folded into one vector.
+    fn along(&self, f: &Frame, b: &mut Builder, first: &[Index]) -> Var {
         let ((&length, outer), lanes) =
             (self.it.extents.split_last().expect("something is reduced"), self.lanes);
         let identity = self.identity(f, b, lanes);
@@ -181,32 +200,50 @@ impl<'a> Fold<'a> {
                 }
             });
         });
-        let (mut folded, left) = (self.halve(f, b, accumulators), if self.chained { LAST_CHAINS } else { 1 });
-        let moved = |b: &mut Builder, vector, by: usize| {
-            b.shuffle(vector, vector, (0..lanes).map(|it| it ^ by).collect())
-        };
-        for distance in (left.ilog2()..lanes.ilog2()).rev().map(|level| 1 << level) {
-            let others = moved(b, folded, distance);
-            folded = self.combine(f, b, folded, others);
+        self.halve(f, b, accumulators)
+    }
+
+    /// Folds the lanes of each of `vectors`, upper half into lower, and gives the results in the lanes of one.
+    fn fold_lanes(&self, f: &Frame, b: &mut Builder, mut vectors: Vec<Var>) -> Var {
+        let (lanes, count) = (self.lanes, vectors.len());
+        // Each result has `2 * half` lanes before a step, and `half` after it.
+        for half in (0..lanes.ilog2()).rev().map(|level| 1usize << level) {
+            let mut join = |pair: &[Var]| {
+                let [lower, upper] = [0, half].map(|side| match *pair {
+                    [only] if count == 1 => b.shuffle(only, only, (0..lanes).map(|it| it ^ side).collect()),
+                    _ => b.shuffle(
+                        pair[0],
+                        pair[pair.len() - 1],
+                        (0..lanes).map(|it| it + it / half * half + side).collect(),
+                    ),
+                });
+                self.combine(f, b, lower, upper)
+            };
+            vectors = vectors.chunks(2).map(&mut join).collect();
         }
-        let total = (1..left).fold(folded, |total, chain| {
-            let next = moved(b, folded, chain);
-            self.combine(f, b, total, next)
-        });
-        let result = b.lane(total, 0);
-        f.finish(b, first, self.axis, Span::SCALAR, &[result]);
+        vectors[0]
     }
 }
 
 impl Schedule for Fold<'_> {
     fn emit(&self, f: &Frame, b: &mut Builder) {
         if self.along {
-            return spread(f.kernel, b, (self.axis, 1), &mut |b, first, _| self.along(f, b, first));
+            return spread(f.kernel, b, (self.axis, self.results), &mut |b, first, count| {
+                let vectors =
+                    (0..count).map(|result| self.along(f, b, &moved(first, self.axis, result))).collect();
+                let results = self.fold_lanes(f, b, vectors);
+                let (span, results) = if count == 1 {
+                    (Span::SCALAR, b.lane(results, 0))
+                } else {
+                    (Span::single(self.lanes, count), results)
+                };
+                f.finish(b, first, self.axis, span, &[results]);
+            });
         }
         if f.fills_blocks() {
             return block_tiles(f.job, b, VECTOR_PIXELS, &mut |b, cells| self.across(f, b, cells, 3));
         }
-        spread(f.kernel, b, (self.axis, self.lanes * self.vectors), &mut |b, first, count| {
+        spread(f.kernel, b, (self.axis, self.results), &mut |b, first, count| {
             let spans = Span::cut(f.target, count).into_iter();
             let cells: Vec<Cell> =
                 spans.map(|(start, span)| (moved(first, self.axis, start), span)).collect();

@@ -79,11 +79,13 @@ impl Problem<'_> {
     }
 
     /// Cycles for one tile, on a core with two multipliers and two load ports.
-    fn tile_cycles(&self, pixels: usize, vectors: usize) -> f64 {
+    fn tile_cycles(&self, pixels: usize, channels: usize) -> f64 {
+        let vectors = self.panels.vectors(channels);
+        let shared = if self.panels.ends_in_twins(channels) { pixels / 2 } else { 0 };
         let columns = vectors + self.extra;
         // Crossed products take their weights straight from memory.
         let (products, loads) =
-            ((pixels * columns) as f64, (pixels + if self.crossed { 1 } else { columns }) as f64);
+            ((pixels * columns - shared) as f64, (pixels + if self.crossed { 1 } else { columns }) as f64);
         let least = if self.is_fused() { LATENCY } else { 1.0 };
         // Loads and conversions also compete with arithmetic for the front end.
         let step = (products / 2.0).max(loads / 2.0).max(least)
@@ -101,7 +103,7 @@ impl Problem<'_> {
         for (rows, pixels) in sizes(self.pixels, tile.pixels) {
             for (blocks, channels) in sizes(self.channels, tile.vectors * tile.lanes) {
                 if pixels > 0 && channels > 0 {
-                    total += (rows * blocks) as f64 * self.tile_cycles(pixels, self.panels.vectors(channels));
+                    total += (rows * blocks) as f64 * self.tile_cycles(pixels, channels);
                 }
             }
         }

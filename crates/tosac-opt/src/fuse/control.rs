@@ -74,7 +74,7 @@ impl Fuser<'_> {
     }
 
     fn nested(&mut self, region: &Graph, inputs: &[TensorId], outputs: &[TensorId]) -> Result<Vec<Step>> {
-        Fuser::region(self.kernels, self.state, region, inputs, outputs)
+        Fuser::region(self.kernels, (self.state, self.target), region, inputs, outputs)
     }
 
     fn copy_all(&mut self, from: &[TensorId], to: &[TensorId], node: &Node) {

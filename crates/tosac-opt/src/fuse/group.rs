@@ -4,6 +4,7 @@
 //! that kernel for as long as nothing would be computed twice, and at most one anchor joins.
 
 use tosac_ir::{Graph, Node, NodeId, Op, ValueId};
+use tosac_target::Target;
 
 use super::access::{self, Class, Piece};
 use crate::index::Index;
@@ -12,6 +13,8 @@ use crate::index::Index;
 const MAX_OPERATORS: usize = 1000;
 /// Operators after an anchor, which are repeated for every element of a tile.
 const MAX_EPILOGUE: usize = 24;
+/// The same where code has room. A swish or a GELU fits.
+const MAX_ROOMY_EPILOGUE: usize = 64;
 /// Divisions in the coordinates of a view, and places that read it, before it is cheaper to copy.
 const MAX_VIEW_COST: usize = 24;
 
@@ -50,9 +53,10 @@ pub struct Grouping {
 }
 
 /// Groups the nodes of `graph`. The values `kept` are stored.
-pub fn group(graph: &Graph, kept: &[ValueId]) -> Grouping {
+pub fn group(graph: &Graph, kept: &[ValueId], target: &Target) -> Grouping {
     let mut grouper = Grouper {
         graph,
+        most_epilogue: if target.is_roomy() { MAX_ROOMY_EPILOGUE } else { MAX_EPILOGUE },
         chains: chains(graph),
         uses: vec![Vec::new(); graph.value_count()],
         result: Grouping {
@@ -99,6 +103,7 @@ fn chains(graph: &Graph) -> Vec<Option<(NodeId, usize)>> {
 struct Grouper<'a> {
     graph: &'a Graph,
     chains: Vec<Option<(NodeId, usize)>>,
+    most_epilogue: usize,
     uses: Vec<Vec<Use>>,
     result: Grouping,
 }
@@ -171,7 +176,7 @@ impl Grouper<'_> {
         let in_step = points == ty.elements()
             && Index::linear(&site.coordinates, &ty.shape)
                 == Index::linear(&Index::counters(0, shape), shape);
-        let free = group.anchor.is_none() && group.operators <= MAX_EPILOGUE;
+        let free = group.anchor.is_none() && group.operators <= self.most_epilogue;
         let joins = in_step && !site.inner && (free || group.anchor == Some(anchor));
         if joins {
             group.anchor = Some(anchor);

@@ -17,6 +17,7 @@ pub(crate) use access::{padding, reduced_axis, unreshaped};
 use group::{Grouping, Use};
 pub use scalar::stored_elements;
 use tosac_ir::{Graph, Node, NodeId, Origin, Result, Tensor, ValueId, Variable};
+use tosac_target::Target;
 
 use crate::expr::{Body, Id, Kind, Range, Term};
 use crate::index::Index;
@@ -26,7 +27,7 @@ use crate::kernel::{Anchor, Home, Kernel, KernelGraph, Step, TensorId};
 const MAX_PARAMETERS: usize = 32;
 
 /// The kernels of a simplified graph. Every tensor is still plain.
-pub fn fuse(graph: &Graph, variables: &[Variable]) -> Result<KernelGraph> {
+pub fn fuse(graph: &Graph, variables: &[Variable], target: &Target) -> Result<KernelGraph> {
     let mut kernels = KernelGraph::default();
     let mut ports = |values: &[ValueId], home: fn(usize) -> Home| -> Vec<TensorId> {
         values.iter().enumerate().map(|(at, &value)| kernels.add(graph.ty(value), home(at))).collect()
@@ -46,7 +47,7 @@ pub fn fuse(graph: &Graph, variables: &[Variable]) -> Result<KernelGraph> {
         kernels.reset.extend(step(kernel));
         state.push(tensor);
     }
-    kernels.steps = Fuser::region(&mut kernels, &state, graph, &inputs, &outputs)?;
+    kernels.steps = Fuser::region(&mut kernels, (&state, target), graph, &inputs, &outputs)?;
     Ok(kernels)
 }
 
@@ -70,6 +71,7 @@ struct Draft {
 struct Fuser<'a> {
     kernels: &'a mut KernelGraph,
     state: &'a [TensorId],
+    target: &'a Target,
     graph: &'a Graph,
     grouping: Grouping,
     tensors: HashMap<ValueId, TensorId>,
@@ -82,7 +84,7 @@ impl Fuser<'_> {
     /// Steps that compute `graph` from the tensors `inputs` into the tensors `outputs`.
     fn region(
         kernels: &mut KernelGraph,
-        state: &[TensorId],
+        (state, target): (&[TensorId], &Target),
         graph: &Graph,
         inputs: &[TensorId],
         outputs: &[TensorId],
@@ -92,8 +94,9 @@ impl Fuser<'_> {
         let mut fuser = Fuser {
             kernels,
             state,
+            target,
             graph,
-            grouping: group::group(graph, &results),
+            grouping: group::group(graph, &results, target),
             tensors: graph.inputs().iter().copied().zip(inputs.iter().copied()).collect(),
             drafts: HashMap::new(),
             terms: HashMap::new(),

@@ -16,13 +16,16 @@ use super::panels::Panels;
 use super::tile::MicroTile;
 use super::{Rows, Schedule};
 use crate::emit::products::{accumulator_storage, multiply_add, packed};
-use crate::emit::{Frame, crossed, word};
+use crate::emit::{Frame, Span, crossed, word};
 use crate::job::Job;
-use crate::loops::{Builder, Format, Place, Type, Var};
+use crate::loops::{Builder, Format, Place, Statement, Type, Var};
 use crate::pack::{Form, Recipe, Run};
 
 /// Products in one round of the inner loop, after unrolling.
 const UNROLLED_PRODUCTS: usize = 32;
+/// An epilogue with more terms is a loop over the tile's pixels, with this many vectors in a round.
+const LONG_EPILOGUE: usize = 28;
+const EPILOGUE_CHAINS: usize = 4;
 
 pub struct Contraction<'a> {
     it: &'a Convolution,
@@ -57,7 +60,10 @@ enum Surplus {
 }
 
 /// The pixels of a tile.
-struct Strip {
+struct Strip<'a> {
+    /// The image and the row, unless the pixels are flat, and the first of them.
+    row: &'a [Index],
+    first: Index,
     pixels: Vec<Vec<Index>>,
     /// Where each one's surplus is, if it is summed before the tile.
     surplus: Option<Place>,
@@ -155,13 +161,19 @@ impl Contraction<'_> {
         });
     }
 
-    fn strip(&self, f: &Frame, b: &mut Builder, row: &[Index], (first, height): (Index, usize)) -> Strip {
-        let pixel = |number: usize| match self.flat {
-            true => (first.clone() + number).coordinates(&f.kernel.shape[..3]),
-            false => [row, &[first.clone() + number]].concat(),
-        };
-        let pixels: Vec<_> = (0..height).map(pixel).collect();
-        Strip { surplus: self.sum_surplus(f, b, &pixels), pixels }
+    fn pixel(&self, f: &Frame, row: &[Index], number: Index) -> Vec<Index> {
+        if self.flat { number.coordinates(&f.kernel.shape[..3]) } else { [row, &[number]].concat() }
+    }
+
+    fn strip<'r>(
+        &self,
+        f: &Frame,
+        b: &mut Builder,
+        row: &'r [Index],
+        (first, height): (Index, usize),
+    ) -> Strip<'r> {
+        let pixels: Vec<_> = (0..height).map(|number| self.pixel(f, row, first.clone() + number)).collect();
+        Strip { row, first, surplus: self.sum_surplus(f, b, &pixels), pixels }
     }
 
     /// The start of what a tap covers, for each of `pixels`.
@@ -174,7 +186,7 @@ impl Contraction<'_> {
         f: &Frame,
         b: &mut Builder,
         bias: &Place,
-        Strip { pixels, surplus }: &Strip,
+        strip @ Strip { pixels, surplus, .. }: &Strip,
         block: Block,
     ) {
         let ((channel, width), lanes) = (block, self.panels.lanes);
@@ -190,24 +202,73 @@ impl Contraction<'_> {
             let value = surplus.map_or(bias, |surplus| b.apply(Op::Sub, &[bias, surplus]));
             b.accumulator(value)
         };
-        let sums: Vec<Vec<Var>> =
-            (0..pixels.len()).map(|pixel| initial.iter().map(|&bias| start(pixel, bias)).collect()).collect();
+        let mut sums: Vec<Vec<Var>> = Vec::new();
+        for pixel in 0..pixels.len() {
+            let twin = sums
+                .last()
+                .filter(|_| pixel % 2 == 1 && self.panels.ends_in_twins(width))
+                .map(|it| it[vectors - 1]);
+            let own = &initial[..initial.len() - twin.iter().len()];
+            sums.push(own.iter().map(|&bias| start(pixel, bias)).chain(twin).collect());
+        }
         b.points(&self.taps, &[], &mut |b, tap| self.under_tap(f, b, pixels, block, tap, &sums));
 
         b.forget();
-        let mut results: Vec<Vec<Var>> = Vec::new();
-        for sums in &sums {
-            let mut less =
-                |sum: Var| sums.get(vectors).map_or(sum, |&surplus| b.apply(Op::Sub, &[sum, surplus]));
-            results.push(sums[..vectors].iter().map(|&sum| less(sum)).collect());
-        }
-        let spans = self.panels.spans(width);
-        for (pixel, results) in pixels.iter().zip(&results) {
-            for &(start, span) in &spans {
-                let first = [&pixel[..], &[channel.clone() + start]].concat();
-                f.finish(b, &first, 3, span, &results[start / lanes..][..span.parts]);
+        let result = |b: &mut Builder, pixel: usize, column: usize| match sums[pixel][column] {
+            sum if pixel > 0 && sums[pixel - 1][column] == sum => {
+                b.shuffle(sum, sum, (0..lanes).map(|it| it ^ (lanes / 2)).collect())
             }
+            sum => sums[pixel].get(vectors).map_or(sum, |&surplus| b.apply(Op::Sub, &[sum, surplus])),
+        };
+        self.epilogue(f, b, strip, block, &result);
+    }
+
+    /// Finishes a tile. `result` gives the sums of a pixel and a vector of channels.
+    fn epilogue(
+        &self,
+        f: &Frame,
+        b: &mut Builder,
+        strip: &Strip,
+        (channel, width): Block,
+        result: &dyn Fn(&mut Builder, usize, usize) -> Var,
+    ) {
+        let (height, lanes, vectors) = (strip.pixels.len(), self.panels.lanes, self.panels.vectors(width));
+        let spans = self.panels.spans(width);
+        let finish = |b: &mut Builder,
+                      pixel: &[Index],
+                      (start, span): (usize, Span),
+                      sums: &dyn Fn(&mut Builder, usize) -> Var| {
+            let sums: Vec<Var> = (0..span.parts).map(|part| sums(b, start / lanes + part)).collect();
+            f.finish(b, &[pixel, &[channel.clone() + start]].concat(), 3, span, &sums);
+        };
+        if !f.target.is_roomy()
+            || lanes == 1
+            || height * vectors <= EPILOGUE_CHAINS
+            || f.kernel.terms().len() <= LONG_EPILOGUE
+        {
+            for (number, pixel) in strip.pixels.iter().enumerate() {
+                spans.iter().for_each(|&span| finish(b, pixel, span, &|b, column| result(b, number, column)));
+            }
+            return;
         }
+        let held = f.scratch(b, accumulator_storage(self.it.kind), 4 * height * vectors * lanes);
+        for at in 0..height * vectors {
+            let values = vec![result(b, at / vectors, at % vectors)];
+            b.push(Statement::Store { place: held.plus(at * lanes), values, count: lanes, clamp: None });
+        }
+        b.tiles(height, EPILOGUE_CHAINS.div_ceil(vectors), &mut |b, first, count| {
+            let mut chains = Vec::new();
+            for number in (0..count).map(|it| first.clone() + it) {
+                let (pixel, sums) = (
+                    self.pixel(f, strip.row, strip.first.clone() + number.clone()),
+                    held.plus(number * (vectors * lanes)),
+                );
+                chains.extend(spans.iter().map(|&span| {
+                    b.block(|b| finish(b, &pixel, span, &|b, column| packed(b, &sums, column, lanes, None)))
+                }));
+            }
+            b.interleave(chains);
+        });
     }
 
     /// The inner loop.
@@ -261,7 +322,7 @@ impl Contraction<'_> {
             b.forget();
             let (mut activations, mut weights) = (vec![None; rows], vec![None; columns]);
             for (row, column) in MicroTile::order(rows, columns) {
-                let activation = *activations[row].get_or_insert_with(|| {
+                let mut activation = *activations[row].get_or_insert_with(|| {
                     let place = f.under(it, &pixels[row], tap, step.clone() * self.group + slot);
                     let loaded = match it.dot {
                         None => b.load(place, Format::Element, 1, 1),
@@ -273,6 +334,20 @@ impl Contraction<'_> {
                         Weights::Activation(_) => f.less(b, loaded, it.input.tensor, it.input.fill),
                     }
                 });
+                // Twins gain their products together, in the turn of the second.
+                if sums.get(row + 1).is_some_and(|next| next[column] == sums[row][column]) {
+                    continue;
+                }
+                if let Some(first) = row
+                    .checked_sub(1)
+                    .filter(|&it| sums[it][column] == sums[row][column])
+                    .and_then(|it| activations[it])
+                {
+                    let lanes = self.panels.lanes;
+                    let [lower, upper] = [first, activation].map(|it| b.splat(it, lanes));
+                    activation =
+                        b.shuffle(lower, upper, (0..lanes).map(|it| it + it / (lanes / 2) * lanes).collect());
+                }
                 let weight = *weights[column].get_or_insert_with(|| match it.weights {
                     _ if column == self.panels.vectors(block.1) => self.shifts(b, &step),
                     Weights::Constant(_) => {

@@ -43,12 +43,8 @@ impl<'a> Contraction<'a> {
         let mut panels = Panels::of(job, depth);
         if !constant && group > 1 {
             // Two rows of the matrix are interleaved into a pair of vectors.
-            panels = Panels {
-                lanes: job.target.lanes_for(channels.div_ceil(2)),
-                parts: 2,
-                whole: true,
-                width: None,
-            };
+            panels =
+                Panels { lanes: job.target.lanes_for(channels.div_ceil(2)), parts: 2, whole: true, ..panels };
         }
         let shift = if it.dot.is_some() && storage == DType::I8 { job.summary.shift_into_bytes() } else { 0 };
         let runs_on = layout.block.is_none() && job.is_padded(input.tensor) && job.target.widest() > 1;
@@ -59,6 +55,10 @@ impl<'a> Contraction<'a> {
             (0, _) => Surplus::Column,
             _ => Surplus::Crossed(crossed),
         };
+        // A pixel's activation is loaded for its other vectors anyway, and blending two takes no multiplier.
+        panels.twins = constant
+            && (surplus == Surplus::None && job.target.packs_fours() && channels > panels.lanes)
+            && panels.spans(channels).last().is_some_and(|(_, span)| span.count <= panels.lanes / 2);
         let problem = Problem {
             target: job.target,
             convolution: it,
