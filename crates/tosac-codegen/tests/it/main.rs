@@ -1,6 +1,7 @@
 //! The printed stages. The results of generated code are tested in the `tosac` crate, which can run it.
 
 use expect_test::{Expect, expect};
+use tosac_codegen::plan::Address;
 use tosac_codegen::{Options, Program, Stage};
 use tosac_ir::Module;
 use tosac_target::Target;
@@ -111,4 +112,27 @@ fn names_from_the_model_cannot_leave_their_comments() {
     expect![[r#"/* input0: i8[2], "_/ int planted; /_ __/__error" */"#]]
         .assert_eq(header.lines().find(|line| line.contains("planted")).unwrap());
     assert!(program.standalone("m; int x").is_err());
+}
+
+#[test]
+fn other_shapes_and_threads_share_the_packed_weights() {
+    let weights: Vec<String> = (0..40 * 24).map(|it| format!("{}.5", it % 17)).collect();
+    let packed = |shape: &str, threads: usize| {
+        let text = format!(
+            "graph(%x: f32[{shape},24]) {{
+               %y = conv2d %x, f32[40,1,1,24]({}), f32[1](0), f32[1](0), f32[1](0)
+                   {{pad = [0, 0, 0, 0], stride = [1, 1], dilation = [1, 1], acc_type = f32}}
+               return %y }}",
+            weights.join(", ")
+        );
+        let options = Options { threads, ..Options::default() };
+        let program =
+            tosac_codegen::compile(&text.parse().unwrap(), &Target::x86_avx512(), &options).unwrap();
+        let Address::Constant(offset) = program.plan.calls()[0].arguments[1] else {
+            panic!("{}", program.plan)
+        };
+        (program.constants.at(offset).as_ptr(), program)
+    };
+    let programs = [packed("1,1,1", 1), packed("1,7,7", 1), packed("4,50,33", 2)];
+    assert!(programs.iter().all(|(weights, _)| *weights == programs[0].0));
 }

@@ -2,9 +2,11 @@
 //! Only the sign and the payload of a NaN are free.
 
 use tosac::Options;
-use tosac::unstable::{Target, compile, compile_for, random_inputs};
+use tosac::graph::{compile, compile_for};
+use tosac::measure::random_inputs;
 use tosac_interp::random::{self, Case, Style};
 use tosac_ir::{DType, Module, Tensor, TensorType};
+use tosac_target::Target;
 
 use crate::joined::joined;
 use crate::networks::network;
