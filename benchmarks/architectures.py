@@ -1,6 +1,6 @@
 """Writes float .tflite files with the layers of networks that the corpus lacks. Their weights are random.
 
-    python benchmarks/architectures.py FOLDER
+python benchmarks/architectures.py FOLDER
 """
 
 import sys
@@ -39,7 +39,9 @@ class Network:
             return self.each("MUL", x, self.each("LOGISTIC", x))
         return self.each(function, x) if function else x
 
-    def convolve(self, x: Image, channels: int | None, taps: int = 1, stride: int = 1, then: str = "") -> Image:
+    def convolve(
+        self, x: Image, channels: int | None, taps: int = 1, stride: int = 1, then: str = ""
+    ) -> Image:
         """Depthwise unless it is given its channels."""
         shape = (channels, taps, taps, x.channels) if channels else (1, taps, taps, x.channels)
         weights = self.random.normal(0, (taps * taps * (x.channels if channels else 1)) ** -0.5, shape)
@@ -60,7 +62,9 @@ class Network:
 
     def join(self, *parts: Image) -> Image:
         operands, channels = [it.tensor for it in parts], sum(it.channels for it in parts)
-        return self.apply("CONCATENATION", operands, parts[0].size, channels, options("Concatenation", axis=3))
+        return self.apply(
+            "CONCATENATION", operands, parts[0].size, channels, options("Concatenation", axis=3)
+        )
 
     def bottleneck(self, x: Image, sizes: tuple[int, int, int, int, int], function: str) -> Image:
         wide, squeezed, channels, taps, stride = sizes
