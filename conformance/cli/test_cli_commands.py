@@ -12,6 +12,8 @@ import numpy as np
 import pytest
 from tflite_builder import Graph, options, serialize
 
+THROUGH_C = "--cflags=-O2"
+
 
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
@@ -58,7 +60,8 @@ def test_inspect_counts_what_the_training_script_built(tosac, digits):
 
 
 def test_bench_reports_times_and_whether_it_compiled(tosac, adder, cache):
-    cold, warm = (json.loads(tosac("bench", adder, "--seconds=0", "--json").stdout) for _ in range(2))
+    bench = ["bench", adder, "--seconds=0", "--json", THROUGH_C]
+    cold, warm = (json.loads(tosac(*bench).stdout) for _ in range(2))
     assert (cold["cached"], warm["cached"]) == (False, True)
     assert 0 < warm["min_us"] <= warm["median_us"] and warm["runs"] >= 3
     assert {"compile_s", "arena_bytes"} <= warm.keys()
@@ -125,13 +128,13 @@ def test_completions_know_the_flags(tosac):
     assert "--keep-state" in tosac("completions", "zsh").stdout
 
 
-def test_without_a_compiler_only_run_falls_back(tosac, digits, classify, monkeypatch):
+def test_machine_code_needs_no_compiler_and_no_cache(tosac, digits, classify, cache, monkeypatch):
     monkeypatch.setenv("PATH", "/nonexistent")
     monkeypatch.delenv("CC", raising=False)
     done = tosac(*classify[1:])
-    assert done.stdout.endswith("seven\n") and "interpreter runs the model" in done.stderr
-    assert "no C compiler" in tosac("run", digits, "--target=host", status=1).stderr
-    assert "no C compiler" in tosac("bench", digits, status=1).stderr
+    assert done.stdout.endswith("seven\n") and not list(cache.glob("*/*"))
+    assert json.loads(tosac("bench", digits, "--seconds=0", "--json").stdout)["target"] != "interp"
+    assert "no C compiler" in tosac("run", digits, "--target=generic", status=1).stderr
     assert "cannot use the C compiler `nope`" in tosac("run", digits, "--cc=nope", status=1).stderr
     report = json.loads(tosac("doctor", "--json", status=1).stdout)
     details = {entry["target"]: entry["detail"] for entry in report["targets"] if not entry["works"]}
@@ -139,6 +142,7 @@ def test_without_a_compiler_only_run_falls_back(tosac, digits, classify, monkeyp
 
 
 def test_processes_share_a_cold_cache_and_survive_its_damage(classify, cache):
+    classify.append(THROUGH_C)
     racing = [subprocess.Popen(classify, stdout=subprocess.PIPE, text=True) for _ in range(3)]
     assert [process.communicate()[0].split()[-1] for process in racing] == ["seven"] * 3
     entries = sorted(cache.glob("*/*"))
@@ -266,11 +270,12 @@ def test_text_of_tosa_0_is_called_that(tosac, tmp_path, operation):
 
 
 def test_a_cache_that_cannot_be_made_or_filled_only_costs_time(tosac, shared, classify, cache):
+    classify.append(THROUGH_C)
     assert answer(classify, env={**os.environ, "TOSAC_CACHE_DIR": "/dev/null/cache"}) == "seven"
     # Like a full disk, a limit on file sizes fails a write midway: here, that of the weights.
     model = shared / "models/float/ad01_fp32.tflite"
     limited = subprocess.check_output(
-        ["bash", "-c", 'trap "" XFSZ; ulimit -f 500; exec "$@"', "-", tosac, "run", model]
+        ["bash", "-c", 'trap "" XFSZ; ulimit -f 500; exec "$@"', "-", tosac, "run", model, THROUGH_C]
     )
     assert len(list(cache.glob("*/*"))) == 1
     assert limited.decode() == tosac("run", model).stdout

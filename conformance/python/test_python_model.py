@@ -241,13 +241,13 @@ def python(*arguments: object, **environment: str) -> subprocess.CompletedProces
     return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment, check=False)
 
 
-def test_without_a_compiler_the_interpreter_runs_and_says_so(kws: Path, tmp_path: Path) -> None:
+def test_without_a_compiler_a_model_is_still_compiled(kws: Path, tmp_path: Path) -> None:
     script = (
         "import sys; sys.modules['ziglang'] = None; import tosac; print(tosac.compile(sys.argv[1]).target)"
     )
     done = python("-c", script, kws, PATH=str(tmp_path), CC="")
-    assert done.stdout == "interp\n"
-    assert "tosac[cc]" in done.stderr
+    assert (done.stdout, done.stderr) == (f"{tosac.compile(kws).target}\n", "")
+    assert done.stdout != "interp\n"
 
 
 def test_the_package_is_also_the_command(root: Path) -> None:

@@ -15,6 +15,7 @@ const SOURCES: &[&str] = &[
     "../tosac-target/src",
     "../tosac-opt/src",
     "../tosac-codegen/src",
+    "../tosac-native/src",
     "../tosac-runtime/src",
 ];
 

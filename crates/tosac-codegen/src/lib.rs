@@ -8,7 +8,7 @@ mod emit;
 mod gpu;
 mod job;
 mod link;
-mod loops;
+pub mod loops;
 mod lower;
 mod memory;
 mod pack;
@@ -88,6 +88,15 @@ pub fn compile(module: &Module, target: &Target, options: &Options) -> Result<Pr
 }
 
 impl Program {
+    /// In the order of [`plan::Plan::kernels`].
+    pub fn functions(&self) -> &[loops::Function] {
+        &self.functions
+    }
+
+    pub fn target(&self) -> &Target {
+        &self.target
+    }
+
     /// The kernels as C, with the symbols [`plan::Plan::kernels`]. No weight is in it.
     pub fn kernel_sources(&self) -> KernelSources {
         c::kernel_sources(&self.functions, &self.plan.kernels, &self.target, "")
@@ -113,7 +122,12 @@ impl Program {
         if self.target.gpu.is_some() {
             return Err(Error::new(format!("the target {} runs shaders, not C", self.target.name)));
         }
-        c::standalone(self, name)
+        c::standalone(self, name, None)
+    }
+
+    /// As [`Self::standalone`], with C text that supplies the kernels in some other way.
+    pub fn standalone_around(&self, name: &str, kernels: String) -> Result<Standalone> {
+        c::standalone(self, name, Some(kernels))
     }
 
     pub fn emit(&self, stage: Stage) -> String {

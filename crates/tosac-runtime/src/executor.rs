@@ -26,7 +26,7 @@ pub struct Executable {
     constants: Constants,
     input_bytes: Vec<usize>,
     output_bytes: Vec<usize>,
-    _library: Library,
+    library: Library,
 }
 
 impl Executable {
@@ -39,12 +39,18 @@ impl Executable {
         input_bytes: Vec<usize>,
         output_bytes: Vec<usize>,
     ) -> Result<Self> {
-        let kernels = plan.kernels.iter().map(|name| library.kernel(name)).collect::<Result<_>>()?;
-        Ok(Self { plan, kernels, constants, input_bytes, output_bytes, _library: library })
+        let kernel = |(number, name): (usize, &String)| library.kernel(number, name);
+        let kernels = plan.kernels.iter().enumerate().map(kernel).collect::<Result<_>>()?;
+        Ok(Self { plan, kernels, constants, input_bytes, output_bytes, library })
     }
 
     pub fn plan(&self) -> &Plan {
         &self.plan
+    }
+
+    /// A copy of its kernels, unless a C compiler built them.
+    pub fn machine_code(&self) -> Option<tosac_native::MachineCode> {
+        self.library.machine_code()
     }
 }
 

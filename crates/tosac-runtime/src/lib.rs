@@ -1,6 +1,6 @@
 //! Toolchains, the cache, loading and worker threads.
 //!
-//! It takes C text and a plan, and runs them. It knows no operator, tensor type or model file.
+//! It takes machine code or C text, and a plan, and runs them. It knows no operator, tensor type or model file.
 
 mod build;
 mod cache;
@@ -9,6 +9,7 @@ mod executor;
 mod folder;
 mod library;
 mod memory;
+mod pages;
 mod pool;
 mod profile;
 mod schedule;

@@ -2,9 +2,10 @@
 
 use tosac_codegen::Program;
 use tosac_ir::Module;
-use tosac_runtime::Toolchain;
 use tosac_target::Target;
 
+use crate::backend::Maker;
+pub use crate::backend::{backend, machine_code};
 use crate::device::Probes;
 pub use crate::gpu::{for_export, on_adapter};
 use crate::program::with_variants;
@@ -30,6 +31,7 @@ pub fn generate(module: &Module, target: &Target, options: &Options, probes: Pro
     }
     tune::check(target, options)?;
     let untuned = with_variants(module, target, options, Probes::None, &[])?;
-    let winners = tune::winners(module, &untuned, &Toolchain::new(target.clone(), options)?, options)?;
+    let maker = Maker::new(target.clone(), options)?;
+    let winners = tune::winners(module, &untuned, &maker.draft(&untuned), &maker, options)?;
     with_variants(module, target, options, probes, &winners.unwrap_or_default())
 }

@@ -8,10 +8,11 @@ use tosac_ir::Module;
 use tosac_launch::{Device, Reply, Runner, Session, Standalone, Unit};
 use tosac_runtime::{CallProfile, LoopProfile, Profile, Span, Toolchain};
 
-use crate::device::Launch;
+use crate::backend::{backend, machine_code};
+use crate::device::{Launch, Probes};
 use crate::generate::generate;
 use crate::interface::Interface;
-use crate::{Error, ErrorKind, Options, Result};
+use crate::{Backend, Error, ErrorKind, Options, Result};
 
 /// A model, built for a device.
 pub(crate) struct Launched {
@@ -26,7 +27,16 @@ impl Launched {
     pub fn build(module: &Module, toolchain: Toolchain, device: Device, options: &Options) -> Result<Self> {
         let launch = options.launch.clone();
         let program = generate(module, &toolchain.target, options, launch.probes)?;
-        let text = program.standalone(Standalone::NAME).map_err(|error| ErrorKind::Model.error(error))?;
+        let text = match options.backend.map(|_| backend(&toolchain.target, options)).transpose()? {
+            Some(Backend::Native) if launch.probes == Probes::Loops => {
+                return Err(ErrorKind::Options.error("probes around loops need the C backend"));
+            }
+            Some(Backend::Native) => {
+                program.standalone_around(Standalone::NAME, machine_code(&program).to_c())
+            }
+            _ => program.standalone(Standalone::NAME),
+        };
+        let text = text.map_err(|error| ErrorKind::Model.error(error))?;
         let (plan, (input_bytes, output_bytes)) = (program.plan, Interface::of(module).sizes());
         let model = Standalone {
             source: text.source,

@@ -18,12 +18,13 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Compiling calls the system's C compiler and takes a moment; the result is cached on disk. Without a C
-//! compiler, and unless a target is named, the model runs in a slow interpreter: see [`Model::target`].
+//! On x86-64 and AArch64, compiling writes machine code and needs no other program. Other processors need a C
+//! compiler: see [`Backend`].
 //!
 //! This is the only crate of tosac with a stable interface: the items at its root. Its modules are for tools that
 //! work with the compiler, and follow the types of the crates below. It knows no command line and prints nothing.
 
+mod backend;
 pub mod check;
 mod code;
 pub mod device;
@@ -34,7 +35,6 @@ pub mod graph;
 mod instance;
 mod interface;
 mod launch;
-mod library;
 pub mod measure;
 mod model;
 mod native;
@@ -50,6 +50,6 @@ pub use error::{Error, ErrorKind, Result};
 pub use instance::Instance;
 pub use interface::{TensorInfo, VariableInfo};
 pub use model::Model;
-pub use options::{INTERPRETER, Match, Optimize, Options};
+pub use options::{Backend, INTERPRETER, Match, Optimize, Options};
 pub use state::Variables;
 pub use tosac_ir::{DType, Quantization, Tensor, TensorType};

@@ -27,7 +27,7 @@ impl Model {
     /// Compiles the content of such a file.
     pub fn from_bytes(bytes: &[u8], options: &Options) -> Result<Self> {
         match Route::choose(options)? {
-            Route::Native(toolchain) => native::compile_file(bytes, &toolchain, options),
+            Route::Native(maker) => native::compile_file(bytes, &maker, options),
             route => route.compile(&source::parse(bytes, &options.reading)?, options),
         }
         .map(Self)
@@ -52,7 +52,7 @@ impl Model {
         &self.0.interface.variables
     }
 
-    /// The target that the model runs on, such as `x86-avx2`. It is `interp` if no C compiler was found.
+    /// The target that the model runs on, such as `x86-avx2`.
     pub fn target(&self) -> &str {
         &self.0.target
     }

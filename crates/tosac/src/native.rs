@@ -1,6 +1,6 @@
-//! Compiling for this machine, through the cache.
+//! Compiling for this machine.
 //!
-//! The cache has two levels. A model file leads straight to its plan, its constants and the key of its
+//! For the C backend, the cache has two levels. A model file leads straight to its plan, its constants and the key of its
 //! library, which skips the whole compiler. A library is keyed by its C text, so models that differ only
 //! in their weights share it. Each number of threads has an entry of its own, and so has a tuned model.
 
@@ -10,13 +10,13 @@ use serde::{Deserialize, Serialize};
 use tosac_codegen::plan::Plan;
 use tosac_codegen::{Constants, Program};
 use tosac_ir::Module;
-use tosac_runtime::{Executable, Key, Library, Toolchain};
+use tosac_runtime::{Executable, Key, Library};
 use tosac_target::Target;
 
+use crate::backend::Maker;
 use crate::code::{Code, Compiled};
 use crate::device::Probes;
 use crate::interface::Interface;
-use crate::library::library;
 use crate::program::with_variants;
 use crate::{Options, Result, source, state, tune};
 
@@ -48,8 +48,14 @@ impl Entry {
     }
 }
 
-pub(crate) fn compile_file(bytes: &[u8], toolchain: &Toolchain, options: &Options) -> Result<Compiled> {
-    let target = &toolchain.target;
+pub(crate) fn compile_file(bytes: &[u8], maker: &Maker, options: &Options) -> Result<Compiled> {
+    let parsed = |key| {
+        let module = source::parse(bytes, &options.reading)?;
+        let (module, interface) = state::expose(&module, options.reading.expose_variables)?;
+        compile(&module, interface, maker, options, key)
+    };
+    let Maker::C(toolchain) = maker else { return parsed(None) };
+    let target = maker.target();
     let setting = (
         env!("TOSAC_BUILD"),
         &options.reading,
@@ -62,11 +68,7 @@ pub(crate) fn compile_file(bytes: &[u8], toolchain: &Toolchain, options: &Option
     let untuned = || from_cache(key, target, options).filter(|_| !options.tune);
     match from_cache(tuned_key(key), target, options).or_else(untuned) {
         Some(model) => Ok(model),
-        None => {
-            let module = source::parse(bytes, &options.reading)?;
-            let (module, interface) = state::expose(&module, options.reading.expose_variables)?;
-            compile(&module, interface, toolchain, options, Some(key))
-        }
+        None => parsed(Some(key)),
     }
 }
 
@@ -89,21 +91,24 @@ fn from_cache(key: Key, target: &Target, options: &Options) -> Option<Compiled> 
 pub(crate) fn compile(
     module: &Module,
     interface: Interface,
-    toolchain: &Toolchain,
+    maker: &Maker,
     options: &Options,
     key: Option<Key>,
 ) -> Result<Compiled> {
-    let target = &toolchain.target;
+    let target = maker.target();
     let (mut program, mut key) = (with_variants(module, target, options, Probes::None, &[])?, key);
-    if let Some(winners) = tune::winners(module, &program, toolchain, options)? {
+    let mut draft = maker.draft(&program);
+    if let Some(winners) = tune::winners(module, &program, &draft, maker, options)? {
         program = with_variants(module, target, options, Probes::None, &winners)?;
-        program.plan.tuned = true;
+        (program.plan.tuned, draft) = (true, maker.draft(&program));
         key = key.map(tuned_key);
     }
-    let (library, library_key) = library(&program, toolchain, options)?;
+    let (library, library_key) = (draft.load(options)?, draft.key());
     let Program { plan, constants, .. } = program;
     let entry = Entry { interface, plan, library: library_key.to_bytes() };
-    if let (Some(cache), Some(key), Ok(line)) = (options.cache(), key, serde_json::to_vec(&entry)) {
+    if let Some(key) = key
+        && let (Some(cache), Ok(line)) = (options.cache(), serde_json::to_vec(&entry))
+    {
         cache.put(key, &[vec![&line[..], b"\n"], constants.parts()].concat());
     }
     entry.into_compiled(library, constants, target, options.threads)

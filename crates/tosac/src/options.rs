@@ -31,6 +31,16 @@ pub enum Optimize {
     Size,
 }
 
+/// What turns a model's loops into machine code. Results do not depend on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Backend {
+    /// tosac itself, in milliseconds. It serves x86-64 from AVX2 on, and AArch64.
+    Native,
+    /// A C compiler, whose results are kept in the cache.
+    C,
+}
+
 /// The options that decide which graph a file becomes.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Reading {
@@ -58,6 +68,7 @@ pub struct Options {
     pub(crate) threads: usize,
     pub(crate) optimize: Option<Optimize>,
     pub(crate) tune: bool,
+    pub(crate) backend: Option<Backend>,
     pub(crate) adapter: Option<String>,
     pub(crate) gpu_limits: Option<String>,
     pub(crate) toolchain: Choices,
@@ -74,6 +85,7 @@ impl Default for Options {
             threads: 1,
             optimize: None,
             tune: false,
+            backend: None,
             adapter: None,
             gpu_limits: None,
             toolchain: Choices::default(),
@@ -145,6 +157,11 @@ impl Options {
     /// many threads use them, with or without this option. Results do not depend on it.
     pub fn tune(self, tune: bool) -> Self {
         Self { tune, ..self }
+    }
+
+    /// The default is [`Backend::Native`] wherever it exists, unless a C compiler or flags for one are named.
+    pub fn backend(self, backend: Backend) -> Self {
+        Self { backend: Some(backend), ..self }
     }
 
     /// The C compiler: a path, or a command with a shell's quoting. The default is `$CC`, or a search.

@@ -7,6 +7,7 @@ use tosac_launch::Device;
 use tosac_runtime::Toolchain;
 use tosac_target::Target;
 
+use crate::backend::Maker;
 use crate::code::{Code, Compiled};
 use crate::device::{Probes, usual_device};
 use crate::launch::Launched;
@@ -14,8 +15,8 @@ use crate::{ErrorKind, INTERPRETER, Options, Result, generate, gpu, native, stat
 
 pub(crate) enum Route {
     Interpreted,
-    Native(Toolchain),
-    Launched(Toolchain, Device),
+    Native(Maker),
+    Launched(Box<Toolchain>, Device),
     Gpu(tosac_gpu::Adapter),
 }
 
@@ -74,19 +75,14 @@ impl Route {
             }
             // Probes around loops call the runner, so the model then gets a process of its own.
             Device::Local if options.launch.probes != Probes::Loops => {
-                match Toolchain::new(target, options) {
-                    Err(tosac_runtime::Error::NoCompiler { .. }) if options.target.is_none() => {
-                        Ok(Self::Interpreted)
-                    }
-                    toolchain => Ok(Self::Native(toolchain?)),
-                }
+                Ok(Self::Native(Maker::new(target, options)?))
             }
             _ if threads > 1 => {
                 refuse(format!("threads is {threads}, but a device, or probes around loops, allow one"))
             }
             device => {
                 device.check(&target)?;
-                Ok(Self::Launched(Toolchain::new(target, options)?, device))
+                Ok(Self::Launched(Box::new(Toolchain::new(target, options)?), device))
             }
         }
     }
@@ -95,7 +91,7 @@ impl Route {
         let (module, interface) = state::expose(module, options.reading.expose_variables)?;
         let module = &*module;
         let (target, code) = match self {
-            Self::Native(toolchain) => return native::compile(module, interface, &toolchain, options, None),
+            Self::Native(maker) => return native::compile(module, interface, &maker, options, None),
             Self::Interpreted => {
                 check_interpretable(module)?;
                 (INTERPRETER.to_owned(), Code::Interpreted(Arc::new(module.clone())))
@@ -105,7 +101,7 @@ impl Route {
             }
             Self::Launched(toolchain, device) => {
                 let target = toolchain.target.name.clone();
-                (target, Code::Launched(Arc::new(Launched::build(module, toolchain, device, options)?)))
+                (target, Code::Launched(Arc::new(Launched::build(module, *toolchain, device, options)?)))
             }
         };
         Ok(Compiled { interface: Arc::new(interface), code, target, threads: 1, cached: false })

@@ -10,14 +10,15 @@ use std::time::{Duration, Instant};
 use tosac_codegen::{Program, Variant};
 use tosac_ir::Module;
 use tosac_launch::Device;
-use tosac_runtime::{Executable, Executor, Key, Toolchain};
+use tosac_runtime::{Executable, Executor, Key};
 use tosac_target::Target;
 
+use crate::backend::{Draft, Maker};
 use crate::device::Probes;
 use crate::interface::Interface;
 use crate::noise::random_inputs;
 use crate::program::with_variants;
-use crate::{ErrorKind, Options, Result, Tensor, library};
+use crate::{ErrorKind, Options, Result, Tensor};
 
 /// How long two models are compared, unless their least turns take longer.
 const DURATION: Duration = Duration::from_millis(400);
@@ -42,17 +43,18 @@ pub(crate) fn check(target: &Target, options: &Options) -> Result<()> {
 pub(crate) fn winners(
     module: &Module,
     untuned: &Program,
-    toolchain: &Toolchain,
+    draft: &Draft,
+    maker: &Maker,
     options: &Options,
 ) -> Result<Option<Vec<Variant>>> {
-    let (library, cache) = (library::library_key(untuned, toolchain), options.cache());
+    let (library, cache) = (draft.key(), options.cache());
     let setting = format!("winners {} {} {}", env!("TOSAC_BUILD"), options.threads, untuned.plan);
     let key = Key::of([setting.as_bytes(), &library.to_bytes()]);
     let known = cache.as_ref().and_then(|cache| serde_json::from_slice(&cache.get(key)?).ok());
     if known.is_some() || !options.tune {
         return Ok(known);
     }
-    let winners = Tuner { module, toolchain, options }.search(untuned)?;
+    let winners = Tuner { module, maker, options }.search(untuned)?;
     if let (Some(cache), Ok(text)) = (cache, serde_json::to_vec(&winners)) {
         cache.put(key, &[&text]);
     }
@@ -61,7 +63,7 @@ pub(crate) fn winners(
 
 struct Tuner<'a> {
     module: &'a Module,
-    toolchain: &'a Toolchain,
+    maker: &'a Maker,
     options: &'a Options,
 }
 
@@ -72,12 +74,12 @@ impl Tuner<'_> {
         report(0);
         let mut baseline = self.executor(untuned, &quiet)?;
         let mut standings = Standings::new(untuned.plan.kernels_of_layers());
-        let mut tried = vec![library::library_key(untuned, self.toolchain)];
+        let mut tried = vec![self.maker.draft(untuned).key()];
         for (round, change) in changes.into_iter().enumerate() {
             report(round + 1);
             let variants: Vec<Variant> = standings.variants().into_iter().map(change).collect();
             let program = self.program(&variants)?;
-            let key = library::library_key(&program, self.toolchain);
+            let key = self.maker.draft(&program).key();
             if !tried.contains(&key) {
                 tried.push(key);
                 let [before, after] = self.race([&mut baseline, &mut self.executor(&program, &quiet)?])?;
@@ -94,11 +96,11 @@ impl Tuner<'_> {
     }
 
     fn program(&self, variants: &[Variant]) -> Result<Program> {
-        with_variants(self.module, &self.toolchain.target, self.options, Probes::None, variants)
+        with_variants(self.module, self.maker.target(), self.options, Probes::None, variants)
     }
 
     fn executor(&self, program: &Program, options: &Options) -> Result<Executor> {
-        let (library, _) = library::library(program, self.toolchain, options)?;
+        let library = self.maker.draft(program).load(options)?;
         let (inputs, outputs) = Interface::of(self.module).sizes();
         let executable =
             Executable::new(library, program.plan.clone(), program.constants.clone(), inputs, outputs)?;
@@ -186,13 +188,13 @@ mod tests {
     fn variants_change_the_code_and_not_the_bits() {
         let cache = tempfile::tempdir().unwrap();
         let options = Options::new().cache_dir(cache.path().join("cache"));
-        let toolchain = Toolchain::new(Target::host(), &options).unwrap();
+        let maker = Maker::new(Target::host(), &options).unwrap();
         let seeds = std::env::var("TOSAC_VARIANT_SEEDS").map_or(8, |count| count.parse().unwrap());
         let mut changed = 0;
         for seed in 0..seeds {
             let wishes = random::Options { style: Style::Network, max_channels: 40, ..Default::default() };
             let Case { module, runs, .. } = Case::generate(seed, &wishes);
-            let tuner = Tuner { module: &module, toolchain: &toolchain, options: &options };
+            let tuner = Tuner { module: &module, maker: &maker, options: &options };
             let results = |program: &Program| {
                 let zeros = |ty| Tensor::zeros(ty);
                 let mut outputs: Vec<Tensor> =

@@ -109,6 +109,11 @@ fn try_target(target: &Target, options: &Options) -> Result<String> {
     if let Some(adapter) = model.adapter() {
         return Ok(adapter.to_owned());
     }
+    if model.device().0 == Device::Local
+        && tosac::generate::backend(target, options)? == tosac::Backend::Native
+    {
+        return Ok("native".to_owned());
+    }
     let toolchain = Toolchain::new(target.clone(), options)?;
     let emulated = if model.device().0 == Device::Qemu { ", under qemu" } else { "" };
     Ok(format!("{}{emulated}", toolchain.compiler.version()))

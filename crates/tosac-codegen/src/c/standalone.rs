@@ -23,7 +23,7 @@ fn comment(text: &str) -> String {
         .collect()
 }
 
-pub fn standalone(program: &Program, name: &str) -> Result<Standalone> {
+pub fn standalone(program: &Program, name: &str, supplied: Option<String>) -> Result<Standalone> {
     let identifier = name.starts_with(|c: char| c.is_ascii_alphabetic())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     if !identifier {
@@ -47,7 +47,7 @@ pub fn standalone(program: &Program, name: &str) -> Result<Standalone> {
     let signature = format!("int {name}_run(void *arena{parameters})");
 
     let kernels = kernel_sources(
-        &program.functions,
+        if supplied.is_some() { &[] } else { &program.functions },
         &program.plan.kernels,
         &program.target,
         &format!("{prefix}_CODE_SECTION TOSAC_KERNEL "),
@@ -60,7 +60,7 @@ pub fn standalone(program: &Program, name: &str) -> Result<Standalone> {
         prelude = kernels.prelude,
         support = include_str!("standalone.h"),
         constants = writer.constants(),
-        kernels = kernels.kernels.join("\n"),
+        kernels = supplied.unwrap_or_else(|| kernels.kernels.join("\n")),
     );
     Ok(Standalone { source, header: writer.header(name, &signature) })
 }

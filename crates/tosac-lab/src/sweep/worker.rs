@@ -104,7 +104,10 @@ pub(super) fn resolve_target(settings: &Settings) -> Result<(String, Unit, Machi
         && settings.adapter.is_none()
     {
         ensure!(target.runs_here(), "this machine cannot run the target {}", target.name);
-        return Ok((Toolchain::new(target, &options)?.target.name, Unit::Nanoseconds, here));
+        if tosac::generate::backend(&target, &options)? == tosac::Backend::C {
+            Toolchain::new(target.clone(), &options)?;
+        }
+        return Ok((target.name, Unit::Nanoseconds, here));
     }
     // Only a run shows that the compiler, the linker and the device all answer.
     let model = tosac::graph::compile(&tosac_ops::module("add", Some(DType::I32), |_| vec![1])?, &options)?;

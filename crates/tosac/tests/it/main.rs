@@ -2,7 +2,9 @@ mod api;
 #[cfg(target_arch = "x86_64")]
 mod bochs;
 mod gpu;
+mod guarded;
 mod joined;
+mod native;
 mod networks;
 mod random_graphs;
 mod same_bits;

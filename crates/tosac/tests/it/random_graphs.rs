@@ -2,6 +2,7 @@
 
 use std::error::Error;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
 
 use tosac::Options;
 use tosac::graph::compile_for;
@@ -15,14 +16,14 @@ use crate::seeds::{Journal, seeds};
 const LONG_ON_HOST: u64 = 10_000;
 const LONG_ELSEWHERE: u64 = 500;
 
-fn case(seed: u64) -> Case {
+pub fn case(seed: u64) -> Case {
     let style = [Style::Network, Style::Operators, Style::Mixed][seed as usize % 3];
     let max_channels = [40, 9, 150, 20][seed as usize % 4];
     Case::generate(seed, &random::Options { style, max_channels, ..Default::default() })
 }
 
 /// Compiles the cases as one model. One without state repeats its run for as long as the others go on.
-fn check_together(cases: &[Case], target: &Target, options: &Options) -> Result<(), Box<dyn Error>> {
+pub fn check_together(cases: &[Case], target: &Target, options: &Options) -> Result<(), Box<dyn Error>> {
     let module = joined(cases.iter().map(|case| &case.module))?;
     let mut instance = compile_for(&module, target.clone(), options)?.instance()?;
     for step in 0..cases.iter().map(|case| case.runs.len()).max().unwrap() {
@@ -54,15 +55,29 @@ fn check(target: Target, count: u64) {
 
 /// `options` is given the number of a batch: the seeds that are compiled together.
 fn check_with(target: Target, count: u64, options: impl Fn(u64) -> Options) {
-    let seeds = seeds(count, if target == Target::host() { LONG_ON_HOST } else { LONG_ELSEWHERE });
-    // A short run has two batches at least, and a board's memory holds only a few cases.
+    let long = if target == Target::host() { LONG_ON_HOST } else { LONG_ELSEWHERE };
+    // A board's memory holds only a few cases.
     let most = if target.machine.is_microcontroller() { 5 } else { 10 };
+    check_batches([count, long], most, case, |batch, cases, cache| {
+        check_together(cases, &target, &options(batch).cache_dir(cache))
+    });
+}
+
+/// Hands the seeds to `check` in numbered batches, with a folder for a cache, and finds the seed at fault.
+pub fn check_batches(
+    [usual, long]: [u64; 2],
+    most: usize,
+    case: impl Fn(u64) -> Case,
+    check: impl Fn(u64, &[Case], &Path) -> Result<(), Box<dyn Error>>,
+) {
+    // A short run has two batches at least.
+    let seeds = seeds(usual, long);
     let size = seeds.clone().count().div_ceil(2).clamp(1, most) as u64;
     let (mut journal, cache) = (Journal::open(), tempfile::tempdir().unwrap());
     for batch in journal.remaining(seeds).chunk_by(|a, b| a / size == b / size) {
-        let options = options(batch[0] / size).cache_dir(cache.path().join("cache"));
+        let cache = cache.path().join("cache");
         let fault = |cases: &[Case]| {
-            let outcome = catch_unwind(AssertUnwindSafe(|| check_together(cases, &target, &options)));
+            let outcome = catch_unwind(AssertUnwindSafe(|| check(batch[0] / size, cases, &cache)));
             outcome.unwrap_or_else(|_| Err("a panic".into())).err()
         };
         let cases: Vec<Case> = batch.iter().map(|&seed| case(seed)).collect();
