@@ -1,4 +1,4 @@
-"""Writes a first corpus for one reader: `seed.py tflite|tosa|mlir FOLDER`.
+"""Writes a first corpus for one reader: `seed.py tflite|onnx|tosa|mlir FOLDER`.
 
 It needs the packages of conformance/requirements.txt. The TOSA and MLIR seeds come from the official
 conformance tests, which `$TOSA_CASES` may name if they were generated before.
@@ -28,6 +28,19 @@ def tflite() -> Iterator[bytes]:
             yield serialize(family.graph(range(1), [pair]))
     for model in sorted((ROOT.parent / "shared/models").glob("*/*.tflite")):
         yield model.read_bytes()
+
+
+def onnx() -> Iterator[bytes]:
+    """The standard's node tests, with all inputs but the first made constants."""
+    package = importlib.import_module("onnx")
+    for folder in sorted(Path(package.__path__[0], "backend/test/data/node").iterdir()):
+        model = package.load(folder / "model.onnx")
+        for index, port in enumerate(model.graph.input):
+            if index > 0 and port.type.HasField("tensor_type"):
+                model.graph.initializer.append(
+                    package.load_tensor(folder / f"test_data_set_0/input_{index}.pb")
+                )
+        yield model.SerializeToString()
 
 
 def official_files() -> Iterator[Path]:
@@ -68,7 +81,7 @@ def mlir() -> Iterator[bytes]:
 
 def main() -> None:
     reader, folder = sys.argv[1], Path(sys.argv[2])
-    seeds = list({"tflite": tflite, "tosa": tosa, "mlir": mlir}[reader]())
+    seeds = list({"tflite": tflite, "onnx": onnx, "tosa": tosa, "mlir": mlir}[reader]())
     folder.mkdir(parents=True)
     for index, content in enumerate(seeds):
         if 0 < len(content) <= LARGEST:

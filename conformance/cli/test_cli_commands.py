@@ -98,7 +98,7 @@ def test_check_names_the_layer_that_a_compiler_gets_wrong(tosac, tmp_path):
     [
         ("m.tflite", b"", "the file is empty"),
         ("m.tflite", b"\x00\x01" * 50, "not a .tflite"),
-        ("m.onnx", b"\x08\x07", "ONNX model"),
+        ("m.onnx", b"\x08\x07", "has no graph"),
         ("m.pt2", b"PK", "PyTorch"),
         ("m.keras", b"PK", "Keras model"),
     ],

@@ -12,6 +12,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import numpy as np
+import onnx
 from docs_pages import ROOT
 from PIL import Image
 from tflite_builder import Graph, Signature, serialize
@@ -62,6 +63,13 @@ class Scratch:
 
 def a_model(scratch: Scratch) -> None:
     scratch.copy(f"{DIGITS}/digits.tflite", "model.tflite")
+
+
+def an_onnx_model(scratch: Scratch) -> None:
+    header = '<ir_version: 10, opset_import: ["" : 21]>'
+    graph = "main (float[n, 3, h, w] x) => (float[n, 3, 1, 1] y) { y = GlobalMaxPool(x) }"
+    onnx.save(onnx.parser.parse_model(f"{header} {graph}"), scratch.path / "model.onnx")
+    np.save(scratch.path / "x.npy", np.ones((1, 3, 8, 8), np.float32))
 
 
 def pictures_and_arrays(scratch: Scratch) -> None:
@@ -147,6 +155,7 @@ def a_project_that_got_slower(scratch: Scratch) -> None:
 ASSUMED: dict[str, Callable[[Scratch], None]] = {
     "docs/cli.md": pictures_and_arrays,
     "docs/devices.md": a_board,
+    "docs/onnx.md": an_onnx_model,
     "docs/profiling.md": a_report,
     "docs/recurrent.md": a_recurrent_model,
     "docs/sweeps.md": a_folder_of_models,

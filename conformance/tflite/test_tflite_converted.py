@@ -21,7 +21,6 @@ pytestmark = pytest.mark.long
 PACKAGES = {
     "keras": ["tensorflow-cpu==2.22.0", "keras==3.16.0"],
     "torch": ["litert-torch==0.10.0", "torchvision==0.29.2"],
-    "onnx": ["onnx2tf==1.29.24"],
 }
 Converter = Callable[..., None]
 
@@ -96,15 +95,6 @@ path = "m.pt2"
 torch.export.save(torch.export.export(module, sample_inputs), path)
 np.save("m.output.npy", module(*sample_inputs).detach())
 """
-ONNX_FILE = """
-import onnx
-weights = rng.normal(size=(6, 4)).astype(np.float32)
-model = onnx.parser.parse_model('''<ir_version: 9, opset_import: ["" : 17]>
-    main (float[1, 6] x) => (float[1, 4] y) { sums = MatMul(x, weights)  y = Tanh(sums) }''')
-model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "weights"))
-onnx.save(model, "MODEL.onnx")
-np.save("m.output.npy", np.tanh(x @ weights))
-"""
 
 
 def test_advice_for_keras(runner: Runner, converter: Converter, tmp_path: Path) -> None:
@@ -119,9 +109,3 @@ def test_advice_for_pytorch(runner: Runner, converter: Converter, tmp_path: Path
     (tmp_path / name).touch()
     converter("torch", "python", "-c", SAMPLE + TORCH_FILES + advice(runner, tmp_path / name))
     assert_matches_source(runner, tmp_path / "model.tflite", tmp_path / "m")
-
-
-def test_advice_for_onnx(runner: Runner, converter: Converter, tmp_path: Path) -> None:
-    converter("onnx", "python", "-c", SAMPLE + ONNX_FILE)
-    converter("onnx", *advice(runner, tmp_path / "MODEL.onnx").split())
-    assert_matches_source(runner, tmp_path / "DIR/MODEL_float32.tflite", tmp_path / "m")

@@ -10,6 +10,7 @@ const SOURCES: &[&str] = &[
     "../tosac-ir/src",
     "../tosac-interp/src",
     "../tosac-legalize/src",
+    "../tosac-onnx/src",
     "../tosac-ops/src",
     "../tosac-formats/src",
     "../tosac-target/src",

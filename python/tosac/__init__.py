@@ -6,6 +6,7 @@ from . import _native, _toolchain, ops
 from ._fuse import fuse
 from ._model import Model, Port, Quantization, compile
 from ._native import Variables, __version__
+from ._replace import replace_runtimes
 from ._traced import Traced
 from .interpreter import Interpreter, OpResolverType, load_delegate
 
@@ -22,6 +23,7 @@ __all__ = [
     "fuse",
     "load_delegate",
     "ops",
+    "replace_runtimes",
 ]
 
 _toolchain.offer_ziglang()

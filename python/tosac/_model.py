@@ -93,7 +93,7 @@ def compile(
     cc: str | None = None,
     tune: bool = False,
 ) -> Model:
-    """Compiles a .tflite, .tosa or .mlir model, given by its path or its bytes.
+    """Compiles a .tflite, .onnx, .tosa or .mlir model, given by its path or its bytes.
 
     Without a `target` it is the best for this machine, or with a warning the interpreter if there is no C
     compiler. `adapter` picks the GPU for the targets "gpu" and "opencl".

@@ -13,6 +13,7 @@ mod function;
 mod lab;
 mod model;
 mod numbers;
+mod onnx;
 pub mod output;
 pub mod table;
 

@@ -18,7 +18,7 @@ use crate::{exit, function, output};
 /// A model file and how to compile it.
 #[derive(clap::Args, Clone)]
 pub struct ModelArguments {
-    /// A .tflite, .tosa or .mlir file, or an element-wise function as op:NAME[,PARAMETER=VALUE]...
+    /// A .tflite, .onnx, .tosa or .mlir file, or an element-wise function as op:NAME[,PARAMETER=VALUE]...
     pub model: PathBuf,
     /// The element type of op:NAME, such as bf16 or u8 [default: f32, or i32 for integer functions]
     #[arg(long, value_parser = tosac_ops::parse_dtype)]
@@ -113,6 +113,8 @@ pub struct CompileArguments {
     pub device: DeviceArguments,
     #[arg(skip)]
     pub expose_variables: bool,
+    #[arg(skip = 0_u64)]
+    pub random_seed: u64,
 }
 
 #[derive(clap::ValueEnum, Clone, Copy)]
@@ -146,7 +148,7 @@ impl CompileArguments {
             Reference::Micro => Match::Micro,
         };
         let mut options = Options::new().threads(self.threads.into()).matching(matching).tune(self.tune);
-        options = options.expose_variables(self.expose_variables);
+        options = options.expose_variables(self.expose_variables).seed(self.random_seed);
         for (name, shape) in &self.shape {
             options = options.shape(name, shape.clone());
         }

@@ -163,7 +163,12 @@ impl Model {
         let mut variables = Vec::new();
         if session.draws.get() > 0 {
             graph.push(Op::VariableWrite { variable: 0 }, &[run_number.plus(1)?])?;
-            variables.push(Variable { name: "run number".to_owned(), ty: RUN_NUMBER, initial: None });
+            variables.push(Variable {
+                name: "run number".to_owned(),
+                ty: RUN_NUMBER,
+                initial: None,
+                shared: false,
+            });
         }
         let named = |port: &Port| tosac_ir::Port::new(&port.name);
         let (inputs, outputs) =

@@ -12,6 +12,7 @@ mod kernel;
 mod loading;
 #[cfg_attr(not(feature = "lab"), path = "not_recording.rs")]
 mod recording;
+mod session;
 
 use std::ffi::OsString;
 
@@ -58,6 +59,8 @@ mod _native {
     use super::loading::{Graph, Options, Variables, compile_file};
     #[pymodule_export]
     use super::recording::is_recording;
+    #[pymodule_export]
+    use super::session::Session;
     #[pymodule_export]
     use super::{run_command, set_fallback_compiler};
 

@@ -32,7 +32,7 @@ impl Variables {
 /// How to compile.
 #[pyclass(frozen, module = "tosac._native")]
 pub struct Options {
-    options: tosac::Options,
+    pub options: tosac::Options,
     may_fall_back: bool,
     variables: Option<tosac::Variables>,
 }

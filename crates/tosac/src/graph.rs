@@ -8,6 +8,7 @@ use tosac_target::Target;
 
 pub use crate::interface::Interface;
 use crate::route::Route;
+pub use crate::source::is_onnx;
 use crate::{Model, Options, Result, source};
 
 /// The graph of a model file, with the options' shapes, signature and rounding.
@@ -17,6 +18,10 @@ pub fn read(path: &Path, options: &Options) -> Result<Module> {
 
 /// As [`read`], also saying whether the file was TOSA, which export needs to know.
 pub fn read_with_source(path: &Path, options: &Options) -> Result<(Module, tosa::Source)> {
+    if is_onnx(path) {
+        let module = source::legalize_onnx(&source::read_onnx(path)?, &options.reading);
+        return Ok((module.map_err(|error| error.in_file(path))?, tosa::Source::Other));
+    }
     let bytes = source::read_file(path)?;
     Ok((parse(&bytes, options).map_err(|error| error.in_file(path))?, source::origin(&bytes)))
 }

@@ -14,6 +14,13 @@ pub struct TensorInfo {
     pub quantization: Option<Quantization>,
 }
 
+impl TensorInfo {
+    /// One that is not quantized.
+    pub fn new(name: impl Into<String>, ty: TensorType) -> Self {
+        Self { name: name.into(), ty, quantization: None }
+    }
+}
+
 impl fmt::Display for TensorInfo {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{:?} {}", self.name, self.ty)

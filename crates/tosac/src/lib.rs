@@ -1,7 +1,8 @@
 //! Load, compile and run neural networks, with the exact bits of their reference implementation.
 //!
-//! A [`Model`] is a compiled .tflite, .tosa or .mlir file: immutable, cheap to clone and shared between
-//! threads. An [`Instance`] of it owns the working memory, the state and the worker threads.
+//! A [`Model`] is a compiled .tflite, .onnx, .tosa or .mlir file: immutable, cheap to clone and shared between
+//! threads. An [`Instance`] of it owns the working memory, the state and the worker threads. A [`Session`] runs
+//! an .onnx file at any shape.
 //!
 //! ```
 //! use tosac::{Model, Options, Tensor};
@@ -42,6 +43,7 @@ mod noise;
 mod options;
 mod program;
 mod route;
+mod session;
 mod source;
 mod state;
 mod tune;
@@ -51,5 +53,7 @@ pub use instance::Instance;
 pub use interface::{TensorInfo, VariableInfo};
 pub use model::Model;
 pub use options::{Backend, INTERPRETER, Match, Optimize, Options};
+pub use session::Session;
 pub use state::Variables;
 pub use tosac_ir::{DType, Quantization, Tensor, TensorType};
+pub use tosac_onnx::Data;

@@ -18,9 +18,15 @@ use crate::{ErrorKind, Instance, Options, Result, native, source};
 pub struct Model(pub(crate) Compiled);
 
 impl Model {
-    /// Reads and compiles a .tflite, .tosa or MLIR text file.
+    /// Reads and compiles a .tflite, .onnx, .tosa or MLIR text file.
     pub fn load(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
         let path = path.as_ref();
+        if source::is_onnx(path) {
+            let module = source::legalize_onnx(&source::read_onnx(path)?, &options.reading);
+            return module
+                .and_then(|module| Self::from_module(&module, options))
+                .map_err(|error| error.in_file(path));
+        }
         Self::from_bytes(&source::read_file(path)?, options).map_err(|error| error.in_file(path))
     }
 

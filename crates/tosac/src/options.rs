@@ -48,6 +48,7 @@ pub(crate) struct Reading {
     pub signature: Option<String>,
     pub matching: Match,
     pub expose_variables: bool,
+    pub seed: u64,
 }
 
 #[derive(Clone)]
@@ -134,6 +135,12 @@ impl Options {
     /// Runs this signature of a .tflite file, with the signature's names for inputs and outputs.
     pub fn signature(mut self, key: impl Into<String>) -> Self {
         self.reading.signature = Some(key.into());
+        self
+    }
+
+    /// Chooses the numbers of an ONNX model's random operators. They differ from one run to the next.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.reading.seed = seed;
         self
     }
 

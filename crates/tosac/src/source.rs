@@ -11,7 +11,6 @@ use crate::{ErrorKind, Result};
 /// The largest model file.
 const MAX_FILE_BYTES: u64 = 4 << 30;
 
-const ONNX: &str = "an ONNX model; convert it to .tflite with `onnx2tf -i MODEL.onnx -o DIR`";
 const PYTORCH: &str = "a PyTorch model; convert it to .tflite with \
     `litert_torch.convert(module, sample_inputs).export(\"model.tflite\")`";
 const EXPORTED: &str = "a PyTorch model; convert it to .tflite with \
@@ -21,8 +20,8 @@ const KERAS: &str = "a Keras model; convert it to .tflite with \
     `tf.lite.TFLiteConverter.from_keras_model(keras.saving.load_model(path)).convert()`";
 
 /// Formats that tosac does not read, by extension, each with a way to one that it does.
-const FOREIGN: [(&str, &str); 6] =
-    [("onnx", ONNX), ("pt2", EXPORTED), ("pt", PYTORCH), ("pth", PYTORCH), ("keras", KERAS), ("h5", KERAS)];
+const FOREIGN: [(&str, &str); 5] =
+    [("pt2", EXPORTED), ("pt", PYTORCH), ("pth", PYTORCH), ("keras", KERAS), ("h5", KERAS)];
 
 pub(crate) fn read_file(path: &Path) -> Result<Vec<u8>> {
     let unreadable = |error| ErrorKind::Io.error(format!("cannot read {}: {error}", path.display()));
@@ -36,6 +35,27 @@ pub(crate) fn read_file(path: &Path) -> Result<Vec<u8>> {
         std::io::ErrorKind::FileTooLarge => refuse(&error.to_string()),
         _ => Err(unreadable(error)),
     })
+}
+
+/// Whether a file is named as ONNX. Such a file may keep its weights in others beside it.
+pub fn is_onnx(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
+}
+
+pub(crate) fn read_onnx(path: &Path) -> Result<tosac_onnx::Model> {
+    parse_onnx(read_file(path)?, Some(path)).map_err(|error| error.in_file(path))
+}
+
+pub(crate) fn parse_onnx(bytes: Vec<u8>, path: Option<&Path>) -> Result<tosac_onnx::Model> {
+    tosac_onnx::Model::read(bytes.into(), path).map_err(|error| ErrorKind::Model.error(error))
+}
+
+pub(crate) fn legalize_onnx(model: &tosac_onnx::Model, reading: &Reading) -> Result<Module> {
+    if let Some(key) = &reading.signature {
+        return Err(ErrorKind::Model.error(format!("an ONNX model has no signatures, such as {key:?}")));
+    }
+    let options = tosac_onnx::Options { shapes: reading.shapes.clone(), seed: reading.seed };
+    model.legalize(&options).map_err(|error| ErrorKind::Model.error(error))
 }
 
 /// Whether a file is TOSA already, in either of its formats.
@@ -65,7 +85,8 @@ pub(crate) fn parse(bytes: &[u8], reading: &Reading) -> Result<Module> {
             let load = if tosa::is_tosa(bytes) { tosa::load } else { mlir::load };
             load(bytes, &options).map_err(|error| ErrorKind::Model.error(error))
         }
+        _ if tosac_onnx::is_onnx(bytes) => legalize_onnx(&parse_onnx(bytes.to_vec(), None)?, reading),
         _ if bytes.is_empty() => Err(ErrorKind::Model.error("the file is empty")),
-        _ => Err(ErrorKind::Model.error("this is not a .tflite, .tosa or MLIR text file")),
+        _ => Err(ErrorKind::Model.error("this is not a .tflite, .onnx, .tosa or MLIR text file")),
     }
 }

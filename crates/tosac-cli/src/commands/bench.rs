@@ -41,8 +41,18 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
     let mut subject =
         ModelArguments { compiling: arguments.model.compiling.without_fallback(), ..arguments.model };
     subject.compiling.device.probes = probes(arguments.instrument);
+    subject.fit_to(&arguments.inputs)?;
     let start = Instant::now();
-    let model = subject.compile()?;
+    let compiled =
+        if arguments.instrument.is_some() { Ok(subject.compile()?) } else { subject.compile_or_stage()? };
+    let model = match compiled {
+        Ok(model) => model,
+        Err(staged) => {
+            return staged
+                .bench(&arguments.inputs, arguments.seconds, start, arguments.json)
+                .map(|()| Outcome::Success);
+        }
+    };
     let compile_s = start.elapsed().as_secs_f64();
     let inputs = Samples::open(&arguments.inputs, model.inputs(), &subject.card())?.get(0)?;
 

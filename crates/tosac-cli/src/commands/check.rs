@@ -101,7 +101,8 @@ impl Checker<'_> {
     }
 }
 
-pub fn run(arguments: Arguments) -> Result<Outcome> {
+pub fn run(mut arguments: Arguments) -> Result<Outcome> {
+    arguments.model.fit_to(&arguments.inputs)?;
     let module = arguments.model.module()?;
     let (interface, layers) = (Interface::of(&module), Layers::of(&module));
     let card = arguments.model.card();

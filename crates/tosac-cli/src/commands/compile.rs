@@ -99,7 +99,7 @@ fn identifier(text: &str) -> Result<String, String> {
     Err(format!("expected a letter, then letters, digits and underscores, at most {LONGEST_NAME} in all"))
 }
 
-pub fn run(arguments: Arguments) -> Result<Outcome> {
+pub fn run(mut arguments: Arguments) -> Result<Outcome> {
     let is_c = matches!(arguments.emit, Form::C | Form::Lib);
     if (is_c || arguments.emit.shaders().is_some()) && arguments.output.is_none() {
         let form = format!("{:?}", arguments.emit).to_lowercase();
@@ -112,6 +112,7 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
         return Err(usage("--allow goes with --emit tosa or --emit mlir"));
     }
     arguments.refuse_idle_flags()?;
+    arguments.model.fit_to(&arguments.inputs)?;
     let (module, source) = arguments.model.module_with_source()?;
     let export = || {
         let failure = || format!("cannot export {}", arguments.model.model.display());

@@ -94,6 +94,9 @@ impl Compiled {
 }
 
 pub fn run(arguments: Arguments) -> Result<Outcome> {
+    if crate::onnx::inspect_open(&arguments.model, arguments.json)? {
+        return Ok(Outcome::Success);
+    }
     let (module, source) = arguments.model.module_with_source()?;
     let requirements = tosa::requirements(&module, source);
     let (interface, operators) = (Interface::of(&module), operators(&module));

@@ -16,6 +16,7 @@ use crate::data::truth;
 use crate::deadline;
 use crate::exit::{Outcome, usage};
 use crate::model::ModelArguments;
+use crate::onnx::Staged;
 use crate::output::{self, printable};
 use crate::table::Table;
 
@@ -54,7 +55,11 @@ pub struct Arguments {
 
 pub fn run(mut arguments: Arguments) -> Result<Outcome> {
     arguments.model.compiling.expose_variables = arguments.state.is_some();
-    let (model, card) = (arguments.model.compile()?, arguments.model.card());
+    arguments.model.fit_to(&arguments.inputs)?;
+    let (model, card) = match arguments.model.compile_or_stage()? {
+        Ok(model) => (model, arguments.model.card()),
+        Err(staged) => return run_in_stages(&arguments, &staged),
+    };
     let samples = Samples::open(&arguments.inputs, model.inputs(), &card)?;
     let stacked = samples.is_list().then_some(samples.count());
     let mut files = OutputFiles::new(&arguments.outputs, model.outputs(), stacked)?;
@@ -98,6 +103,28 @@ pub fn run(mut arguments: Arguments) -> Result<Outcome> {
     if let Some(truth) = classifier.and_then(|classifier| classifier.truth) {
         report.accuracy(&answers, &truth);
     }
+    if arguments.json { output::print_json(&report.json) } else { output::print(report.text) }?;
+    Ok(Outcome::Success)
+}
+
+fn run_in_stages(arguments: &Arguments, staged: &Staged) -> Result<Outcome> {
+    let limit = arguments.model.compiling.device.timeout;
+    let results = deadline::within(limit, "the run", || staged.run(&arguments.inputs))?;
+    if arguments.labels.is_some()
+        || arguments.truth.is_some()
+        || arguments.top.is_some()
+        || arguments.state.is_some()
+    {
+        return Err(usage(
+            "the model's shapes depend on its data, so it takes no --labels, --truth, --top or --state",
+        ));
+    }
+    let infos = staged.describe(&results);
+    let mut files = OutputFiles::new(&arguments.outputs, &infos, None)?;
+    files.add(&results);
+    files.save(None)?;
+    let mut report = Report { text: String::new(), json: json!({ "target": staged.target() }) };
+    report.values(&infos, &results, arguments.json);
     if arguments.json { output::print_json(&report.json) } else { output::print(report.text) }?;
     Ok(Outcome::Success)
 }

@@ -25,7 +25,7 @@ pub struct InputArguments {
     /// Repeat it for each input. With none, inputs are random
     #[arg(long, short, value_name = "[NAME=]FILE")]
     input: Vec<PathBuf>,
-    /// The seed of random inputs
+    /// The seed of random inputs, and of an ONNX model's random operators
     #[arg(long, default_value_t = 0)]
     seed: u64,
     #[command(flatten)]
@@ -35,6 +35,15 @@ pub struct InputArguments {
 impl InputArguments {
     pub fn is_given(&self) -> bool {
         !self.input.is_empty()
+    }
+
+    pub fn seed(&self) -> u64 {
+        self.seed
+    }
+
+    /// The file that is given for each of `inputs`.
+    pub fn paths(&self, inputs: &[TensorInfo]) -> Result<Vec<Option<PathBuf>>> {
+        assign(&self.input, inputs, "input")
     }
 }
 
@@ -91,7 +100,7 @@ impl<'a> Samples<'a> {
         let reader =
             |(position, input)| Reader { position, input, card, normalisation, described: Cell::new(false) };
         let readers: Vec<Reader<'_>> = inputs.iter().enumerate().map(reader).collect();
-        let paths = assign(&arguments.input, inputs, "input")?;
+        let paths = arguments.paths(inputs)?;
         let first = paths.first().cloned().flatten();
         let feeds: Vec<Feed> = if arguments.input.is_empty() {
             if !inputs.is_empty() {

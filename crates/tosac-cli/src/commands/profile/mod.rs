@@ -197,7 +197,9 @@ impl Arguments {
             Kind::Model => {
                 let mut compiling = self.model.compiling.without_fallback();
                 compiling.device.probes = probes(Some(self.instrument));
-                self.run_model(&ModelArguments { model: path.to_owned(), compiling, ..self.model.clone() })
+                let mut model = ModelArguments { model: path.to_owned(), compiling, ..self.model.clone() };
+                model.fit_to(&self.inputs)?;
+                self.run_model(&model)
             }
         }
     }
