@@ -11,6 +11,7 @@ pub mod exit;
 mod function;
 #[cfg(feature = "lab")]
 mod lab;
+mod listing;
 mod model;
 mod numbers;
 mod onnx;

@@ -18,6 +18,7 @@ use crate::data::samples::InputArguments;
 use crate::device::{Instrument, probes};
 use crate::embed::{Bundle, self_test};
 use crate::exit::{Outcome, usage};
+use crate::listing::listing;
 use crate::model::ModelArguments;
 use crate::{data, output};
 
@@ -65,7 +66,7 @@ enum Form {
     Plan,
     /// NAME.c and NAME.h, which need no heap and no runtime
     C,
-    /// That C as the compiler's assembly
+    /// The kernels' machine code as assembly; with the C backend, what the compiler makes of that C
     Asm,
     /// That C built: libNAME.a and NAME.h
     Lib,
@@ -128,6 +129,10 @@ pub fn run(mut arguments: Arguments) -> Result<Outcome> {
         Form::Kernels => stage(Stage::Kernels)?,
         Form::Loops => stage(Stage::Loops)?,
         Form::Plan => stage(Stage::Plan)?,
+        Form::Asm if arguments.is_native()? => {
+            let program = arguments.generate(&module)?;
+            listing(&tosac::generate::machine_code(&program), program.target().machine).into_bytes()
+        }
         Form::Asm => arguments.bundle(&module)?.assembly(&arguments.toolchain()?)?,
         Form::C | Form::Lib => return arguments.write_folder(&module).map(|()| Outcome::Success),
         Form::Wgsl | Form::Spirv | Form::Msl | Form::Opencl => {
@@ -177,6 +182,13 @@ impl Arguments {
             return Ok(());
         };
         Err(usage(problem))
+    }
+
+    /// Probes are macros, so they need C.
+    fn is_native(&self) -> Result<bool> {
+        let options = self.model.compiling.options();
+        let backend = tosac::generate::backend(&tosac::generate::target(&options)?, &options)?;
+        Ok(backend == tosac::Backend::Native && self.instrument.is_none())
     }
 
     fn generate(&self, module: &Module) -> Result<tosac_codegen::Program> {
