@@ -23,7 +23,7 @@ SUMS |= {"AVERAGE_POOL_2D", "RESIZE_BILINEAR", "STABLEHLO_SCATTER", "STABLEHLO_R
 SUMS |= {"SEGMENT_SUM", "UNSORTED_SEGMENT_SUM", "UNSORTED_SEGMENT_PROD"}
 
 # Rankings have tests of their own. In the others the oracle overflows, or depends on its order of work.
-UNDEFINED = {"suppression", "quantize", "spectrum", "local_response", "general_indexing"}
+UNDEFINED = {"suppression", "quantize", "spectrum", "local_response"}
 FLOAT_FAMILIES = {
     name: family
     for name, family in FAMILIES.items()

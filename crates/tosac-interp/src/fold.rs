@@ -39,7 +39,12 @@ impl<'a> Folding<'a> {
         &self.results
     }
 
+    /// Weights that are only widened, scaled or transposed stay as they are until they are packed.
     pub fn run(self) -> Result<Vec<Tensor>> {
+        if let Some(result) = self.results.first().and_then(|ty| Tensor::deferred(self.op, self.operands, ty))
+        {
+            return Ok(vec![result]);
+        }
         evaluate(self.op, &self.operands.iter().collect::<Vec<_>>())
     }
 }

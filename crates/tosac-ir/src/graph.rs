@@ -171,6 +171,22 @@ impl Graph {
         graph
     }
 
+    /// The same graph, with constants that depend on no file.
+    pub fn detached(&self) -> Graph {
+        let mut graph = self.clone();
+        for Node { op, .. } in &mut graph.nodes {
+            match op {
+                Op::Const { value } | Op::ConstShape { value } => *value = value.detached(),
+                _ => {
+                    let Ok(detached) =
+                        op.map_regions(|region| Ok::<_, std::convert::Infallible>(region.detached()));
+                    *op = detached;
+                }
+            }
+        }
+        graph
+    }
+
     fn add_value(&mut self, ty: TensorType, producer: Option<NodeId>) -> ValueId {
         self.values.push(Value { ty, producer });
         ValueId(self.values.len() as u32 - 1)

@@ -60,6 +60,15 @@ impl Module {
         }
     }
 
+    /// The same module, with constants that depend on no file. Whatever keeps a module to run it needs this.
+    pub fn detached(&self) -> Self {
+        let mut module = Self { graph: self.graph.detached(), ..self.clone() };
+        for Variable { initial, .. } in &mut module.variables {
+            *initial = initial.as_ref().map(Tensor::detached);
+        }
+        module
+    }
+
     /// Checks what a graph cannot know alone: that the ports match it, and that variables are used as declared.
     pub fn verify(&self) -> Result<()> {
         let ends =

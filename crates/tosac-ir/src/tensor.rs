@@ -1,28 +1,89 @@
 //! Tensors that hold data.
 
 use std::fmt;
-use std::sync::Arc;
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, OnceLock};
 
 use bytemuck::Pod;
 use half::{bf16, f16};
 
+use crate::file::Mapping;
+use crate::lazy::Source;
 use crate::types::round_to_odd;
 use crate::{DType, Result, Scalar, TensorType, ensure};
 
 const _: () = assert!(cfg!(target_endian = "little"), "tensors are viewed in place as little-endian numbers");
 
-/// A type and its data: little-endian, aligned to eight bytes, and shared between clones until one is changed.
-/// Equality compares bits.
-#[derive(Clone, PartialEq, Eq, Hash)]
+/// Shapes, scales and the like are copied even from a mapped file.
+const LEAST_SHARED_BYTES: usize = 256;
+
+/// A type and its data: little-endian, and shared between clones until one is changed. Equality compares bits.
+///
+/// A model's constant may lie in its file, or be worked out only when it is read: see [`Self::part`]. All other
+/// data is aligned to eight bytes.
+#[derive(Clone)]
 pub struct Tensor {
     ty: TensorType,
-    words: Arc<Vec<u64>>,
+    data: Arc<Data>,
+}
+
+#[derive(Clone)]
+struct Data {
+    /// Always set if there is no source.
+    words: OnceLock<Vec<u64>>,
+    source: Option<Source>,
+}
+
+impl PartialEq for Tensor {
+    fn eq(&self, other: &Self) -> bool {
+        self.ty == other.ty && (Arc::ptr_eq(&self.data, &other.data) || self.bytes() == other.bytes())
+    }
+}
+
+impl Eq for Tensor {}
+
+impl Hash for Tensor {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        (&self.ty, self.bytes()).hash(hasher);
+    }
 }
 
 impl Tensor {
     pub fn zeros(ty: TensorType) -> Self {
-        let words = Arc::new(vec![0; ty.bytes().div_ceil(8)]);
-        Self { ty, words }
+        let words = vec![0; ty.bytes().div_ceil(8)].into();
+        Self { ty, data: Arc::new(Data { words, source: None }) }
+    }
+
+    pub(crate) fn from_source(ty: TensorType, source: Source) -> Self {
+        Self { ty, data: Arc::new(Data { words: OnceLock::new(), source: Some(source) }) }
+    }
+
+    pub(crate) fn source(&self) -> Option<&Source> {
+        self.data.source.as_ref()
+    }
+
+    /// The bytes, unless they have yet to be worked out.
+    #[inline]
+    pub(crate) fn at_hand(&self) -> Option<&[u8]> {
+        match self.data.words.get() {
+            Some(words) => Some(&bytemuck::cast_slice(words)[..self.ty.bytes()]),
+            None => self.source()?.in_place(&self.ty),
+        }
+    }
+
+    /// The bytes in memory of the tensor's own, which it keeps from then on.
+    fn own_bytes(&self) -> &[u8] {
+        let words = self.data.words.get_or_init(|| {
+            let mut words = vec![0; self.ty.bytes().div_ceil(8)];
+            let into = &mut bytemuck::cast_slice_mut(&mut words)[..self.ty.bytes()];
+            self.source().expect("the words have a source").write(
+                0..self.elements(),
+                self.dtype().size(),
+                into,
+            );
+            words
+        });
+        &bytemuck::cast_slice(words)[..self.ty.bytes()]
     }
 
     /// A tensor whose elements all equal `value`.
@@ -34,8 +95,9 @@ impl Tensor {
         }
     }
 
-    /// Copies stored elements from outside, checking the limits and the length. Spare bits of `bool`, `i4`
-    /// and `i48` elements are made canonical, as [`DType::wrap`] does.
+    /// Takes stored elements from outside, checking the limits and the length. They are copied unless they lie in a
+    /// mapped [`crate::FileBytes`]. Spare bits of `bool`, `i4` and `i48` elements are made canonical, as
+    /// [`DType::wrap`] does.
     pub fn from_bytes(ty: TensorType, bytes: &[u8]) -> Result<Self> {
         ty.check()?;
         ensure!(
@@ -44,7 +106,18 @@ impl Tensor {
             ty.bytes(),
             bytes.len()
         );
-        Ok(Self::from_slice(ty, bytes))
+        let has_spare_bits = matches!(ty.dtype, DType::Bool | DType::I4 | DType::I48);
+        Ok(
+            match (bytes.len() >= LEAST_SHARED_BYTES && !has_spare_bits)
+                .then(|| Mapping::around(bytes))
+                .flatten()
+            {
+                Some((file, start)) => {
+                    Self::from_source(ty, Source::Mapped { file, bytes: start..start + bytes.len() })
+                }
+                None => Self::from_slice(ty, bytes),
+            },
+        )
     }
 
     /// Copies stored elements. Panics unless `values` has exactly the bytes of `ty`.
@@ -112,19 +185,22 @@ impl Tensor {
     }
 
     pub fn bytes(&self) -> &[u8] {
-        &bytemuck::cast_slice(&self.words)[..self.ty.bytes()]
+        self.at_hand().unwrap_or_else(|| self.own_bytes())
     }
 
     /// The data for writing, copied first if it is shared. Keep `bool`, `i4` and `i48` elements in range.
     pub fn bytes_mut(&mut self) -> &mut [u8] {
-        let words: &mut Vec<u64> = Arc::make_mut(&mut self.words);
+        if self.source().is_some() {
+            *self = self.detached();
+        }
+        let words = Arc::make_mut(&mut self.data).words.get_mut().expect("words without a source are set");
         &mut bytemuck::cast_slice_mut(words)[..self.ty.bytes()]
     }
 
     /// The elements as stored. Panics unless `T` has their size.
     pub fn as_slice<T: Pod>(&self) -> &[T] {
         assert_eq!(size_of::<T>(), self.dtype().size(), "wrong element size for {}", self.ty);
-        bytemuck::cast_slice(self.bytes())
+        bytemuck::try_cast_slice(self.bytes()).unwrap_or_else(|_| bytemuck::cast_slice(self.own_bytes()))
     }
 
     /// As [`Self::as_slice`] and [`Self::bytes_mut`].
@@ -181,22 +257,31 @@ impl Tensor {
 
     /// The one value that every element has, if there is one.
     pub fn as_splat(&self) -> Option<Scalar> {
-        let mut elements = self.bytes().chunks_exact(self.dtype().size());
-        let first = elements.next()?;
-        elements.all(|element| element == first).then(|| self.get(0))
+        let size = self.dtype().size();
+        let is_splat = |bytes: &[u8]| bytes[size..] == bytes[..bytes.len() - size];
+        if let Some(bytes) = self.at_hand() {
+            return (!bytes.is_empty() && is_splat(bytes)).then(|| self.get(0));
+        }
+        let first = self.part(0..self.elements().min(1));
+        let is_like_first = |part: Self| is_splat(part.bytes()) && part.bytes().starts_with(first.bytes());
+        (self.elements() > 0 && self.parts().all(is_like_first)).then(|| first.get(0))
     }
 
     /// The same data in another shape. Panics unless that has as many elements.
     pub fn reshaped(&self, shape: impl Into<Vec<usize>>) -> Self {
         let ty = TensorType::new(self.dtype(), shape);
         assert_eq!(ty.elements(), self.elements(), "cannot reshape {} to {ty}", self.ty);
-        Self { ty, words: Arc::clone(&self.words) }
+        Self { ty, data: Arc::clone(&self.data) }
     }
 
     /// The same data as another type. Panics unless that has as many bits.
     pub fn bitcast(&self, dtype: DType) -> Self {
         assert_eq!(dtype.bits(), self.dtype().bits(), "cannot view {} as {dtype}", self.ty);
-        Self { ty: self.ty.with_dtype(dtype), words: Arc::clone(&self.words) }
+        self.viewed_as(dtype)
+    }
+
+    pub(crate) fn viewed_as(&self, dtype: DType) -> Self {
+        Self { ty: self.ty.with_dtype(dtype), data: Arc::clone(&self.data) }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tosac_ir::{Origin, Tensor, TensorType};
+use tosac_ir::{DType, Origin, Tensor, TensorType};
 use tosac_target::Dot;
 
 use crate::expr::{Body, Id, Kind, Range, Term};
@@ -162,7 +162,7 @@ impl KernelGraph {
 
     pub(crate) fn add(&mut self, ty: &TensorType, home: Home) -> TensorId {
         let range = match &home {
-            Home::Constant(data) if !ty.dtype.is_float() => Range::of(stored_elements(data)),
+            Home::Constant(data) if !ty.dtype.is_float() => range_of(data),
             _ => Range::stored(ty.dtype),
         };
         let layout = Layout::plain(ty.dtype);
@@ -193,6 +193,21 @@ impl Step {
     pub fn kernel(&self) -> Option<&Kernel> {
         if let Self::Kernel(kernel) = self { Some(kernel) } else { None }
     }
+}
+
+/// What loads of a constant's elements can give.
+fn range_of(data: &Tensor) -> Range {
+    fn of_bytes<T: Copy + Ord + Into<i64>>(all: &[T]) -> Range {
+        let (least, most) =
+            all.iter().fold((all[0], all[0]), |(least, most), &it| (least.min(it), most.max(it)));
+        Range(least.into(), most.into())
+    }
+    let of_part = |part: Tensor| match part.dtype() {
+        DType::I8 => of_bytes(part.as_slice::<i8>()),
+        DType::U8 => of_bytes(part.as_slice::<u8>()),
+        _ => Range::of(stored_elements(&part)),
+    };
+    data.parts().map(of_part).reduce(Range::union).unwrap_or(Range(0, 0))
 }
 
 impl Anchor {

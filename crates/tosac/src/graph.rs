@@ -22,8 +22,7 @@ pub fn read_with_source(path: &Path, options: &Options) -> Result<(Module, tosa:
         let module = source::legalize_onnx(&source::read_onnx(path)?, &options.reading);
         return Ok((module.map_err(|error| error.in_file(path))?, tosa::Source::Other));
     }
-    let bytes = source::read_file(path)?;
-    Ok((parse(&bytes, options).map_err(|error| error.in_file(path))?, source::origin(&bytes)))
+    source::with_file(path, |bytes| Ok((parse(bytes, options)?, source::origin(bytes))))
 }
 
 /// As [`read`], from the file's content.

@@ -27,7 +27,7 @@ impl Model {
                 .and_then(|module| Self::from_module(&module, options))
                 .map_err(|error| error.in_file(path));
         }
-        Self::from_bytes(&source::read_file(path)?, options).map_err(|error| error.in_file(path))
+        source::with_file(path, |bytes| Self::from_bytes(bytes, options))
     }
 
     /// Compiles the content of such a file.

@@ -94,7 +94,7 @@ impl Route {
             Self::Native(maker) => return native::compile(module, interface, &maker, options, None),
             Self::Interpreted => {
                 check_interpretable(module)?;
-                (INTERPRETER.to_owned(), Code::Interpreted(Arc::new(module.clone())))
+                (INTERPRETER.to_owned(), Code::Interpreted(Arc::new(module.detached())))
             }
             Self::Gpu(adapter) => {
                 (Target::on(adapter.gpu.clone()).name, Code::Gpu(gpu::compile(module, &adapter, options)?))

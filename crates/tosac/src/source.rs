@@ -1,9 +1,10 @@
 //! From a model file to a graph.
 
+use std::fs::File;
 use std::path::Path;
 
 use tosac_formats::{mlir, tflite, tosa};
-use tosac_ir::Module;
+use tosac_ir::{FileBytes, Module};
 
 use crate::options::{Match, Reading};
 use crate::{ErrorKind, Result};
@@ -23,15 +24,15 @@ const KERAS: &str = "a Keras model; convert it to .tflite with \
 const FOREIGN: [(&str, &str); 5] =
     [("pt2", EXPORTED), ("pt", PYTORCH), ("pth", PYTORCH), ("keras", KERAS), ("h5", KERAS)];
 
-pub(crate) fn read_file(path: &Path) -> Result<Vec<u8>> {
+fn read_file(path: &Path) -> Result<FileBytes> {
     let unreadable = |error| ErrorKind::Io.error(format!("cannot read {}: {error}", path.display()));
     let refuse = |reason: &str| Err(ErrorKind::Model.error(reason).in_file(path));
-    path.metadata().map_err(unreadable)?;
+    let file = File::open(path).map_err(unreadable)?;
     let extension = path.extension().unwrap_or_default();
     if let Some((_, advice)) = FOREIGN.iter().find(|(foreign, _)| extension.eq_ignore_ascii_case(foreign)) {
         return refuse(&format!("this is {advice}"));
     }
-    tosac_files::read(path, MAX_FILE_BYTES).or_else(|error| match error.kind() {
+    FileBytes::open(file, MAX_FILE_BYTES).or_else(|error| match error.kind() {
         std::io::ErrorKind::FileTooLarge => refuse(&error.to_string()),
         _ => Err(unreadable(error)),
     })
@@ -43,7 +44,7 @@ pub fn is_onnx(path: &Path) -> bool {
 }
 
 pub(crate) fn read_onnx(path: &Path) -> Result<tosac_onnx::Model> {
-    parse_onnx(read_file(path)?, Some(path)).map_err(|error| error.in_file(path))
+    parse_onnx(read_file(path)?.to_vec(), Some(path)).map_err(|error| error.in_file(path))
 }
 
 pub(crate) fn parse_onnx(bytes: Vec<u8>, path: Option<&Path>) -> Result<tosac_onnx::Model> {
@@ -56,6 +57,14 @@ pub(crate) fn legalize_onnx(model: &tosac_onnx::Model, reading: &Reading) -> Res
     }
     let options = tosac_onnx::Options { shapes: reading.shapes.clone(), seed: reading.seed };
     model.legalize(&options).map_err(|error| ErrorKind::Model.error(error))
+}
+
+/// What `work` makes of a file's bytes, unless the file was written to meanwhile.
+pub(crate) fn with_file<T>(path: &Path, work: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+    let bytes = read_file(path)?;
+    let result = work(&bytes);
+    bytes.check_unchanged().map_err(|error| ErrorKind::Io.error(error).in_file(path))?;
+    result.map_err(|error| error.in_file(path))
 }
 
 /// Whether a file is TOSA already, in either of its formats.

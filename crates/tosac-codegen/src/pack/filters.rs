@@ -70,8 +70,12 @@ impl Filters {
 
 impl Reader<'_> {
     /// A channel's weights. Floats are the bits of an `f32` or, if `narrow`, what the tensor holds before any scale.
-    pub fn read(&mut self, channel: usize, narrow: bool, weights: &mut Vec<i32>) {
-        let Filters { tensor, reading } = self.filters;
+    /// Gives the part of the tensor that no other channel needs.
+    pub fn read(&mut self, channel: usize, narrow: bool, weights: &mut Vec<i32>) -> Tensor {
+        let Filters { tensor: all, reading } = self.filters;
+        let depth = if reading.interleaved { 0 } else { all.elements() / reading.channels };
+        let own = all.part(channel * depth..(channel + 1) * depth);
+        let tensor = if reading.interleaved { all } else { &own };
         weights.clear();
         match tensor.dtype() {
             DType::I4 | DType::I8 => reading.gather(tensor.as_slice::<i8>(), channel, weights),
@@ -88,16 +92,16 @@ impl Reader<'_> {
             None if tensor.dtype() == DType::F16 => widen(&|bits| half::f16::from_bits(bits as u16).to_f32()),
             None => {}
         }
+        own
     }
 }
 
 impl Reading {
     fn gather<T: Copy + Into<i32>>(&self, all: &[T], channel: usize, weights: &mut Vec<i32>) {
-        let (depth, centred) =
-            (all.len() / self.channels, |&weight: &T| weight.into().wrapping_sub(self.zero_point));
+        let centred = |&weight: &T| weight.into().wrapping_sub(self.zero_point);
         match self.interleaved {
             true => weights.extend(all[channel..].iter().step_by(self.channels).map(centred)),
-            false => weights.extend(all[channel * depth..][..depth].iter().map(centred)),
+            false => weights.extend(all.iter().map(centred)),
         }
     }
 }

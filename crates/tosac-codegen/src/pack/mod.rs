@@ -90,7 +90,7 @@ impl Recipe {
     pub fn pack(&self, filters: &Filters, into: &mut [u8]) {
         let mut reader = filters.reader();
         self.lay_out(into, |channel, weights| {
-            reader.read(channel, self.form == Form::Narrow, weights);
+            reader.read(channel, self.form == Form::Narrow, weights).release();
             match self.form {
                 Form::Shifted(0) | Form::Narrow => {}
                 Form::Shifted(shift) => weights.iter_mut().for_each(|weight| *weight += shift),

@@ -50,7 +50,7 @@ impl Piece {
     pub fn bytes(&self) -> usize {
         match self {
             Self::Bytes(bytes) => bytes.len(),
-            Self::Tensor(tensor) => tensor.bytes().len(),
+            Self::Tensor(tensor) => tensor.ty().bytes(),
             Self::Packed(_, recipe) => recipe.bytes(),
         }
     }
@@ -60,21 +60,36 @@ impl Piece {
         matches!(self, Self::Packed(..)).hash(&mut digest);
         match self {
             Self::Bytes(bytes) => digest.write(bytes),
-            Self::Tensor(tensor) => digest.write(tensor.bytes()),
+            Self::Tensor(tensor) => tensor.hash_source(&mut digest),
             Self::Packed(Filters { tensor, reading }, recipe) => {
                 (recipe, reading, tensor.dtype()).hash(&mut digest);
-                digest.write(tensor.bytes());
+                tensor.hash_source(&mut digest);
             }
         }
         digest.0.finalize().into()
     }
 
-    fn write(self, into: &mut [u8]) {
-        match self {
-            Self::Bytes(bytes) => into.copy_from_slice(&bytes),
-            Self::Tensor(tensor) => into.copy_from_slice(tensor.bytes()),
-            Self::Packed(filters, recipe) => recipe.pack(&filters, into),
+    /// Lets go of the pages of the model's file that the piece is made from.
+    fn release(&self) {
+        if let Self::Tensor(tensor) | Self::Packed(Filters { tensor, .. }, _) = self {
+            tensor.release();
         }
+    }
+
+    fn write(self, mut into: &mut [u8]) {
+        match &self {
+            Self::Bytes(bytes) => into.copy_from_slice(bytes),
+            Self::Tensor(tensor) => {
+                for part in tensor.parts() {
+                    into.split_off_mut(..part.ty().bytes())
+                        .expect("it has the size")
+                        .copy_from_slice(part.bytes());
+                    part.release();
+                }
+            }
+            Self::Packed(filters, recipe) => recipe.pack(filters, into),
+        }
+        self.release();
     }
 }
 
@@ -89,7 +104,17 @@ pub struct Pieces {
 impl Pieces {
     /// The offset of `piece`, or of an equal one.
     pub fn add(&mut self, piece: Piece, alignment: usize) -> usize {
-        *self.offsets.entry(piece.key()).or_insert_with_key(|&key| {
+        let key = piece.key();
+        // Otherwise a second signature or shape would hold all of the file beside the packed weights.
+        if STORE
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .get(&key)
+            .is_some_and(|(memory, _)| memory.strong_count() > 0)
+        {
+            piece.release();
+        }
+        *self.offsets.entry(key).or_insert_with_key(|&key| {
             let offset = self.end.next_multiple_of(alignment);
             self.end = offset + piece.bytes();
             self.pieces.push((offset, key, piece));

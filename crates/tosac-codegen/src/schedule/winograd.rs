@@ -28,7 +28,10 @@ const LEAST_PATCHES: usize = 16;
 const NEAR_BYTES: usize = 2 << 20;
 /// Output channels that repay transforming the input once more.
 const LEAST_PART: usize = 64;
-/// A patch whose results have a larger sum of squares is computed again.
+/// A huge input at the edge or in the middle of a patch shows at one of these positions. It may cancel in all four
+/// results, and take their digits with it.
+const TELLING_POSITIONS: [usize; 5] = [1, 4, 5, 7, 13];
+/// A patch whose results and sums at those positions have a larger sum of squares is computed again.
 const TRUSTED_SQUARES: f32 = (1u64 << 40) as f32;
 
 pub struct Winograd<'a> {
@@ -246,11 +249,14 @@ impl<'a> Winograd<'a> {
         b: &mut Builder,
         (at, bias): (&[Index], &Place),
         (block, vector): (Block, usize),
-        results: [Var; 4],
+        (results, telling): ([Var; 4], [Var; 5]),
     ) -> [Var; 4] {
         let (ty, inputs) = (b.ty(results[0]), self.it.input.shape[3]);
         let square = b.apply(Op::Mul, &[results[0]; 2]);
-        let squares = results[1..].iter().fold(square, |sum, &it| b.value(ty, Expr::MulAdd([sum, it, it])));
+        let squares = results[1..]
+            .iter()
+            .chain(&telling)
+            .fold(square, |sum, &it| b.value(ty, Expr::MulAdd([sum, it, it])));
         let trusted = b.with(Op::Less, squares, TRUSTED_SQUARES.to_bits().into());
         let (mask, held) = (b.with(Op::Xor, trusted, -1), results.map(|it| b.accumulator(it)));
         let body = b.block(|b| {
@@ -296,7 +302,10 @@ impl<'a> Winograd<'a> {
                 if self.it.dot.is_some() {
                     results
                 } else {
-                    self.checked(f, b, (at, &bias), (block, vector), results)
+                    let place = |position: usize| self.sum(buffers, patch.clone(), position.into(), vector);
+                    let telling = TELLING_POSITIONS
+                        .map(|it| b.load(place(it), Format::Element, self.tile.lanes, self.tile.lanes));
+                    self.checked(f, b, (at, &bias), (block, vector), (results, telling))
                 }
             };
             let parts: Vec<[Var; 4]> = (0..span.parts).map(part).collect();

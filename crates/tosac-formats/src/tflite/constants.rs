@@ -43,20 +43,17 @@ impl Tensor<'_> {
             let dense = sparsity.expand(ty, self.data).map_err(|error| error.at(format!("tensor {self}")))?;
             return Ok(graph.constant(dense));
         }
-        match self.element.bits() {
-            Some(bits @ ..8) => graph.generate(ty.dtype, &ty.shape, |position| {
-                // The first element of a byte is in its lowest bits.
-                let at_top = self.data[position * bits / 8] << (8 - bits - position * bits % 8);
-                ty.dtype.wrap(at_top.into()) >> (8 - bits)
-            }),
-            _ => {
-                graph.reserve(&ty)?;
-                // The reader cannot check the length for a type without a size in the file, such as a resource.
-                let (held, needed) = (self.data.len(), ty.bytes());
-                super::ensure!(held >= needed, "tensor {self} has {held} bytes of data; expected {needed}");
-                let bytes = &self.data[..needed];
-                Ok(graph.constant(tosac_ir::Tensor::from_bytes(ty, bytes)?))
-            }
-        }
+        graph.reserve(&ty)?;
+        let bits = self.element.bits().filter(|&bits| bits < 8);
+        let stored =
+            bits.map_or(ty.clone(), |bits| TensorType::new(DType::U8, [(ty.elements() * bits).div_ceil(8)]));
+        // The reader cannot check the length for a type without a size in the file, such as a resource.
+        let (held, needed) = (self.data.len(), stored.bytes());
+        super::ensure!(held >= needed, "tensor {self} has {held} bytes of data; expected {needed}");
+        let stored = tosac_ir::Tensor::from_bytes(stored, &self.data[..needed])?;
+        Ok(graph.constant(match bits {
+            Some(bits) => tosac_ir::Tensor::unpacked(ty, stored, bits as u32),
+            None => stored,
+        }))
     }
 }

@@ -1,3 +1,4 @@
+mod file;
 mod graph;
 mod rules;
 mod tensor;

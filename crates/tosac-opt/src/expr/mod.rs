@@ -9,6 +9,7 @@ mod rescale;
 mod rounding;
 mod simplify;
 mod soft;
+mod staircase;
 mod strict;
 
 use std::collections::HashMap;

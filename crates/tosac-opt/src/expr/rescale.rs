@@ -1,17 +1,29 @@
 //! TOSA's fixed-point scaling as one term, and its lowering to 32-bit multiplies.
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use super::{Body, Id, Kind, Op, Range, Term};
 use crate::index::Index;
 
 /// The factor `multiplier / 2^shift`, with `0 <= multiplier < 2^31` and `1 <= shift <= 62`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Factor {
     pub multiplier: i64,
     pub shift: i64,
     /// Whether the product is first rounded to 31 fewer bits. That only matters for longer shifts.
     pub double: bool,
+}
+
+/// A layer has a factor for each channel, and its term is hashed each time that a body is rebuilt.
+impl Hash for Factor {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write_i64(self.multiplier);
+    }
+
+    fn hash_slice<H: Hasher>(factors: &[Self], hasher: &mut H) {
+        hasher.write_i64(factors.iter().fold(0, |hash: i64, it| hash.rotate_left(5) ^ it.multiplier));
+    }
 }
 
 impl Factor {

@@ -1,6 +1,6 @@
 //! The operators that read many elements for each result, as anchors.
 
-use tosac_ir::{DType, Error, NanMode, Node, Op as GraphOp, Result, Scalar, Tensor, TensorType};
+use tosac_ir::{DType, Error, NanMode, Narrow, Node, Op as GraphOp, Result, Scalar, Tensor, TensorType};
 
 use super::elementwise::scale;
 use super::scalar::{kind, stored_bits, stored_elements};
@@ -13,6 +13,9 @@ use crate::kernel::{Anchor, Convolution, Reduction, Source, Weights};
 /// window is a plain reduction.
 const MAX_WINDOW_TAPS: usize = 128;
 const MAX_WINDOW_PADDING: usize = 24;
+
+/// Weights may have to be unpacked to be read, so about this many are read at a time.
+const WEIGHTS_AT_ONCE: usize = 1 << 16;
 
 /// How a window moves over its input.
 #[derive(Clone, Copy)]
@@ -82,11 +85,13 @@ fn loser(op: Op, dtype: DType, nan_mode: NanMode) -> Scalar {
 fn sum_ranges(input: Range, weights: &Tensor, zero_point: i64, bias: &[i64], run: usize) -> Vec<Range> {
     let mut sums: Vec<Range> = bias.iter().map(|&bias| Range(bias, bias)).collect();
     let channels = (0..bias.len()).cycle();
-    let totals = match weights.dtype() {
-        DType::I8 => signed_totals(weights.as_slice::<i8>(), zero_point, run),
-        DType::U8 => signed_totals(weights.as_slice::<u8>(), zero_point, run),
-        _ => signed_totals(&weights.ints(), zero_point, run),
-    };
+    let (count, step) = (weights.elements(), WEIGHTS_AT_ONCE.next_multiple_of(run.max(1)));
+    let parts = (0..count).step_by(step).map(|start| weights.part(start..count.min(start + step)));
+    let totals = parts.flat_map(|part| match part.dtype() {
+        DType::I8 => byte_totals(part.bytes(), 0x80, zero_point + 128, run),
+        DType::U8 => byte_totals(part.bytes(), 0, zero_point, run),
+        _ => signed_totals(&part.ints(), zero_point, run),
+    });
     for (channel, (negative, positive)) in channels.zip(totals) {
         let reach = |sum: i64, by_negative: i64, by_positive: i64| {
             sum.saturating_add(by_negative.saturating_mul(negative))
@@ -99,12 +104,39 @@ fn sum_ranges(input: Range, weights: &Tensor, zero_point: i64, bias: &[i64], run
 }
 
 /// For each `run` of weights less their zero point: the sum of the negative ones, and that of the positive ones.
-fn signed_totals<T: Copy + Into<i64>>(weights: &[T], zero_point: i64, run: usize) -> Vec<(i64, i64)> {
-    let totals = |run: &[T]| {
-        let centred = run.iter().map(|&weight| weight.into() - zero_point);
+fn signed_totals(weights: &[i64], zero_point: i64, run: usize) -> Vec<(i64, i64)> {
+    let totals = |run: &[i64]| {
+        let centred = run.iter().map(|&weight| weight - zero_point);
         centred.fold((0, 0), |(negative, positive), it| (negative + it.min(0), positive + it.max(0)))
     };
     weights.chunks(run.max(1)).map(totals).collect()
+}
+
+/// The same of bytes that are unsigned after `flip` is applied, in sums narrow enough for vectors.
+fn byte_totals(weights: &[u8], flip: u8, zero_point: i64, run: usize) -> Vec<(i64, i64)> {
+    let zero = zero_point as u8;
+    let add = |(negative, positive): (i64, i64), bytes: &[u8]| {
+        let (below, above) =
+            bytes.iter().map(|byte| byte ^ flip).fold((0u16, 0u16), |(below, above), byte| {
+                (below + u16::from(zero.saturating_sub(byte)), above + u16::from(byte.saturating_sub(zero)))
+            });
+        (negative - i64::from(below), positive + i64::from(above))
+    };
+    weights.chunks(run.max(1)).map(|run| run.chunks(256).fold((0, 0), add)).collect()
+}
+
+/// Float filters as the smaller elements that the model holds, and the bits of each channel's scale for integers.
+fn as_stored(weights: &Tensor, channels: usize) -> Option<(Tensor, Vec<i64>)> {
+    let Narrow { stored, scales, run } = weights.narrow()?;
+    match stored.dtype() {
+        DType::F16 if scales.is_empty() => Some((stored, Vec::new())),
+        DType::I8 | DType::U8 if scales.len() <= 1 || run * channels == weights.elements() => {
+            let scale = |channel: usize| if scales.is_empty() { 1.0 } else { scales[channel % scales.len()] };
+            let bits = (0..channels).map(|channel| scale(channel).to_bits().into()).collect();
+            Some((stored.as_i4().unwrap_or(stored), bits))
+        }
+        _ => None,
+    }
 }
 
 impl Fuser<'_> {
@@ -273,12 +305,16 @@ impl Fuser<'_> {
             ranges.retain(|_| !wraps);
             if !(wide && wraps) {
                 let Geometry { kernel, stride, dilation, .. } = geometry;
-                let weights = Weights::Constant(weights.clone());
+                let (weights, weight_scales) = (!depthwise)
+                    .then(|| as_stored(weights, channels))
+                    .flatten()
+                    .unwrap_or((weights.clone(), Vec::new()));
+                let weights = Weights::Constant(weights);
                 let convolution = Convolution {
                     input,
                     weights,
                     weight_zero_point,
-                    weight_scales: Vec::new(),
+                    weight_scales,
                     bias: inside,
                     ranges,
                     kernel,

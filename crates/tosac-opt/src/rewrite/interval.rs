@@ -2,7 +2,7 @@
 //!
 //! Rounding keeps the order of numbers, so an operation on the bounds, rounded as it is itself, bounds its results.
 
-use tosac_ir::{DType, Graph, NanMode, Node, Op, Tensor, ValueId};
+use tosac_ir::{DType, Graph, NanMode, Narrow, Node, Op, Tensor, ValueId};
 
 /// How much larger than the sum of its terms' sizes a partial sum may be, through rounding or Winograd's transforms.
 const SLACK_OF_SUMS: f32 = 256.0;
@@ -38,8 +38,16 @@ impl Interval {
         if dtype.is_float() { ANY } else { Self(dtype.int_range().0 as f32, dtype.int_range().1 as f32) }
     }
 
-    /// Floats of one sign are ordered as their bits are, which lets the search use vectors.
     fn of_data(data: &Tensor) -> Self {
+        let Some(Narrow { stored, scales, .. }) = data.narrow() else {
+            return data.parts().map(Self::of_part).reduce(Self::union).unwrap_or(ANY);
+        };
+        let scales = scales.iter().map(|&scale| if scale.is_nan() { ANY } else { Self(scale, scale) });
+        Self::of_data(&stored).corners(scales.reduce(Self::union).unwrap_or(Self(1.0, 1.0)), |a, b| a * b)
+    }
+
+    /// Floats of one sign are ordered as their bits are, which lets the search use vectors.
+    fn of_part(data: Tensor) -> Self {
         match data.dtype() {
             DType::F32 => {
                 let bits = data.as_slice::<u32>();

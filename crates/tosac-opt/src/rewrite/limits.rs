@@ -6,6 +6,7 @@
 use tosac_ir::{Builder, DType, Graph, NanMode, Node, Op, Result, ValueId};
 
 use super::interval::{Interval, Intervals};
+use super::renamed;
 
 const OPEN: [f32; 2] = [f32::NEG_INFINITY, f32::INFINITY];
 const LARGEST: [f32; 2] = [f32::MIN, f32::MAX];
@@ -86,12 +87,9 @@ fn with_bounds(graph: &Graph, bounds: &[Option<[f32; 2]>]) -> Result<Graph> {
     for &input in graph.inputs() {
         moved[input.index()] = Some(builder.input(graph.ty(input).clone())?);
     }
-    let all = |moved: &[Option<ValueId>], values: &[ValueId]| -> Vec<ValueId> {
-        values.iter().filter_map(|value| moved[value.index()]).collect()
-    };
     for (node, &bounds) in graph.nodes().iter().zip(bounds) {
         builder.set_origin(node.origin.clone());
-        let inputs = all(&moved, &node.inputs);
+        let inputs = renamed(&moved, &node.inputs);
         let outputs = match (&node.op, bounds) {
             (_, Some(OPEN)) if !replaces_nan(node) => inputs,
             (&Op::Clamp { nan_mode, .. }, Some([min, max])) => {
@@ -101,5 +99,5 @@ fn with_bounds(graph: &Graph, bounds: &[Option<[f32; 2]>]) -> Result<Graph> {
         };
         node.outputs.iter().zip(outputs).for_each(|(old, new)| moved[old.index()] = Some(new));
     }
-    Ok(builder.finish(&all(&moved, graph.outputs())))
+    Ok(builder.finish(&renamed(&moved, graph.outputs())))
 }

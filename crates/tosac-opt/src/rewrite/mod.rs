@@ -105,23 +105,34 @@ pub fn simplify(graph: &Graph) -> Result<Graph> {
     Err(Error::new(format!("the graph still changes after {MAX_PASSES} passes of rewriting")))
 }
 
+/// What each of `values` has become in a new graph.
+fn renamed(moved: &[Option<ValueId>], values: &[ValueId]) -> Vec<ValueId> {
+    values.iter().map(|value| moved[value.index()].expect("a value comes before its uses")).collect()
+}
+
 /// One walk over `graph`, and into its regions if asked. Says whether any rule applied.
 fn pass(graph: &Graph, regions: bool) -> Result<(Graph, bool)> {
     let mut builder = Builder::new();
-    let mut moved: HashMap<ValueId, ValueId> = HashMap::new();
+    let mut moved: Vec<Option<ValueId>> = vec![None; graph.value_count()];
     for &input in graph.inputs() {
-        moved.insert(input, builder.input(graph.ty(input).clone())?);
+        moved[input.index()] = Some(builder.input(graph.ty(input).clone())?);
     }
+    let mut constants: HashMap<&Tensor, ValueId> = HashMap::new();
     let mut known: HashMap<(Op, Vec<ValueId>), Vec<ValueId>> = HashMap::new();
     let (counts, mut changed) = (graph.use_counts(), false);
     for node in graph.nodes() {
         builder.set_origin(node.origin.clone());
+        // Most nodes are constants, to which no rule applies.
+        if let Op::Const { value } | Op::ConstShape { value } = &node.op {
+            let mut add = || builder.constant(value.clone());
+            let is_small = value.elements() <= MAX_MERGED_ELEMENTS;
+            moved[node.outputs[0].index()] =
+                Some(if is_small { *constants.entry(value).or_insert_with(add) } else { add() });
+            continue;
+        }
         let op = if regions { node.op.map_regions(simplify)? } else { node.op.clone() };
-        let key = (op, node.inputs.iter().map(|input| moved[input]).collect::<Vec<_>>());
-        let mergeable = match &key.0 {
-            Op::Const { value } => value.elements() <= MAX_MERGED_ELEMENTS,
-            op => op.regions().is_empty() && op.is_pure(),
-        };
+        let key = (op, renamed(&moved, &node.inputs));
+        let mergeable = key.0.regions().is_empty() && key.0.is_pure();
         let outputs = if let Some(outputs) = mergeable.then(|| known.get(&key)).flatten() {
             outputs.clone()
         } else {
@@ -145,7 +156,7 @@ fn pass(graph: &Graph, regions: bool) -> Result<(Graph, bool)> {
             }
             outputs
         };
-        moved.extend(node.outputs.iter().copied().zip(outputs));
+        node.outputs.iter().zip(outputs).for_each(|(old, new)| moved[old.index()] = Some(new));
     }
-    Ok((builder.finish(&graph.outputs().iter().map(|output| moved[output]).collect::<Vec<_>>()), changed))
+    Ok((builder.finish(&renamed(&moved, graph.outputs())), changed))
 }

@@ -21,9 +21,9 @@ pub fn factors(cx: Context) -> Result<Option<(Value, Value)>> {
         return Ok(None);
     }
     let spec = NumberMap::read(spec).map_err(|error| error.at("quant_spec"))?;
-    let weight_offset = match &*spec.text("spec")? {
-        "int2_fp32_int4_e8m0_drq" => 0.0,
-        "cint2_fp32_int4_e8m0_drq" => 0.5,
+    let is_centred = match &*spec.text("spec")? {
+        "int2_fp32_int4_e8m0_drq" => false,
+        "cint2_fp32_int4_e8m0_drq" => true,
         other => unsupported!("the quant_spec {other:?}"),
     };
     if spec.count() > 2 {
@@ -45,7 +45,10 @@ pub fn factors(cx: Context) -> Result<Option<(Value, Value)>> {
         "its weights are {tensor}; its quant_spec needs i2 without zero points, in blocks of {BLOCK}"
     );
     let scales = cx.graph.list(DType::F32, channel_scales(tensor, 0, units)?)?.along(0, 2)?;
-    let weights = weights.cast(DType::F32)?.plus(weight_offset)?.times(scales)?;
+    // Weights that lie between the integers are odd numbers of half steps, which keeps them in bytes.
+    let (steps, scales) =
+        if is_centred { (weights.plus(weights)?.plus(1)?, scales.times(0.5)?) } else { (weights, scales) };
+    let weights = steps.cast(DType::F32)?.times(scales)?;
 
     let blocks = x.reshape(&[x.elements() / BLOCK, BLOCK])?;
     let largest = blocks.unary(Op::Abs)?.unary(Op::ReduceMax { axis: 1, nan_mode: NanMode::Ignore })?;

@@ -82,14 +82,20 @@ impl Fit {
         let steps: Vec<Step> = levels.filter(|&level| level != 0).map(step).collect();
 
         // Each step bounds the mantissa from both sides.
-        let reached = steps.iter().filter(|step| step.first <= step.largest_sum());
-        let least = reached.map(|step| (step.product - 1) / i128::from(step.first) + 1).fold(1, i128::max);
-        let past_one = steps.iter().filter(|step| step.first > 1);
-        let most = past_one
-            .map(|step| (step.product - 1) / i128::from(step.first - 1))
-            .fold(i32::MAX.into(), i128::min);
+        let (mut least, mut most) = (1i64, i64::from(i32::MAX));
+        // The outermost steps are the tightest, so with them first few others need a division.
+        for step in steps.last().into_iter().chain(&steps) {
+            let times = |sum: i64, mantissa: i64| i128::from(sum) * i128::from(mantissa);
+            let under = |sum: i64| ((step.product - 1) / i128::from(sum)).min(i32::MAX.into()) as i64;
+            if step.first <= step.largest_sum() && times(step.first, least) < step.product {
+                least = under(step.first) + 1;
+            }
+            if times(step.first - 1, most) >= step.product {
+                most = under(step.first - 1);
+            }
+        }
         if least <= most {
-            let mantissa = i128::from(nearest.mantissa).clamp(least, most) as i32;
+            let mantissa = i64::from(nearest.mantissa).clamp(least, most) as i32;
             return Some(Self { multiplier: Multiplier { mantissa, ..nearest }, exceptions: Vec::new() });
         }
 

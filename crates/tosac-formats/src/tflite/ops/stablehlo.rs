@@ -3,6 +3,7 @@
 use tosac_ir::{Combine, DType, Op};
 use tosac_legalize::{Value, every, sizes, spread_and_pad};
 
+use super::arithmetic::Extreme;
 use super::scatter::overwrite;
 use crate::tflite::context::Context;
 use crate::tflite::{Result, ensure, invalid, unsupported};
@@ -110,8 +111,8 @@ fn pair<'g>(how: Combine, left: Value<'g>, right: Value<'g>) -> Result<Value<'g>
     match how {
         Combine::Sum => left.plus(right),
         Combine::Product => left.times(right)?.cast(left.dtype()),
-        Combine::Max => left.max(right),
-        Combine::Min => left.min(right),
+        Combine::Max => Extreme::Greatest.of(right, left),
+        Combine::Min => Extreme::Least.of(right, left),
     }
 }
 
