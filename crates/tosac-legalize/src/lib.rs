@@ -30,7 +30,7 @@ mod value;
 pub use emitter::{Budget, Emitter};
 pub use error::{Error, Lacking, Result};
 pub use indexing::{checked_indices, element, every, flat_indices, sizes};
-pub use ordered::{bisect, running_sum, take_from_rows, top_k};
+pub use ordered::{bisect, running_sum, take_from_rows, top_k, without_nans};
 pub use padding::{crop, dilate_axis, spread_and_pad};
 pub use products::{batch_sums, dense_sums};
 pub use region::Constant;

@@ -1,6 +1,6 @@
 //! The largest or smallest elements, running sums, and searches of sorted lists.
 
-use tosac_ir::{DType, Op};
+use tosac_ir::{DType, NanMode, Op};
 
 use crate::{Result, Value, invalid};
 
@@ -61,4 +61,15 @@ pub fn bisect<'g>(list: Value<'g>, before: impl Fn(Value<'g>) -> Result<Value<'g
         open -= step;
     }
     Ok(passed)
+}
+
+/// Floats with each NaN replaced by the infinity that never wins a maximum or, if `smallest`, a minimum. A search of
+/// these is quicker, and finds the same unless all are NaNs.
+pub fn without_nans(x: Value, smallest: bool) -> Result<Value> {
+    let nan_mode = NanMode::Ignore;
+    match (x.dtype().is_float(), smallest) {
+        (false, _) => Ok(x),
+        (true, false) => x.binary(Op::Maximum { nan_mode }, f32::NEG_INFINITY),
+        (true, true) => x.binary(Op::Minimum { nan_mode }, f32::INFINITY),
+    }
 }

@@ -40,6 +40,8 @@ fn spell(library: &mut Library, helper: Helper) -> Option<String> {
         Helper::Apply(op, ty) => operation(op, ty.kind)?,
         Helper::Load { storage, format, count: 4, .. } => return widening_load(storage, format),
         Helper::Packed(op @ (Op::Min | Op::Max), dtype, _) => packed(op, dtype),
+        Helper::InterleaveBytes { part, .. } => format!("vzip{}q_s8((int8x16_t)a, (int8x16_t)b)", part + 1),
+        Helper::Interleave { part, .. } => format!("vzip{}q_s16((int16x8_t)a, (int16x8_t)b)", part + 1),
         Helper::Dot(Dot::I8, _) => {
             return extension(DOTPROD, "vdotq_s32((int32x4_t)a, (int8x16_t)c, (int8x16_t)b)".to_owned());
         }

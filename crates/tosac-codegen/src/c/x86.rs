@@ -58,7 +58,20 @@ fn spell(library: &mut Library, helper: Helper) -> Option<String> {
     }
     let register = Register::of(4 * lanes);
     let (mm, int) = (register.prefix(), register.ints());
+    let has_masks = library.target.isa == Isa::Avx512;
     let (before, value) = match helper {
+        Helper::Store { storage, parts: 1, count, .. }
+            if has_masks && storage.size() == 4 && !count.is_power_of_two() =>
+        {
+            return Some(format!("{mm}_mask_storeu_epi32(p, {:#x}, ({int})a);", (1 << count) - 1));
+        }
+        Helper::Store { storage: DType::I8, ty: Type { lanes: 16, .. }, parts: 1, count, clamps }
+            if has_masks =>
+        {
+            let bytes =
+                format!("__m128i bytes = _mm512_cvt{}epi32_epi8((__m512i)a);", if clamps { "s" } else { "" });
+            return Some(clamped_bytes(bytes, DType::I8, Register(16), count, clamps));
+        }
         Helper::Apply(op, ty) => operation(op, ty.kind, register)?,
         Helper::Store { storage, parts: 4, count, clamps, .. } => {
             return Some(store_four(storage, register, count, clamps));
@@ -68,6 +81,27 @@ fn spell(library: &mut Library, helper: Helper) -> Option<String> {
         }
         Helper::Load { storage, format, count, .. } if count == lanes => {
             widening_load(storage, format, lanes)?
+        }
+        // Through memory, the vector would have to wait for the stores of its parts.
+        Helper::Load { storage, format, count, .. } if has_masks => {
+            let (bytes, whole) =
+                (format.bytes(storage), Helper::Load { storage, format, lanes, count: lanes });
+            let narrow = Register::of(lanes * bytes);
+            let load =
+                format!("{}_maskz_loadu_epi8({:#x}, p)", narrow.prefix(), (1u64 << (count * bytes)) - 1);
+            (
+                format!("{} all = {load};\n", narrow.ints()),
+                format!("{}((const char *)&all)", library.need(whole)),
+            )
+        }
+        Helper::Load { storage, format, count, .. }
+            if format != Format::Columns && format.bytes(storage) == 4 && lanes < 16 =>
+        {
+            let mask: Vec<&str> = (0..lanes).map(|lane| if lane < count { "-1" } else { "0" }).collect();
+            (
+                String::new(),
+                format!("{mm}_maskload_ps((const float *)p, {mm}_setr_epi32({}))", mask.join(", ")),
+            )
         }
         Helper::Gather { storage, .. } => {
             let operands =
@@ -226,11 +260,18 @@ fn halves(register: Register, parts: usize, signed: bool) -> String {
 
 /// Two rounds of saturating packs leave four vectors in the order of their elements.
 fn store_four(storage: DType, register: Register, count: usize, clamps: bool) -> String {
-    let (mm, int, bounds) = (register.prefix(), register.ints(), Range::stored(storage));
-    let (pack, bytes) = if storage.is_signed() { ("packs", "epi8") } else { ("packus", "epu8") };
-    let mut lines = vec![format!(
+    let (mm, int) = (register.prefix(), register.ints());
+    let pack = if storage.is_signed() { "packs" } else { "packus" };
+    let bytes = format!(
         "{int} bytes = {mm}_{pack}_epi16({mm}_packs_epi32(({int})a, ({int})b), {mm}_packs_epi32(({int})c, ({int})d));"
-    )];
+    );
+    clamped_bytes(bytes, storage, register, count, clamps)
+}
+
+/// Stores `bytes`, which the `first` line makes.
+fn clamped_bytes(first: String, storage: DType, register: Register, count: usize, clamps: bool) -> String {
+    let (mm, bounds, mut lines) = (register.prefix(), Range::stored(storage), vec![first]);
+    let bytes = if storage.is_signed() { "epi8" } else { "epu8" };
     for (name, bound, end) in
         [("max", "low", bounds.0), ("min", "high", bounds.1)].into_iter().filter(|_| clamps)
     {

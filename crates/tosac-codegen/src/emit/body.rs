@@ -55,7 +55,7 @@ impl Frame<'_> {
         values[&root]
     }
 
-    /// Computes the work only if some lane of its mask is set. Otherwise its results are zero.
+    /// Computes the work and its selects only if some lane of its mask is set.
     fn evaluate_if_chosen(
         &self,
         b: &mut Builder,
@@ -65,14 +65,15 @@ impl Frame<'_> {
         values: &mut Values,
     ) {
         let lanes = point.span.lanes;
-        let mut holder = |id: &Id| {
-            let zero = b.literal(Type { kind: body.kind(*id), lanes }, 0);
-            b.accumulator(zero)
+        let mut holder = |&select: &Id| {
+            let otherwise = b.splat(values[&body.term(select).operands()[2]], lanes);
+            b.accumulator(otherwise)
         };
-        let holders: Vec<Var> = work.results.iter().map(&mut holder).collect();
+        let holders: Vec<Var> = work.selects.iter().map(&mut holder).collect();
         b.open();
         self.evaluate_terms(b, body, &work.terms, point, values);
-        for (&id, holder) in work.results.iter().zip(holders) {
+        self.evaluate_terms(b, body, &work.selects, point, values);
+        for (&id, holder) in work.selects.iter().zip(holders) {
             let value = b.splat(values[&id], lanes);
             b.push(Statement::Set(holder, Expr::Copy(value)));
             values.insert(id, holder);
@@ -168,6 +169,11 @@ impl Frame<'_> {
 
     /// As [`Self::finish`], for coordinates that include the span's lane.
     pub fn finish_at(&self, b: &mut Builder, at: &[Index], span: Span, anchor: &[Var]) {
+        self.finish_knowing(b, at, span, anchor, Values::new());
+    }
+
+    /// As [`Self::finish_at`], given some terms of a span of one vector.
+    pub fn finish_knowing(&self, b: &mut Builder, at: &[Index], span: Span, anchor: &[Var], known: Values) {
         let (kernel, mut place) = (self.kernel, self.output(at));
         let (root, added, clamp) = self.split_clamp(place.storage);
         let point = |part| Point { at, span, part, arguments: anchor.get(part..).unwrap_or_default() };
@@ -177,7 +183,7 @@ impl Frame<'_> {
         let parts: Vec<usize> = (0..span.parts).map(used).collect();
         let mut known = match parts[..] {
             [0, 1] => self.shuffled_lookups(b, root, [point(0), point(1)]).into(),
-            _ => vec![Values::new(); span.parts],
+            _ => vec![known; span.parts],
         };
         let mut result = |part: usize| {
             let value = self.evaluate_with(b, &kernel.body, root, point(part), &mut known[part]);

@@ -4,6 +4,7 @@
 mod access;
 mod body;
 pub mod crossed;
+pub mod lanes;
 mod lookup;
 mod packed;
 pub mod products;
@@ -14,7 +15,7 @@ mod span;
 use std::ops::Deref;
 
 pub use access::word;
-pub use body::Point;
+pub use body::{Point, Values};
 pub use span::{LANE, Span};
 use tosac_ir::DType;
 use tosac_opt::index::Index;

@@ -12,14 +12,14 @@ pub struct Rare {
     pub selects: Vec<Id>,
     /// The terms that only their first sides need, in order.
     pub terms: Vec<Id>,
-    /// Those of the terms that the selects read.
-    pub results: Vec<Id>,
 }
 
 impl Rare {
-    /// The work and its mask, with all that they read.
+    /// All that the selects read.
     pub fn needed(&self, body: &Body) -> Vec<Id> {
-        body.needed(&[&self.results[..], &[self.mask]].concat())
+        body.needed(
+            &self.selects.iter().flat_map(|&id| body.term(id).operands()).copied().collect::<Vec<_>>(),
+        )
     }
 }
 
@@ -36,7 +36,7 @@ pub fn find(body: &Body, needed: &[Id]) -> Vec<Rare> {
     masks.dedup();
     for rare in masks.into_iter().map(|mask| behind(body, needed, mask)) {
         // Everything that the work reads must be known before the first select.
-        let in_order = || body.needed(&rare.results).iter().all(|id| !rare.selects.contains(id));
+        let in_order = || rare.needed(body).iter().all(|id| !rare.selects.contains(id));
         let apart =
             || found.iter().all(|earlier| !earlier.needed(body).iter().any(|id| rare.terms.contains(id)));
         if rare.terms.len() >= LEAST_TERMS && rare.terms.iter().any(gathers) && in_order() && apart() {
@@ -60,7 +60,5 @@ fn behind(body: &Body, needed: &[Id], mask: Id) -> Rare {
     }
     let (common, terms): (Vec<Id>, Vec<Id>) = needed.iter().partition(|id| always[id.index()]);
     let selects: Vec<Id> = common.into_iter().filter(|&id| sides(id).is_some()).collect();
-    let is_chosen = |id: &Id| selects.iter().any(|&select| sides(select).is_some_and(|it| it[1] == *id));
-    let results = terms.iter().copied().filter(is_chosen).collect();
-    Rare { mask, selects, terms, results }
+    Rare { mask, selects, terms }
 }

@@ -17,6 +17,7 @@ mod reduction;
 mod routine;
 mod spread;
 mod tile;
+mod transposed;
 mod window;
 mod winograd;
 
@@ -54,6 +55,7 @@ pub fn plan<'a>(job: Job<'a>) -> Box<dyn Schedule + 'a> {
     match &job.kernel.anchor {
         Anchor::Routine(it) => Box::new(routine::Steps(it)),
         _ if let Some(adapter) = &job.target.gpu => gpu::plan(job, adapter),
+        Anchor::None if let Some(plan) = transposed::Transposed::plan(job) => Box::new(plan),
         Anchor::None => Box::new(map::Map::plan(job)),
         Anchor::Halo(sides) => Box::new(halo::Halo(*sides)),
         Anchor::Reduction(it) => Box::new(reduction::Fold::plan(job, it)),

@@ -4,7 +4,8 @@
 //! term. A longer one is dealt out to 16 chains in turn; chain `i` is joined with `i + 8`, and what is left in the same way at
 //! the distances 4, 2 and 1.
 
-use tosac_opt::expr::{Kind, Op};
+use tosac_ir::DType;
+use tosac_opt::expr::{Id, Kind, Op};
 use tosac_opt::index::Index;
 use tosac_opt::kernel::Reduction;
 use tosac_opt::layout::VECTOR_PIXELS;
@@ -15,7 +16,7 @@ use super::map::addresses;
 use super::spread::{moved, spread};
 use crate::emit::{Frame, Point, Span};
 use crate::job::Job;
-use crate::loops::{Builder, Expr, Statement, Var};
+use crate::loops::{Builder, Expr, Format, Statement, Var};
 
 /// Independent accumulators, to hide the latency of combining.
 const ACCUMULATORS: usize = 4;
@@ -35,11 +36,15 @@ pub struct Fold<'a> {
     along: bool,
     /// Whether the terms go to [`CHAINS`] chains.
     chained: bool,
+    /// Whether one vector's terms are too many for the cache to hold from one group of chains to the next.
+    streams: bool,
     /// The length and the number of the vectors in a round.
     lanes: usize,
     vectors: usize,
     /// The results in a tile.
     results: usize,
+    /// What is summed, and a constant that each term adds to it.
+    term: (Id, i64),
 }
 
 impl<'a> Fold<'a> {
@@ -72,10 +77,13 @@ impl<'a> Fold<'a> {
             true => 1,
             false => lanes * vectors,
         };
-        Self { it, axis, along, chained, lanes, vectors, results }
+        let streams = 4 * points * shape[axis].min(lanes * vectors) > target.caches.l2_bytes;
+        let is_sum = it.body.kind(it.term) == Kind::I32 && it.body.as_apply(it.combine, Op::Add).is_some();
+        let term = it.body.as_offset(it.term).filter(|_| is_sum).unwrap_or((it.term, 0));
+        Self { it, axis, along, chained, streams, lanes, vectors, results, term }
     }
 
-    fn scalar(&self, f: &Frame, b: &mut Builder, root: tosac_opt::expr::Id, arguments: &[Var]) -> Var {
+    fn scalar(&self, f: &Frame, b: &mut Builder, root: Id, arguments: &[Var]) -> Var {
         f.evaluate(b, &self.it.body, root, Point { at: &[], span: Span::SCALAR, part: 0, arguments })
     }
 
@@ -115,8 +123,18 @@ impl<'a> Fold<'a> {
     fn terms(&self, f: &Frame, b: &mut Builder, mut at: Vec<Index>, axis: usize, span: Span) -> Var {
         at[axis] = at[axis].clone() + span.lane();
         let term =
-            f.evaluate(b, &self.it.body, self.it.term, Point { at: &at, span, part: 0, arguments: &[] });
+            f.evaluate(b, &self.it.body, self.term.0, Point { at: &at, span, part: 0, arguments: &[] });
         b.splat(term, span.lanes)
+    }
+
+    fn finish(&self, f: &Frame, b: &mut Builder, (at, axis): (&[Index], usize), span: Span, total: Var) {
+        let result = match Kind::I32
+            .wrap(self.term.1.wrapping_mul(self.it.extents.iter().product::<usize>() as i64))
+        {
+            0 => total,
+            added => b.with(Op::Add, total, added),
+        };
+        f.finish(b, at, axis, span, &[result]);
     }
 
     /// Each lane of `cells`, which run along `axis`, is a result of its own.
@@ -141,9 +159,20 @@ impl<'a> Fold<'a> {
             };
             cells.iter().filter_map(result).collect()
         } else if !self.chained {
-            let sums = start(b);
-            b.points(extents, &[], &mut |b, inner| add(b, inner, &sums));
-            sums
+            // Integers may be joined in any order, so where results are few, each has several accumulators.
+            let is_free =
+                f.target.is_roomy() && self.it.body.kind(self.it.term) != Kind::F32 && cells[0].1.lanes > 1;
+            let ways = if is_free { (2 * ACCUMULATORS / cells.len()).max(1) } else { 1 };
+            let (&length, outer) = extents.split_last().expect("something is reduced");
+            let sums: Vec<Vec<Var>> = (0..1 << ways.min(length).ilog2()).map(|_| start(b)).collect();
+            b.points(outer, &[], &mut |b, outer| {
+                b.tiles(length, sums.len(), &mut |b, first, count| {
+                    (0..count).for_each(|way| add(b, &[outer, &[first.clone() + way]].concat(), &sums[way]));
+                });
+            });
+            (0..cells.len()).map(|cell| self.halve(f, b, sums.iter().map(|it| it[cell]).collect())).collect()
+        } else if self.streams {
+            self.in_one_pass(f, b, cells, &term)
         } else {
             let (&length, outer) = extents.split_last().expect("something is reduced");
             // The chains from `first` on that are four apart.
@@ -175,7 +204,54 @@ impl<'a> Fold<'a> {
             };
             both(b, &|b, odd| both(b, &|b, upper| pass(b, upper * 2usize + odd.clone())))
         };
-        cells.iter().zip(results).for_each(|((at, span), result)| f.finish(b, at, axis, *span, &[result]));
+        cells
+            .iter()
+            .zip(results)
+            .for_each(|((at, span), result)| self.finish(f, b, (at, axis), *span, result));
+    }
+
+    /// The same chains as in [`Self::across`], but all at once, in the scratch.
+    fn in_one_pass(
+        &self,
+        f: &Frame,
+        b: &mut Builder,
+        cells: &[Cell],
+        term: &dyn Fn(&mut Builder, &[Index], &Cell) -> Var,
+    ) -> Vec<Var> {
+        let (&length, outer) = self.it.extents.split_last().expect("something is reduced");
+        let all = f.scratch(b, DType::F32, 4 * CHAINS * cells.len() * self.lanes);
+        let place = |chain: Index, cell: usize| all.plus((chain * cells.len() + cell) * self.lanes);
+        let get = |b: &mut Builder, chain: Index, cell: usize| {
+            b.load(place(chain, cell), Format::Element, cells[cell].1.lanes, cells[cell].1.lanes)
+        };
+        let set = |b: &mut Builder, chain: &Index, value: &dyn Fn(&mut Builder, usize) -> Var| {
+            for (cell, (_, span)) in cells.iter().enumerate() {
+                let values = vec![value(b, cell)];
+                b.push(Statement::Store {
+                    place: place(chain.clone(), cell),
+                    values,
+                    count: span.lanes,
+                    clamp: None,
+                });
+            }
+        };
+        b.repeat(CHAINS, |b, chain| set(b, &chain, &|b, cell| self.identity(f, b, cells[cell].1.lanes)));
+        b.points(outer, &[], &mut |b, outer| {
+            b.tiles(length, CHAINS, &mut |b, round, count| {
+                b.repeat(count, |b, chain| {
+                    set(b, &chain, &|b, cell| {
+                        let term = term(b, &[outer, &[round.clone() + chain.clone()]].concat(), &cells[cell]);
+                        let sum = get(b, chain.clone(), cell);
+                        self.combine(f, b, sum, term)
+                    });
+                });
+            });
+        });
+        let total = |cell: usize| {
+            let chains = (0..CHAINS).map(|chain| get(b, chain.into(), cell)).collect();
+            self.halve(f, b, chains)
+        };
+        (0..cells.len()).map(total).collect()
     }
 
     /// The terms of the result at `first`, folded into one vector.
@@ -237,7 +313,7 @@ impl Schedule for Fold<'_> {
                 } else {
                     (Span::single(self.lanes, count), results)
                 };
-                f.finish(b, first, self.axis, span, &[results]);
+                self.finish(f, b, (first, self.axis), span, results);
             });
         }
         if f.fills_blocks() {

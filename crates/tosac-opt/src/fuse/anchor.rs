@@ -55,7 +55,13 @@ fn reduction(
     let (kind, each) = (kind(dtype), body.range(term));
     let [a, b] = [0, 1].map(|argument| body.insert(Term::Argument(argument), kind, kind.range()));
     let count = extents.iter().product::<usize>() as i128;
+    // The machine's own operation is enough for terms that a bound has rid of NaNs.
+    let bound =
+        body.as_apply(term, op).and_then(|operands| body.as_float(operands[1])).filter(|it| !it.is_nan());
     let (identity, combine, range) = match op {
+        Op::Min | Op::Max if let Some(bound) = bound => {
+            (body.float(bound), body.apply(op, &if op == Op::Max { [b, a] } else { [a, b] }), each)
+        }
         Op::Min | Op::Max => {
             (body.scalar(dtype, loser(op, dtype, nan)), body.extreme(op, a, b, dtype, nan), each)
         }

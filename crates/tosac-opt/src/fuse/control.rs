@@ -22,12 +22,9 @@ impl Fuser<'_> {
                 self.steps.push(Step::Assert { condition: inputs[0], message: message.clone() });
             }
             Op::CondIf { then_graph, else_graph } => {
-                // An output's tensor may take the shape of what is computed into it; two branches must agree.
-                let results = self.temporaries(then_graph);
-                let then = self.nested(then_graph, &inputs[1..], &results)?;
-                let otherwise = self.nested(else_graph, &inputs[1..], &results)?;
+                let then = self.nested(then_graph, &inputs[1..], &outputs)?;
+                let otherwise = self.nested(else_graph, &inputs[1..], &outputs)?;
                 self.steps.push(Step::If { condition: inputs[0], then, otherwise });
-                self.copy_all(&results, &outputs, node);
             }
             _ => unreachable!("{} is not control flow", node.op.name()),
         }
@@ -74,7 +71,7 @@ impl Fuser<'_> {
     }
 
     fn nested(&mut self, region: &Graph, inputs: &[TensorId], outputs: &[TensorId]) -> Result<Vec<Step>> {
-        Fuser::region(self.kernels, (self.state, self.target), region, inputs, outputs)
+        Fuser::region(self.kernels, (self.state, self.target), region, inputs, outputs, false)
     }
 
     fn copy_all(&mut self, from: &[TensorId], to: &[TensorId], node: &Node) {

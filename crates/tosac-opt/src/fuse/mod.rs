@@ -47,7 +47,7 @@ pub fn fuse(graph: &Graph, variables: &[Variable], target: &Target) -> Result<Ke
         kernels.reset.extend(step(kernel));
         state.push(tensor);
     }
-    kernels.steps = Fuser::region(&mut kernels, (&state, target), graph, &inputs, &outputs)?;
+    kernels.steps = Fuser::region(&mut kernels, (&state, target), graph, &inputs, &outputs, true)?;
     Ok(kernels)
 }
 
@@ -82,12 +82,14 @@ struct Fuser<'a> {
 
 impl Fuser<'_> {
     /// Steps that compute `graph` from the tensors `inputs` into the tensors `outputs`.
+    /// If those are `reshapable`, they take the shapes of what is computed into them.
     fn region(
         kernels: &mut KernelGraph,
         (state, target): (&[TensorId], &Target),
         graph: &Graph,
         inputs: &[TensorId],
         outputs: &[TensorId],
+        reshapable: bool,
     ) -> Result<Vec<Step>> {
         let results: Vec<ValueId> =
             graph.outputs().iter().map(|&value| access::unreshaped(graph, value)).collect();
@@ -104,7 +106,6 @@ impl Fuser<'_> {
         };
         // A result is computed straight into its output, unless it already has a place.
         for (&value, &output) in results.iter().zip(outputs) {
-            let reshapable = matches!(fuser.kernels.edge(output).home, Home::Output(_));
             let fits = reshapable || fuser.kernels.edge(output).ty == *graph.ty(value);
             if fits && graph.constant(value).is_none() && !fuser.tensors.contains_key(&value) {
                 fuser.kernels.tensors[output.0].ty = graph.ty(value).clone();

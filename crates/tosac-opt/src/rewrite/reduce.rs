@@ -69,18 +69,24 @@ pub fn argmax(site: &mut Site) -> Replacement {
         let best = b.op(largest, &[keys])?;
         with(b, Op::BitwiseAnd, best, (1 << bits) - 1)?
     } else {
-        let best = b.op(largest.clone(), &[input])?;
+        let skips_nans = ty.dtype.is_float() && nan_mode == NanMode::Ignore;
+        let numbers = match skips_nans.then(|| b.scalar_like(input, f64::NEG_INFINITY)) {
+            Some(least) => b.binary(Op::Maximum { nan_mode }, input, least)?,
+            None => input,
+        };
+        let best = b.op(largest.clone(), &[numbers])?;
         let mut wins = b.binary(Op::Equal, input, best)?;
-        if ty.dtype.is_float() {
-            // A NaN wins if it propagates, or if there is nothing else.
-            let tested = if nan_mode == NanMode::Propagate { input } else { best };
-            let is_number = b.binary(Op::Equal, tested, tested)?;
+        if ty.dtype.is_float() && !skips_nans {
+            let is_number = b.binary(Op::Equal, input, input)?;
             let is_nan = b.op(Op::LogicalNot, &[is_number])?;
             wins = b.binary(Op::LogicalOr, wins, is_nan)?;
         }
-        let zero = b.scalar_like(distances, 0);
-        let candidates = b.op(Op::Select, &[wins, distances, zero])?;
-        b.op(largest, &[candidates])?
+        // Where all are NaNs none wins, and the first is taken.
+        let (none, first) = (b.scalar_like(distances, -1), b.scalar_like(distances, last));
+        let candidates = b.op(Op::Select, &[wins, distances, none])?;
+        let distance = b.op(largest, &[candidates])?;
+        let is_missing = b.binary(Op::Equal, distance, none)?;
+        b.op(Op::Select, &[is_missing, first, distance])?
     };
     let end = b.scalar_like(distance, last);
     let position = b.binary(Op::Sub, end, distance)?;

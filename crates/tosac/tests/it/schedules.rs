@@ -125,3 +125,45 @@ fn long_chains_of_several_vectors_are_interleaved() {
     let module = format!("graph(%v0: i32[4115]) {{ {steps} return %v8 }}").parse().unwrap();
     check(&module, &avx2(), 2, "+ 96]");
 }
+
+fn parsed(text: &str) -> Module {
+    Module::new(text.parse().unwrap())
+}
+
+#[test]
+fn transposes_turn_squares() {
+    let module = parsed(
+        "graph(%a: i8[2,290,19], %b: f32[7,33], %c: f32[33,7]) {
+           %x = transpose %a {perms = [0, 2, 1]}
+           %t = transpose %b {perms = [1, 0]}
+           %y = sub %t, %c
+           return %x, %y
+         }",
+    );
+    for target in [Target::host(), portable_avx2()] {
+        check(&module, &target, 2, "shuffle");
+    }
+}
+
+#[test]
+fn long_columns_are_folded_in_one_pass() {
+    let module = parsed("graph(%a: f32[301,21]) { %x = reduce_max %a {axis = 0}  return %x }");
+    check(&module, &Target::host().with(|it| it.caches.l2_bytes = 1 << 10), 1, "work");
+}
+
+#[test]
+fn sums_and_searches_of_few_columns() {
+    let module = parsed(
+        "graph(%a: i32[35,21], %b: f32[2,18,50], %c: i32[301,20]) {
+           %less = sub %a, i32[1,1](3)
+           %x = reduce_sum %less {axis = 1}
+           %y = argmax %b {axis = 2}
+           %more = add %c, i32[1,1](5)
+           %z = reduce_sum %more {axis = 0}
+           return %x, %y, %z
+         }",
+    );
+    for target in [Target::host(), portable_avx2()] {
+        check(&module, &target, 2, "shuffle");
+    }
+}

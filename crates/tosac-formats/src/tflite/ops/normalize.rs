@@ -8,8 +8,10 @@ use crate::tflite::context::Context;
 use crate::tflite::quantization::{Affine, Multiplier, rescale};
 use crate::tflite::{Result, ensure, fixed_point};
 
+/// A NaN is passed over here, but still reaches its row's sum.
 fn row_max(x: Value) -> Result<Value> {
-    x.unary(Op::ReduceMax { axis: x.axis(-1)?, nan_mode: NanMode::Propagate })
+    tosac_legalize::without_nans(x, false)?
+        .unary(Op::ReduceMax { axis: x.axis(-1)?, nan_mode: NanMode::Propagate })
 }
 
 /// The sums of rows of `i32` terms up to `largest`, limited to `i32`.
@@ -62,7 +64,7 @@ pub fn softmax(cx: Context) -> Result<Value> {
     if x.dtype().is_float() {
         let below = x.minus(row_max(x)?)?;
         let values = if beta == 1.0 { below } else { below.times(beta)? }.unary(Op::Exp)?;
-        return values.over(values.sum(x.axis(-1)?)?);
+        return values.times(values.sum(x.axis(-1)?)?.unary(Op::Reciprocal)?);
     }
     let output = cx.output_dtype()?;
     ensure!(

@@ -97,10 +97,11 @@ pub fn plain(cx: Context, op: impl Fn(usize) -> Op) -> Result<Value> {
 pub fn extreme(cx: Context, which: Extreme) -> Result<Value> {
     let (reduction, nan_mode) = (Reduction::read(cx)?, NanMode::Ignore);
     let x = reduction.input;
-    let mut found = reduction.fold(x, |axis| match which {
-        Extreme::Least => Op::ReduceMin { axis, nan_mode },
-        Extreme::Greatest => Op::ReduceMax { axis, nan_mode },
-    })?;
+    let mut found =
+        reduction.fold(tosac_legalize::without_nans(x, which == Extreme::Least)?, |axis| match which {
+            Extreme::Least => Op::ReduceMin { axis, nan_mode },
+            Extreme::Greatest => Op::ReduceMax { axis, nan_mode },
+        })?;
     if x.dtype().is_float() && reduction.axes.len() == x.rank() && x.elements() > 0 {
         let first = x.along(0, 1)?.slice_axis(0, 0, 1)?;
         found = first.equal(first)?.select(found, first)?;
