@@ -33,7 +33,7 @@ CLUSTER = RunBy(
 # The first pattern that matches the start of a command counts.
 SPECIAL: dict[str, Long | RunBy | NotRun] = {
     r"cargo install .*--path": RunBy("docs/test_docs_commands.py", "test_cargo_installs_the_command"),
-    r"pip install (\.|\"\.\[cc]\"|\"tosac @ git\+URL\")$": INSTALL,
+    r"pip install (\.|\"tosac @ git\+URL\")$": INSTALL,
     r"maturin build --release$": INSTALL,
     r"tosac .*--device ssh://": RunBy(
         "devices/test_devices_launcher.py", "test_a_remote_device_runs_checks_and_times"

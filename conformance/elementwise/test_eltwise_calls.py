@@ -12,7 +12,7 @@ import pytest
 from ml_dtypes import bfloat16
 from numpy.testing import assert_array_equal
 from tosac import Traced, fuse, ops
-from tosac._fuse import STREAMED_BYTES
+from tosac._native import STREAMED_BYTES
 
 RANDOM = np.random.default_rng(0)
 
@@ -72,6 +72,19 @@ def test_numbers_take_the_type_of_the_arrays() -> None:
         ops.where(bytes_ > 5, 1.5, -1), np.where(bytes_ > 5, 1.5, -1).astype("f4"), strict=True
     )
     assert_array_equal(ops.mul(x > 0, x), (x > 0) * x, strict=True)
+
+
+def test_a_repeated_call_treats_numbers_as_the_first_did() -> None:
+    x, small = floats(5000), np.arange(-100, 100, dtype=np.int8)
+    for number in (2, 0.1, -0.0, 1e30, np.inf, 2**40):
+        assert ops.mul(x, number).tobytes() == (x * np.float32(number)).tobytes()
+    for number in (3, -128, 127, 2.0):
+        assert_array_equal(ops.sub(number, small), np.int8(number) - small, strict=True)
+    for number in (128, 0.5):
+        with pytest.raises(ValueError, match="is not a value of i8"):
+            ops.sub(number, small)
+    assert ops.where(x > 0, np.int8(1), np.int8(2)).dtype == np.int8
+    assert ops.where(x > 0, 1, 2).dtype == np.float32
 
 
 def test_strided_swapped_and_overlapping_arrays() -> None:

@@ -11,12 +11,12 @@ import pytest
 pytestmark = pytest.mark.long
 
 CLASSIFY = """
-import numpy, tosac
-interpreter = tosac.Interpreter("digits.tflite", target="host")
+import sys, numpy, tosac
+interpreter = tosac.Interpreter("digits.tflite", backend=sys.argv[1])
 interpreter.allocate_tensors()
 interpreter.invoke()
 print(interpreter.get_tensor(interpreter.get_output_details()[0]["index"]).shape)
-print(tosac.fuse(tosac.ops.exp2, target="host")(numpy.float32([3]))[0])
+print(tosac.fuse(tosac.ops.exp2, backend=sys.argv[1])(numpy.float32([3]))[0])
 """
 
 
@@ -46,21 +46,24 @@ def test_an_install_classifies_the_example(
     shutil.copytree(root / "examples/digits", work)
     inherited = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "CC")}
 
-    def classify(path: str, cache: str) -> None:
+    def classify(backend: str) -> None:
         env = inherited | {
-            "PATH": path,
-            "TOSAC_CACHE_DIR": str(tmp_path / cache),
+            "PATH": "",
+            "TOSAC_CACHE_DIR": str(tmp_path / "cache"),
             "XDG_CACHE_HOME": str(tmp_path),
         }
-        arguments = ["digits.tflite", "--input", "seven.png", "--labels", "labels.txt", "--target", "host"]
+        arguments = ["digits.tflite", "--input", "seven.png", "--labels", "labels.txt", "--backend", backend]
         assert "seven" in run(scripts / "tosac", "run", *arguments, cwd=work, env=env).splitlines()[1]
-        assert run(scripts / "python", "-c", CLASSIFY, cwd=work, env=env).splitlines() == ["(1, 10)", "8.0"]
+        assert run(scripts / "python", "-c", CLASSIFY, backend, cwd=work, env=env).splitlines() == [
+            "(1, 10)",
+            "8.0",
+        ]
 
     run(sys.executable, "-m", "venv", scripts.parent, cwd=work)
     run(scripts / "python", "-m", "pip", "install", package, cwd=work, env=inherited)
-    classify(os.environ["PATH"], "system compiler")
+    classify("native")
 
     # The installed package satisfies `tosac`, so only its extra is fetched.
     with_extra = "tosac[cc]" if source == "git" else f"{package}[cc]"
     run(scripts / "python", "-m", "pip", "install", with_extra, cwd=work, env=inherited)
-    classify(str(tmp_path / "no programs"), "ziglang")
+    classify("c")

@@ -55,6 +55,32 @@ def test_a_path_and_bytes_give_the_reference(kws: Path) -> None:
     assert model.target != "interp"
 
 
+def test_a_saved_model_is_loaded_only_as_code(kws: Path, tmp_path: Path) -> None:
+    tosac.compile(kws).save(path := tmp_path / "kws.compiled")
+    model = tosac.load_compiled(path)
+    x = noise(model.inputs[0])
+    np.testing.assert_array_equal(model(x), litert(kws.read_bytes(), [x])[0], strict=True)
+    with pytest.raises(ValueError, match="this is a compiled model"):
+        tosac.compile(path)
+    with pytest.raises(ValueError, match="not a compiled model"):
+        tosac.load_compiled(kws)
+
+
+def test_the_backend_is_chosen_everywhere(kws: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("CC", "absent-cc")
+    uses: list[Callable[[Any], Any]] = [
+        lambda backend: tosac.compile(kws, backend=backend),
+        lambda backend: tosac.Interpreter(kws, backend=backend).allocate_tensors(),
+        lambda backend: tosac.fuse(tosac.ops.abs, backend=backend)(np.float32([1])),
+    ]
+    for use in uses:
+        use(None)
+        with pytest.raises(RuntimeError, match="absent-cc"):
+            use("c")
+        with pytest.raises(ValueError, match='expected "native" or "c"'):
+            use("llvm")
+
+
 def test_shapes_and_a_signature(shared: Path) -> None:
     path = shared / "models/wide/hello_world_float.tflite"
     model = tosac.compile(path, signature="serving_default", shapes={"dense_input": (3, 1)}, target="interp")

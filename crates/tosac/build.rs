@@ -1,5 +1,5 @@
-//! Hashes the compiler's own sources, so that a cached model is never used by a build that would have
-//! compiled it differently. A published package has no neighbours, and its version stands for them.
+//! Hashes the compiler's own sources, so that a saved model or a result of tuning is never used by a build
+//! that may read it differently. A published package has no neighbours, and its version stands for them.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;

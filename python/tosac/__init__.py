@@ -4,7 +4,7 @@ import os
 
 from . import _native, _toolchain, ops
 from ._fuse import fuse
-from ._model import Model, Port, Quantization, compile
+from ._model import Model, Port, Quantization, compile, load_compiled
 from ._native import Variables, __version__
 from ._replace import replace_runtimes
 from ._traced import Traced
@@ -21,6 +21,7 @@ __all__ = [
     "__version__",
     "compile",
     "fuse",
+    "load_compiled",
     "load_delegate",
     "ops",
     "replace_runtimes",

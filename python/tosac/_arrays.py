@@ -1,12 +1,13 @@
 """The slow path of a call: arrays that a kernel cannot use are copied, or refused with a reason."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Backend = Literal["native", "c"]
 DType = np.dtype[Any]
 Shape = tuple[int, ...]
 Out = Array | Sequence[Array] | None

@@ -7,15 +7,14 @@ from typing import Any, overload
 import numpy as np
 
 from . import _arrays, _captured, _native
-from ._arrays import Array, DType, Out, Shape
+from ._arrays import Array, Backend, Out, Shape
+from ._native import STREAMED_BYTES
 from ._traced import Recording, ShapesMatter, Traced
 
 # Arrays of one shape share a kernel that computes a block of this size, whatever that shape is. It is large
 # enough to hide the cost of a call, and small enough that padding a short array is cheap.
 BLOCK_BYTES = 16384
-# An `out` of this size would not stay in any cache, so it gets a kernel that does not read it into one first.
-# Each of that kernel's blocks ends by waiting for its stores, so they are longer.
-STREAMED_BYTES = 32 << 20
+# Each block of a kernel that stores past the cache ends by waiting for its stores, so they are longer.
 STREAMED_BLOCK_BYTES = 1 << 20
 MOST_KERNELS = 256
 
@@ -31,29 +30,31 @@ def _block(values: list[Any], size: int) -> Shape:
     return (size // max(1, *(value.itemsize for value in values if isinstance(value, np.ndarray))),)
 
 
-class Fused:
+class Fused(_native.Dispatcher):
     """A function that is traced and compiled for each combination of argument types that it meets."""
 
-    def __init__(self, function: Callable[..., Any], target: str | None = None, threads: int = 1) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        target: str | None = None,
+        backend: Backend | None = None,
+        threads: int = 1,
+    ) -> None:
         self._function = function
-        self._options = _native.Options(target, threads)
+        self._options = _native.Options(target, threads, backend=backend)
         # Blocks would leave other threads idle, and on a GPU each would be a submission.
         self._in_blocks = threads == 1 and target not in ("gpu", "opencl")
         # `None` marks arguments for which there is no block kernel.
         self._kernels: dict[Hashable, _native.Kernel | None] = {}
-        # Block kernels of calls with nothing but positional arrays, by the type of the last.
-        self._shortcuts: dict[DType, _native.Kernel] = {}
         # What the kernels have compiled in, from outside the function.
         self._fixed: list[tuple[_captured.Reader, Any]] = []
 
-    def __call__(self, /, *arguments: Any, out: Out = None, **keywords: Any) -> Any:
+    def _call(self, /, *arguments: Any, out: Out = None, **keywords: Any) -> Any:
+        """A call that no shortcut has served."""
         if self._fixed and _captured.have_changed(self._fixed):
             self._forget()
-        plain = not keywords and (out is None or not _is_vast(out))
-        if plain and arguments and type(last := arguments[-1]) is np.ndarray:
-            kernel = self._shortcuts.get(last.dtype)
-            if kernel is not None and (results := kernel.map(arguments, out)) is not None:
-                return results
+        if self._fixed and not keywords and (results := self._try_shortcuts(arguments, out)) is not None:
+            return results
         if any(isinstance(argument, Traced) for argument in (*arguments, *keywords.values())):
             if out is not None:
                 raise TypeError("`out` cannot be used inside a fused function")
@@ -61,6 +62,10 @@ class Fused:
         return self._dispatch(arguments, keywords, out)
 
     def _dispatch(self, arguments: Sequence[Any], keywords: dict[str, Any], out: Out) -> Any:
+        return self._run(arguments, keywords, out, numbers=False)
+
+    def _run(self, arguments: Sequence[Any], keywords: dict[str, Any], out: Out, numbers: bool) -> Any:
+        """With `numbers`, every scalar among the arguments was a Python number."""
         values = [
             value if isinstance(value, _STATIC) else _arrays.dense(value)
             for value in (*arguments, *keywords.values())
@@ -75,7 +80,8 @@ class Fused:
         if self._in_blocks and len({array.shape for array in arrays if array.ndim}) == 1:
             kernel = self._cached((kinds, names), lambda: self._compile_block(values, names))
             if kernel is not None:
-                self._note_shortcut(kernel, values, names)
+                if not names and len(arrays) == len(values):
+                    self._add_shortcut(kernel, numbers)
                 if _is_vast(out):
                     make = functools.partial(self._compile_streamed, values, names, kernel.target())
                     kernel = self._cached((kinds, names, "streamed"), make) or kernel
@@ -91,11 +97,8 @@ class Fused:
         return _arrays.call(kernel.run, arrays, out)
 
     def _forget(self) -> None:
-        self._kernels, self._shortcuts, self._fixed = {}, {}, []
-
-    def _note_shortcut(self, kernel: _native.Kernel, values: list[Any], names: tuple[str, ...]) -> None:
-        if not names and all(isinstance(value, np.ndarray) for value in values):
-            self._shortcuts[values[-1].dtype] = kernel
+        self._kernels, self._fixed = {}, []
+        self._drop_shortcuts()
 
     def _cached(self, key: Hashable, make: Callable[[], _native.Kernel | None]) -> _native.Kernel | None:
         try:
@@ -106,6 +109,7 @@ class Fused:
             self._kernels.clear()
         kernel = self._kernels[key] = make()
         self._fixed = _captured.plain_values(self._function)
+        self._guard(bool(self._fixed))
         return kernel
 
     def _compile_block(self, values: list[Any], names: tuple[str, ...]) -> _native.Kernel | None:
@@ -147,18 +151,28 @@ class Fused:
 
 @overload
 def fuse(
-    function: Callable[..., Any], *, target: str | None = ..., threads: int = ...
+    function: Callable[..., Any],
+    *,
+    target: str | None = ...,
+    backend: Backend | None = ...,
+    threads: int = ...,
 ) -> Callable[..., Any]: ...
 @overload
 def fuse(
-    *, target: str | None = ..., threads: int = ...
+    *, target: str | None = ..., backend: Backend | None = ..., threads: int = ...
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]: ...
-def fuse(function: Callable[..., Any] | None = None, *, target: str | None = None, threads: int = 1) -> Any:
+def fuse(
+    function: Callable[..., Any] | None = None,
+    *,
+    target: str | None = None,
+    backend: Backend | None = None,
+    threads: int = 1,
+) -> Any:
     """Compiles a function of element-wise operators, so that a chain of them is one pass over memory.
 
     Arrays, given or captured, become the kernel's inputs. Numbers are compiled in, and again when one that it
     reads by name changes. The result has the bits that calling each operator in turn would give.
     """
     if function is None:
-        return functools.partial(fuse, target=target, threads=threads)
-    return functools.update_wrapper(Fused(function, target, threads), function, updated=())
+        return functools.partial(fuse, target=target, backend=backend, threads=threads)
+    return functools.update_wrapper(Fused(function, target, backend, threads), function, updated=())

@@ -67,7 +67,7 @@ class Function(Fused):
             if target not in self._on_target:
                 self._on_target[target] = Function(self._entry, target)
             return self._on_target[target](*arguments, out=out, **keywords)
-        values = [
+        values: list[Any] = [
             np.asarray(it) if isinstance(it, np.generic) else it for it in self._bind(arguments, keywords)
         ]
         operands = [index for index, kind in enumerate(self.kinds.values()) if kind == "operand"][
@@ -77,10 +77,12 @@ class Function(Fused):
         dtype = next(
             (dtype for dtype in dtypes if dtype.kind != "b"), dtypes[0] if dtypes else np.dtype("f4")
         )
+        scalars = [it for it in values if np.ndim(it) == 0]
+        numbers = bool(scalars) and all(type(it) in (int, float) for it in scalars)
         for index in operands:
             if isinstance(values[index], int | float):
                 values[index] = _as_element(values[index], dtype)
-        return super()._dispatch(values, {}, out)
+        return self._run(values, {}, out, numbers)
 
 
 class InPlace:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from . import _arrays, _native
-from ._arrays import Array, DType, Out, Shape
+from ._arrays import Array, Backend, DType, Out, Shape
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def _port(described: "_native._Port") -> Port:
 
 
 class Model:
-    """A compiled model; `compile` makes one. Any number of threads may call it."""
+    """A compiled model; `compile` or `load_compiled` makes one. Any number of threads may call it."""
 
     def __init__(self, kernel: _native.Kernel) -> None:
         self.inputs = tuple(map(_port, kernel.inputs()))
@@ -55,6 +55,10 @@ class Model:
     def reset(self) -> None:
         """Puts state that lasts between calls, such as an LSTM's, back at its initial value."""
         self._kernel.reset()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes its machine code and packed weights, but not its state, for `load_compiled`."""
+        self._kernel.save(os.fsdecode(path))
 
     def __repr__(self) -> str:
         inputs, outputs = (
@@ -84,6 +88,7 @@ def compile(
     model: str | os.PathLike[str] | bytes | bytearray | memoryview,
     *,
     target: str | None = None,
+    backend: Backend | None = None,
     adapter: str | None = None,
     threads: int = 1,
     shapes: Mapping[str, Sequence[int]] | None = None,
@@ -95,8 +100,8 @@ def compile(
 ) -> Model:
     """Compiles a .tflite, .onnx, .tosa or .mlir model, given by its path or its bytes.
 
-    Without a `target` it is the best for this machine, or with a warning the interpreter if there is no C
-    compiler. `adapter` picks the GPU for the targets "gpu" and "opencl".
+    Without a `target` it is the best for this machine. The `backend` is "native" where that exists, unless
+    `cc` is given. `adapter` picks the GPU for the targets "gpu" and "opencl".
 
     `shapes` replaces the shapes of inputs, by name. `signature` picks an entry point of a .tflite
     file, and signatures compiled with the same `variables` share theirs. `match` says whose rounding to
@@ -109,9 +114,19 @@ def compile(
     named_shapes = list((shapes or {}).items())
     if any(extent < 0 for _, shape in named_shapes for extent in shape):
         raise ValueError(f"shapes is {shapes}; every extent must be known and not negative")
-    options = _native.Options(target, threads, cc, tune)
+    options = _native.Options(target, threads, cc, tune, backend)
     if variables is not None:
         options = options.sharing(variables, exposed=False)
     return Model(
         _native.compile_file(source, options.on(adapter), named_shapes, signature, micro=match == "micro")
     )
+
+
+def load_compiled(path: str | os.PathLike[str], *, variables: _native.Variables | None = None) -> Model:
+    """Loads the machine code that `Model.save` or `tosac compile --emit model` wrote.
+
+    The file is a program: trust it as you would an extension module. It is mapped, so replace it only by a
+    rename, as `save` does. One that is damaged, or made by another version or for another processor, raises
+    `ValueError`.
+    """
+    return Model(_native.load_compiled(os.fsdecode(path), variables))

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from . import _native
-from ._arrays import Array
+from ._arrays import Array, Backend
 from ._subgraph import Settings, Subgraph
 
 __all__ = ["Interpreter", "OpResolverType", "SignatureRunner", "load_delegate"]
@@ -37,8 +37,8 @@ def load_delegate(library: str, options: dict[str, Any] | None = None) -> NoRetu
 class Interpreter:
     """Runs a .tflite model. It is compiled by `allocate_tensors`, and again after an input is resized.
 
-    Arguments that steer LiteRT's delegates are accepted and have no effect. `target` is tosac's own.
-    Use an interpreter from one thread at a time.
+    Arguments that steer LiteRT's delegates are accepted and have no effect. `target` and `backend` are
+    tosac's own. Use an interpreter from one thread at a time.
     """
 
     def __init__(
@@ -56,6 +56,7 @@ class Interpreter:
         experimental_force_delegate_node_profiling: bool = False,
         *,
         target: str | None = None,
+        backend: Backend | None = None,
     ) -> None:
         # By name, so that LiteRT's own enumeration is taken too.
         if getattr(experimental_op_resolver_type, "name", None) not in OpResolverType.__members__:
@@ -68,7 +69,9 @@ class Interpreter:
         subgraphs, signatures = _native.describe(content)
         self._settings = Settings(
             content,
-            _native.Options(target, num_threads or 1).sharing(_native.Variables(), exposed=True),
+            _native.Options(target, num_threads or 1, backend=backend).sharing(
+                _native.Variables(), exposed=True
+            ),
             experimental_preserve_all_tensors,
             experimental_compress_quantization_zero_points,
         )

@@ -6,14 +6,33 @@ use std::time::Duration;
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use tosac::{INTERPRETER, Match, Model, Optimize, Options};
+use tosac::{Backend, INTERPRETER, Match, Model, Optimize, Options};
 use tosac_formats::tosa::Source;
 use tosac_ir::{DType, Module};
 use tosac_target::Target;
 
 use crate::data::card::Card;
 use crate::device::DeviceArguments;
-use crate::{exit, function, output};
+use crate::{exit, function};
+
+/// The arguments that can no longer change a compiled model.
+const SETTLED_BY_COMPILING: [&str; 15] = [
+    "dtype",
+    "target",
+    "backend",
+    "threads",
+    "shape",
+    "matching",
+    "signature",
+    "optimize",
+    "tune",
+    "adapter",
+    "gpu_limits",
+    "cc",
+    "cflags",
+    "float_abi",
+    "device",
+];
 
 /// A model file and how to compile it.
 #[derive(clap::Args, Clone)]
@@ -23,6 +42,9 @@ pub struct ModelArguments {
     /// The element type of op:NAME, such as bf16 or u8 [default: f32, or i32 for integer functions]
     #[arg(long, value_parser = tosac_ops::parse_dtype)]
     pub dtype: Option<DType>,
+    /// MODEL is machine code from `compile --emit model`. Trust it as you would a program
+    #[arg(long, conflicts_with_all = SETTLED_BY_COMPILING)]
+    pub compiled: bool,
     #[command(flatten)]
     pub compiling: CompileArguments,
 }
@@ -41,20 +63,21 @@ impl ModelArguments {
     pub fn module_with_source(&self) -> Result<(Module, Source)> {
         match self.function()? {
             Some(module) => Ok((module, Source::Other)),
+            None if self.compiled => {
+                Err(exit::usage("this needs the model's graph, which a compiled model lacks"))
+            }
             None => Ok(tosac::graph::read_with_source(&self.model, &self.compiling.options())?),
         }
     }
 
-    /// The compiled model, from the cache if it is there.
+    #[allow(unsafe_code)]
     pub fn compile(&self) -> Result<Model> {
-        let model = match self.function()? {
+        Ok(match self.function()? {
             Some(module) => tosac::graph::compile(&module, &self.compiling.options())?,
+            // SAFETY: with the flag, the user has said that the file is code to be run.
+            None if self.compiled => unsafe { Model::load_compiled(&self.model) }?,
             None => Model::load(&self.model, &self.compiling.options())?,
-        };
-        if self.compiling.fell_back(&model) {
-            output::note("no C compiler found, so the slow interpreter runs the model: see `tosac doctor`");
-        }
-        Ok(model)
+        })
     }
 
     fn function(&self) -> Result<Option<Module>> {
@@ -71,10 +94,13 @@ impl ModelArguments {
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Compiling")]
 pub struct CompileArguments {
-    /// What to compile for. `host` is the best that this machine runs; `interp` needs no C compiler
+    /// What to compile for. `host` is the best that this machine runs; `interp` is the slow reference
     /// [default: host]
     #[arg(long, value_parser = target_names())]
     pub target: Option<String>,
+    /// What writes the machine code [default: native where it exists, unless --cc or --cflags is given]
+    #[arg(long, value_enum)]
+    pub backend: Option<BackendName>,
     /// The most threads to run on
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=Options::MAX_THREADS as i64))]
     pub threads: u16,
@@ -100,7 +126,7 @@ pub struct CompileArguments {
     /// Use less than the adapter offers, such as int64=0,threads=64 [default: $TOSAC_GPU_LIMITS]
     #[arg(long, value_name = "NAME=N,...")]
     pub gpu_limits: Option<String>,
-    /// The C compiler [default: $CC, or the first of cc, gcc and clang]
+    /// The C backend's compiler [default: $CC, or the first of cc, gcc and clang]
     #[arg(long, value_name = "COMMAND")]
     pub cc: Option<String>,
     /// More flags for the C compiler
@@ -115,6 +141,23 @@ pub struct CompileArguments {
     pub expose_variables: bool,
     #[arg(skip = 0_u64)]
     pub random_seed: u64,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, PartialEq, Eq)]
+pub enum BackendName {
+    /// tosac itself, in milliseconds
+    Native,
+    /// A C compiler
+    C,
+}
+
+impl From<BackendName> for Backend {
+    fn from(name: BackendName) -> Self {
+        match name {
+            BackendName::Native => Self::Native,
+            BackendName::C => Self::C,
+        }
+    }
 }
 
 #[derive(clap::ValueEnum, Clone, Copy)]
@@ -153,6 +196,7 @@ impl CompileArguments {
             options = options.shape(name, shape.clone());
         }
         options = self.target.iter().fold(options, Options::target);
+        options = self.backend.into_iter().map(Backend::from).fold(options, Options::backend);
         options = self.signature.iter().fold(options, Options::signature);
         options = self.adapter.iter().fold(options, Options::adapter);
         options = self.gpu_limits.iter().fold(options, Options::gpu_limits);
@@ -165,15 +209,6 @@ impl CompileArguments {
         let float_abi = self.float_abi.iter().map(|abi| format!("-mfloat-abi={abi}"));
         let cflags: Vec<String> = float_abi.chain(self.cflags.clone()).collect();
         options.cflags(cflags.join(" ")).launch(self.device.launch()).on_progress(progress_bar())
-    }
-
-    /// The same arguments with the target named, so that a missing C compiler is an error.
-    pub fn without_fallback(&self) -> Self {
-        Self { target: self.target.clone().or(Some("host".into())), ..self.clone() }
-    }
-
-    fn fell_back(&self, model: &Model) -> bool {
-        self.target.is_none() && model.target() == INTERPRETER
     }
 }
 

@@ -17,7 +17,7 @@ use crate::table::{Table, thousands};
 
 /// The file, if it is named as ONNX and can be read a second time.
 fn open(model: &ModelArguments) -> Result<Option<Session>> {
-    let is_onnx = tosac::graph::is_onnx(&model.model) && model.model.is_file();
+    let is_onnx = tosac::graph::is_onnx(&model.model) && model.model.is_file() && !model.compiled;
     Ok(is_onnx.then(|| Session::load(&model.model, &model.compiling.options())).transpose()?)
 }
 

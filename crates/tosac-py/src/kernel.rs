@@ -2,13 +2,13 @@
 
 use numpy::PyArrayDescr;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyList, PyTuple};
-use tosac::{Model, Tensor, TensorInfo, Variables};
+use pyo3::types::{PyBytes, PyFloat, PyInt, PyList, PyTuple};
+use tosac::{DType, Model, Tensor, TensorInfo, Variables};
 
 use crate::array::{Buffers, Dense};
 use crate::instances::{Instances, Worker};
 use crate::recording::{self, Untraced};
-use crate::{dtype, value_error};
+use crate::{dtype, python_error, value_error};
 
 /// Name, type, shape, scales, zero points and quantized axis.
 pub type Port<'py> = (String, Bound<'py, PyArrayDescr>, Vec<usize>, Vec<f32>, Vec<i64>, usize);
@@ -34,7 +34,7 @@ pub struct Kernel {
     untraced: Untraced,
 }
 
-type Results<'py> = PyResult<Option<Bound<'py, PyAny>>>;
+pub type Results<'py> = PyResult<Option<Bound<'py, PyAny>>>;
 
 #[pymethods]
 impl Kernel {
@@ -48,6 +48,10 @@ impl Kernel {
 
     fn target(&self) -> &str {
         self.model().target()
+    }
+
+    fn save(&self, py: Python, path: std::path::PathBuf) -> PyResult<()> {
+        py.detach(|| self.model().save(path)).map_err(python_error)
     }
 
     fn reset(&self, py: Python) -> PyResult<()> {
@@ -89,8 +93,52 @@ impl Kernel {
 
     /// Runs an element-wise model, whose tensors are scalars or blocks of one length, along arrays of any
     /// one shape.
-    fn map<'py>(&self, arrays: &Bound<'py, PyTuple>, out: Option<&Bound<'py, PyAny>>) -> Results<'py> {
-        let Some(inputs) = dense(arrays, &self.input_types) else { return Ok(None) };
+    pub fn map<'py>(&self, arrays: &Bound<'py, PyTuple>, out: Option<&Bound<'py, PyAny>>) -> Results<'py> {
+        dense(arrays, &self.input_types).map_or(Ok(None), |inputs| self.map_dense(arrays.py(), &inputs, out))
+    }
+}
+
+impl Kernel {
+    /// As `map`, where a Python number may stand for a scalar if its type holds it.
+    pub fn map_numbers<'py>(
+        &self,
+        arguments: &Bound<'py, PyTuple>,
+        out: Option<&Bound<'py, PyAny>>,
+    ) -> Results<'py> {
+        let py = arguments.py();
+        let operand = |((argument, dtype), info): ((Bound<'py, PyAny>, &Py<PyArrayDescr>), &TensorInfo)| {
+            if info.ty.rank() > 0 {
+                return Dense::of(argument, dtype.bind(py));
+            }
+            let number =
+                argument.is_exact_instance_of::<PyFloat>() || argument.is_exact_instance_of::<PyInt>();
+            let (number, ty) = (argument.extract::<f64>().ok().filter(|_| number)?, info.ty.dtype);
+            // The narrow floats' rounding is left to NumPy.
+            let is_held = if ty.is_float() {
+                ty == DType::F32 && (number as f32).is_finite()
+            } else {
+                number.fract() == 0.0 && (ty.int_range().0 as f64..=ty.int_range().1 as f64).contains(&number)
+            };
+            let bytes =
+                if ty.is_float() { (number as f32).to_bits() } else { number as i64 as u32 }.to_le_bytes();
+            let mut scalar = Dense::empty(&[], dtype.bind(py)).ok().filter(|_| is_held && ty.size() <= 4)?;
+            Buffers::borrow(&[], std::slice::from_mut(&mut scalar))?.outputs[0]
+                .copy_from_slice(&bytes[..ty.size()]);
+            Some(scalar)
+        };
+        let operands = arguments.iter().zip(&self.input_types).zip(self.model().inputs()).map(operand);
+        match operands.collect::<Option<Vec<_>>>() {
+            Some(inputs) if arguments.len() == self.input_types.len() => self.map_dense(py, &inputs, out),
+            _ => Ok(None),
+        }
+    }
+
+    fn map_dense<'py>(
+        &self,
+        py: Python<'py>,
+        inputs: &[Dense<'py>],
+        out: Option<&Bound<'py, PyAny>>,
+    ) -> Results<'py> {
         let Some(shape) = inputs.iter().map(Dense::shape).find(|shape| !shape.is_empty()) else {
             return Ok(None);
         };
@@ -102,17 +150,9 @@ impl Kernel {
             return Ok(None);
         }
         let (model, elements) = (self.model(), shape.iter().product());
-        self.call(
-            arrays.py(),
-            &inputs,
-            out,
-            |_| shape,
-            |worker, buffers| run_blocks(model, worker, buffers, elements),
-        )
+        self.call(py, inputs, out, |_| shape, |worker, buffers| run_blocks(model, worker, buffers, elements))
     }
-}
 
-impl Kernel {
     pub fn new(
         py: Python,
         model: Model,

@@ -6,6 +6,7 @@
 mod array;
 mod builder;
 mod describe;
+mod dispatch;
 mod dtype;
 mod instances;
 mod kernel;
@@ -52,17 +53,22 @@ mod _native {
     #[pymodule_export]
     use super::describe::describe;
     #[pymodule_export]
+    use super::dispatch::Dispatcher;
+    #[pymodule_export]
     use super::instances::{after_fork_in_child, after_fork_in_parent, before_fork};
     #[pymodule_export]
     use super::kernel::Kernel;
     #[pymodule_export]
-    use super::loading::{Graph, Options, Variables, compile_file};
+    use super::loading::{Graph, Options, Variables, compile_file, load_compiled};
     #[pymodule_export]
     use super::recording::is_recording;
     #[pymodule_export]
     use super::session::Session;
     #[pymodule_export]
     use super::{run_command, set_fallback_compiler};
+
+    #[pymodule_export]
+    const STREAMED_BYTES: usize = super::dispatch::STREAMED_BYTES;
 
     #[pymodule_export]
     #[allow(non_upper_case_globals)]

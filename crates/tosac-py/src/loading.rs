@@ -2,11 +2,10 @@
 
 use std::path::PathBuf;
 
-use pyo3::exceptions::PyRuntimeWarning;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use tosac::graph::Interface;
-use tosac::{INTERPRETER, Match, Model};
+use tosac::{Match, Model};
 use tosac_formats::tflite;
 use tosac_ir::Module;
 use tosac_target::Target;
@@ -33,27 +32,30 @@ impl Variables {
 #[pyclass(frozen, module = "tosac._native")]
 pub struct Options {
     pub options: tosac::Options,
-    may_fall_back: bool,
     variables: Option<tosac::Variables>,
 }
 
 #[pymethods]
 impl Options {
     #[new]
-    #[pyo3(signature = (target, threads, cc = None, tune = false))]
-    fn new(target: Option<String>, threads: i64, cc: Option<String>, tune: bool) -> PyResult<Self> {
+    #[pyo3(signature = (target, threads, cc = None, tune = false, backend = None))]
+    fn new(
+        target: Option<String>,
+        threads: i64,
+        cc: Option<String>,
+        tune: bool,
+        backend: Option<&str>,
+    ) -> PyResult<Self> {
         let most = tosac::Options::MAX_THREADS;
         let Some(threads) = usize::try_from(threads).ok().filter(|threads| (1..=most).contains(threads))
         else {
             return Err(value_error(format!("threads is {threads}; expected 1 to {most}")));
         };
         let options = tosac::Options::new().threads(threads).tune(tune);
+        let backend = backend.map(str::parse).transpose().map_err(python_error)?;
+        let options = backend.into_iter().fold(options, tosac::Options::backend);
         let options = target.iter().fold(options, tosac::Options::target);
-        Ok(Self {
-            options: cc.iter().fold(options, tosac::Options::cc),
-            may_fall_back: target.is_none(),
-            variables: None,
-        })
+        Ok(Self { options: cc.iter().fold(options, tosac::Options::cc), variables: None })
     }
 
     /// The same options, for this GPU if one is named.
@@ -61,17 +63,12 @@ impl Options {
         Self {
             options: adapter.iter().fold(self.options.clone(), tosac::Options::adapter),
             variables: self.variables.clone(),
-            ..*self
         }
     }
 
     /// The same options, for models that share `variables`. With `exposed`, all of theirs can be read and set.
     fn sharing(&self, variables: &Variables, exposed: bool) -> Self {
-        Self {
-            options: self.options.clone().expose_variables(exposed),
-            variables: Some(variables.0.clone()),
-            ..*self
-        }
+        Self { options: self.options.clone().expose_variables(exposed), variables: Some(variables.0.clone()) }
     }
 }
 
@@ -84,16 +81,12 @@ impl Options {
         module: impl FnOnce(tosac::Options) -> tosac::Result<Module>,
     ) -> PyResult<Kernel> {
         let model = py.detach(|| compile(self.options.clone())).map_err(python_error)?;
-        if self.may_fall_back && model.target() == INTERPRETER {
-            let message = c"no C compiler found, so tosac uses its slow interpreter: pip install 'tosac[cc]'";
-            PyErr::warn(py, &py.get_type::<PyRuntimeWarning>(), message, 2)?;
-        }
-        let untraced = Untraced::new(|| module(self.options.clone())).map_err(python_error)?;
+        let untraced = Untraced::new(|| Some(module(self.options.clone()))).map_err(python_error)?;
         Kernel::new(py, model, self.variables.clone().unwrap_or_default(), always_tuple, untraced)
     }
 }
 
-/// Compiles a model from its bytes or its path. A cached model is not even parsed.
+/// Compiles a model from its bytes or its path.
 #[pyfunction]
 #[pyo3(signature = (source, options, shapes, signature, *, micro = false, always_tuple = false))]
 pub fn compile_file(
@@ -120,6 +113,16 @@ pub fn compile_file(
     let compile = |options| Model::load(&path, &complete(options));
     options
         .kernel(source.py(), always_tuple, compile, |options| tosac::graph::read(&path, &complete(options)))
+}
+
+/// Loads a saved model, which the caller has said is trusted code.
+#[pyfunction]
+#[allow(unsafe_code)]
+pub fn load_compiled(py: Python, path: PathBuf, variables: Option<&Variables>) -> PyResult<Kernel> {
+    // SAFETY: the Python function's name and documentation pass the conditions on to its caller.
+    let model = py.detach(|| unsafe { Model::load_compiled(path) }).map_err(python_error)?;
+    let untraced = Untraced::new(|| None).map_err(python_error)?;
+    Kernel::new(py, model, variables.map(|it| it.0.clone()).unwrap_or_default(), false, untraced)
 }
 
 /// A model that has not been compiled.

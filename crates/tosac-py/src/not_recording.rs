@@ -19,7 +19,7 @@ pub fn run(instance: &mut Instance, mut buffers: Buffers) -> tosac::Result<Optio
 pub struct Untraced;
 
 impl Untraced {
-    pub fn new(_: impl FnOnce() -> tosac::Result<Module>) -> tosac::Result<Self> {
+    pub fn new(_: impl FnOnce() -> Option<tosac::Result<Module>>) -> tosac::Result<Self> {
         Ok(Self)
     }
 

@@ -33,8 +33,9 @@ pub fn run(instance: &mut Instance, mut buffers: Buffers) -> tosac::Result<Optio
 pub struct Untraced(Mutex<Option<Module>>);
 
 impl Untraced {
-    pub fn new(module: impl FnOnce() -> tosac::Result<Module>) -> tosac::Result<Self> {
-        Ok(Self(Mutex::new(is_in(Mode::Trace).then(module).transpose()?)))
+    /// A saved model has no graph.
+    pub fn new(module: impl FnOnce() -> Option<tosac::Result<Module>>) -> tosac::Result<Self> {
+        Ok(Self(Mutex::new(is_in(Mode::Trace).then(module).flatten().transpose()?)))
     }
 
     /// Tells the recorder, if there is one, of a run that has ended.

@@ -33,10 +33,6 @@ impl Key {
     pub fn to_bytes(self) -> [u8; 32] {
         self.0.into()
     }
-
-    pub fn from_bytes(bytes: [u8; 32]) -> Self {
-        Self(bytes.into())
-    }
 }
 
 /// A folder of entries with a bound on its size. The least recently used go first.

@@ -48,6 +48,10 @@ impl Executable {
         &self.plan
     }
 
+    pub fn constants(&self) -> &Constants {
+        &self.constants
+    }
+
     /// A copy of its kernels, unless a C compiler built them.
     pub fn machine_code(&self) -> Option<tosac_native::MachineCode> {
         self.library.machine_code()

@@ -12,6 +12,7 @@ mod memory;
 mod pages;
 mod pool;
 mod profile;
+pub mod saved;
 mod schedule;
 mod sharing;
 mod toolchain;
@@ -40,6 +41,9 @@ pub enum Error {
     Io { action: String, cause: std::io::Error },
     #[error("cannot load the compiled kernels: {0}")]
     Load(String),
+    /// The file of a compiled model cannot be used.
+    #[error("{0}")]
+    Saved(String),
     /// A check that the model makes on its own data failed.
     #[error("{0}")]
     Assertion(String),

@@ -22,6 +22,6 @@ pub(crate) struct Compiled {
     pub code: Code,
     pub target: String,
     pub threads: usize,
-    /// Whether all of it came from the cache.
+    /// Whether the C backend found its kernels in the cache.
     pub cached: bool,
 }

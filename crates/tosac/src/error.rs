@@ -86,6 +86,7 @@ impl From<tosac_runtime::Error> for Error {
         let kind = match error {
             tosac_runtime::Error::Io { .. } => ErrorKind::Io,
             tosac_runtime::Error::Assertion(_) => ErrorKind::Run,
+            tosac_runtime::Error::Saved(_) => ErrorKind::Model,
             tosac_runtime::Error::Quoting(_) => ErrorKind::Options,
             _ => ErrorKind::Toolchain,
         };

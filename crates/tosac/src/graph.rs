@@ -8,6 +8,7 @@ use tosac_target::Target;
 
 pub use crate::interface::Interface;
 use crate::route::Route;
+pub use crate::saved::Shipment;
 pub use crate::source::is_onnx;
 use crate::{Model, Options, Result, source};
 
@@ -30,7 +31,7 @@ pub fn parse(bytes: &[u8], options: &Options) -> Result<Module> {
     source::parse(bytes, &options.reading)
 }
 
-/// Compiles a graph. Its C text is generated each time, and the built library comes from the cache.
+/// Compiles a graph.
 pub fn compile(module: &Module, options: &Options) -> Result<Model> {
     Model::from_module(module, options)
 }

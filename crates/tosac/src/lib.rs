@@ -43,6 +43,7 @@ mod noise;
 mod options;
 mod program;
 mod route;
+mod saved;
 mod session;
 mod source;
 mod state;

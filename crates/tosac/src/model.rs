@@ -11,14 +11,14 @@ use crate::code::{Code, Compiled};
 use crate::interface::{TensorInfo, VariableInfo};
 use crate::route::Route;
 use crate::state::Variables;
-use crate::{ErrorKind, Instance, Options, Result, native, source};
+use crate::{ErrorKind, Instance, Options, Result, source};
 
 /// A model that is ready to run. Clones share its code and weights.
 #[derive(Clone)]
 pub struct Model(pub(crate) Compiled);
 
 impl Model {
-    /// Reads and compiles a .tflite, .onnx, .tosa or MLIR text file.
+    /// Reads and compiles a .tflite, .onnx, .tosa or MLIR text file. It never takes a [saved](Self::save) model.
     pub fn load(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
         let path = path.as_ref();
         if source::is_onnx(path) {
@@ -32,11 +32,8 @@ impl Model {
 
     /// Compiles the content of such a file.
     pub fn from_bytes(bytes: &[u8], options: &Options) -> Result<Self> {
-        match Route::choose(options)? {
-            Route::Native(maker) => native::compile_file(bytes, &maker, options),
-            route => route.compile(&source::parse(bytes, &options.reading)?, options),
-        }
-        .map(Self)
+        let route = Route::choose(options)?;
+        route.compile(&source::parse(bytes, &options.reading)?, options).map(Self)
     }
 
     pub(crate) fn from_module(module: &Module, options: &Options) -> Result<Self> {
@@ -63,6 +60,11 @@ impl Model {
         &self.0.target
     }
 
+    /// The most threads that an instance uses.
+    pub fn threads(&self) -> usize {
+        self.0.threads
+    }
+
     /// The name of the GPU that it runs on.
     pub fn adapter(&self) -> Option<&str> {
         if let Code::Gpu(executable) = &self.0.code { Some(&executable.adapter().name) } else { None }
@@ -76,7 +78,7 @@ impl Model {
         }
     }
 
-    /// Whether all of it came from the cache.
+    /// Whether the C backend found its kernels in the cache.
     pub fn was_cached(&self) -> bool {
         self.0.cached
     }

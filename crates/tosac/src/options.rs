@@ -7,6 +7,7 @@ use std::sync::Arc;
 use tosac_runtime::{Cache, Choices};
 
 use crate::device::Launch;
+use crate::error::{Error, ErrorKind};
 
 /// The name of the target that generates no code.
 pub const INTERPRETER: &str = "interp";
@@ -39,6 +40,21 @@ pub enum Backend {
     Native,
     /// A C compiler, whose results are kept in the cache.
     C,
+}
+
+impl std::str::FromStr for Backend {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        match name {
+            "native" => Ok(Self::Native),
+            "c" => Ok(Self::C),
+            _ => {
+                Err(ErrorKind::Options
+                    .error(format!("the backend is {name:?}; expected \"native\" or \"c\"")))
+            }
+        }
+    }
 }
 
 /// The options that decide which graph a file becomes.
@@ -105,7 +121,7 @@ impl Options {
         Self::default()
     }
 
-    /// `host`, `interp`, `generic`, `x86-avx2` and so on. A target that is named never falls back.
+    /// `host`, `interp`, `generic`, `x86-avx2` and so on.
     pub fn target(self, name: impl Into<String>) -> Self {
         Self { target: Some(name.into()), ..self }
     }
@@ -183,7 +199,7 @@ impl Options {
         self
     }
 
-    /// Where compiled models are kept. The default is `$TOSAC_CACHE_DIR`, or the user's cache folder.
+    /// Where the C backend's libraries and the results of tuning are kept. The default is `$TOSAC_CACHE_DIR`, or the user's cache folder.
     pub fn cache_dir(self, folder: impl Into<PathBuf>) -> Self {
         Self { cache_dir: Some(folder.into()), ..self }
     }

@@ -91,7 +91,7 @@ impl Route {
         let (module, interface) = state::expose(module, options.reading.expose_variables)?;
         let module = &*module;
         let (target, code) = match self {
-            Self::Native(maker) => return native::compile(module, interface, &maker, options, None),
+            Self::Native(maker) => return native::compile(module, interface, &maker, options),
             Self::Interpreted => {
                 check_interpretable(module)?;
                 (INTERPRETER.to_owned(), Code::Interpreted(Arc::new(module.detached())))

@@ -94,6 +94,9 @@ pub(crate) fn parse(bytes: &[u8], reading: &Reading) -> Result<Module> {
             let load = if tosa::is_tosa(bytes) { tosa::load } else { mlir::load };
             load(bytes, &options).map_err(|error| ErrorKind::Model.error(error))
         }
+        _ if bytes.starts_with(tosac_runtime::saved::MAGIC) => Err(ErrorKind::Model.error(
+            "this is a compiled model, which is code: if you trust it, run it with --compiled or `load_compiled`",
+        )),
         _ if tosac_onnx::is_onnx(bytes) => legalize_onnx(&parse_onnx(bytes.to_vec(), None)?, reading),
         _ if bytes.is_empty() => Err(ErrorKind::Model.error("the file is empty")),
         _ => Err(ErrorKind::Model.error("this is not a .tflite, .onnx, .tosa or MLIR text file")),

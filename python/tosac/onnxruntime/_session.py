@@ -53,7 +53,9 @@ def _cores() -> int:
 
 def _read(source: bytes | str, options: SessionOptions) -> _native.Session:
     threads = min(options.intra_op_num_threads or _cores(), _MOST_THREADS)
-    compiling = _native.Options(options._entries.get("tosac.target"), threads)
+    compiling = _native.Options(
+        options._entries.get("tosac.target"), threads, backend=options._entries.get("tosac.backend")
+    )
     try:
         session = _native.Session(source, compiling, _seed)
     except OSError as error:

@@ -23,7 +23,7 @@ pub struct Arguments {
     #[arg(long, default_value = "1", value_parser = seconds)]
     seconds: Duration,
     /// Put probes around kernels or loops, and report them by source operator
-    #[arg(long, value_name = "WHAT", value_enum)]
+    #[arg(long, value_name = "WHAT", value_enum, conflicts_with = "compiled")]
     instrument: Option<Instrument>,
     /// Print the results as JSON
     #[arg(long)]
@@ -38,8 +38,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<Outcome> {
-    let mut subject =
-        ModelArguments { compiling: arguments.model.compiling.without_fallback(), ..arguments.model };
+    let mut subject = arguments.model;
     subject.compiling.device.probes = probes(arguments.instrument);
     subject.fit_to(&arguments.inputs)?;
     let start = Instant::now();
@@ -77,7 +76,7 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
         let target = tosac_lab::profile::series_target(
             model.target(),
             model.adapter(),
-            subject.compiling.threads.into(),
+            model.threads(),
             &model.device().0,
         );
         let name = crate::lab::model_name(&subject);
@@ -97,7 +96,7 @@ struct Report {
 
 impl Report {
     fn new(subject: &ModelArguments, model: &Model, measurement: &Measurement, compile_s: f64) -> Self {
-        let (target, threads, (device, unit)) = (model.target(), subject.compiling.threads, model.device());
+        let (target, threads, (device, unit)) = (model.target(), model.threads(), model.device());
         let (cached, runs) = (model.was_cached(), measurement.counts.len());
         let arena_bytes = model.plan().map(|plan| plan.arena_bytes as u64);
         let mut json = json!({

@@ -52,7 +52,7 @@ struct Checker<'a> {
 impl Checker<'_> {
     /// Runs these samples through the target and the interpreter, and gives the target's name too.
     fn compare(&self, module: &Module, samples: Range<usize>) -> Result<(String, Vec<Mismatch>)> {
-        let options = self.arguments.model.compiling.without_fallback().options();
+        let options = self.arguments.model.compiling.options();
         let model = tosac::graph::compile(module, &options)?;
         let mut subject = model.instance()?;
         let mut oracle = Oracle::new(module, self.arguments.tolerance)?;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use tosac::TensorInfo;
-use tosac::graph::Interface;
+use tosac::graph::{Interface, Shipment};
 use tosac_codegen::Stage;
 use tosac_formats::tosa::{Change, Export, Note};
 use tosac_gpu::Format;
@@ -19,7 +19,7 @@ use crate::device::{Instrument, probes};
 use crate::embed::{Bundle, self_test};
 use crate::exit::{Outcome, usage};
 use crate::listing::listing;
-use crate::model::ModelArguments;
+use crate::model::{BackendName, ModelArguments};
 use crate::{data, output};
 
 /// The name is also part of file names.
@@ -64,6 +64,8 @@ enum Form {
     Loops,
     /// The order of calls, and the memory that they use
     Plan,
+    /// Machine code with its plan and packed weights, for --compiled
+    Model,
     /// NAME.c and NAME.h, which need no heap and no runtime
     C,
     /// The kernels' machine code as assembly; with the C backend, what the compiler makes of that C
@@ -134,6 +136,7 @@ pub fn run(mut arguments: Arguments) -> Result<Outcome> {
             listing(&tosac::generate::machine_code(&program), program.target().machine).into_bytes()
         }
         Form::Asm => arguments.bundle(&module)?.assembly(&arguments.toolchain()?)?,
+        Form::Model => return arguments.write_model(&module).map(|()| Outcome::Success),
         Form::C | Form::Lib => return arguments.write_folder(&module).map(|()| Outcome::Success),
         Form::Wgsl | Form::Spirv | Form::Msl | Form::Opencl => {
             return arguments.write_shaders(&module).map(|()| Outcome::Success);
@@ -169,13 +172,17 @@ impl Arguments {
     fn refuse_idle_flags(&self) -> Result<()> {
         let (compiling, form) = (&self.model.compiling, format!("{:?}", self.emit).to_lowercase());
         let is_graph = matches!(self.emit, Form::Tosa | Form::Mlir);
-        let is_stage = matches!(self.emit, Form::Kernels | Form::Loops | Form::Plan);
+        let has_threads = matches!(self.emit, Form::Kernels | Form::Loops | Form::Plan | Form::Model);
         let problem = if compiling.threads > 1 && matches!(self.emit, Form::C | Form::Lib | Form::Asm) {
             format!("--emit {form} gives code that starts no thread, so it takes no --threads")
-        } else if compiling.threads > 1 && !is_stage {
+        } else if compiling.threads > 1 && !has_threads {
             format!("--threads has no effect on --emit {form}")
         } else if is_graph && (compiling.tune || self.instrument.is_some()) {
             format!("--emit {form} writes no kernels, so it takes neither --tune nor --instrument")
+        } else if self.emit == Form::Model && (self.output.is_none() || self.instrument.is_some()) {
+            "--emit model needs a file, named with -o, and takes no --instrument".to_owned()
+        } else if matches!(self.emit, Form::C | Form::Lib) && compiling.backend == Some(BackendName::Native) {
+            format!("--emit {form} is the C backend's; the native one has --emit model")
         } else if self.inputs.is_given() && !self.self_test {
             "--input goes with --self-test".to_owned()
         } else {
@@ -208,6 +215,14 @@ impl Arguments {
             &options,
             probes(self.instrument),
         )?)
+    }
+
+    fn write_model(&self, module: &Module) -> Result<()> {
+        let shipment = Shipment::new(module, &self.model.compiling.options())?;
+        let path =
+            self.output.as_deref().filter(|&path| path != Path::new("-")).unwrap_or(Path::new("/dev/stdout"));
+        tosac_files::write_with(path, |file| shipment.write(file))
+            .with_context(|| format!("cannot write {}", path.display()))
     }
 
     fn write_shaders(&self, module: &Module) -> Result<()> {

@@ -9,11 +9,15 @@ use tosac_runtime::{Cache, Toolchain};
 use tosac_target::Target;
 
 use crate::exit::Outcome;
+use crate::model::BackendName;
 use crate::output;
 use crate::table::{Table, thousands};
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// The backend to try for this machine's own targets
+    #[arg(long, value_enum)]
+    backend: Option<BackendName>,
     /// The C compiler to try for this machine's own targets
     #[arg(long, value_name = "COMMAND")]
     cc: Option<String>,
@@ -56,7 +60,9 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
     let host = Target::host().name;
     let examine = |target: Target| {
         let cc = arguments.cc.iter().filter(|_| target.machine.is_native());
-        let result = try_target(&target, &cc.fold(Options::new().target(&target.name), Options::cc));
+        let backend = arguments.backend.into_iter().filter(|_| target.machine.is_native()).map(Into::into);
+        let options = backend.fold(Options::new().target(&target.name), Options::backend);
+        let result = try_target(&target, &cc.fold(options, Options::cc));
         let (works, detail) = (result.is_ok(), result.unwrap_or_else(|error| format!("{error:#}")));
         Finding { target: target.name, works, detail }
     };
@@ -69,7 +75,7 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
             let [used, limit] = [cache.used_bytes(), cache.limit_bytes()].map(|bytes| thousands(bytes >> 20));
             format!("{}, {used} of {limit} MB", cache.folder().display())
         }
-        Err(reason) => format!("none, so every run compiles: {reason}"),
+        Err(reason) => format!("none, so the C backend and tuning keep nothing: {reason}"),
     };
 
     if arguments.json {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use tosac::device::Probes;
 use tosac::graph::Interface;
-use tosac::{INTERPRETER, TensorInfo};
+use tosac::{INTERPRETER, Model, TensorInfo};
 use tosac_codegen::plan::Layer;
 use tosac_formats::tosa;
 use tosac_ir::{Graph, Module, Node, Op};
@@ -32,7 +32,7 @@ struct Usage {
     macs: u64,
 }
 
-/// What the model becomes on a target. Finding that out needs no C compiler.
+/// What the model becomes on a target.
 struct Compiled {
     target: String,
     calls: usize,
@@ -93,7 +93,35 @@ impl Compiled {
     }
 }
 
+/// A compiled model has no operators left to count.
+fn show_compiled(model: &Model, as_json: bool) -> Result<()> {
+    let (target, threads) = (model.target(), model.threads());
+    let arena_bytes = model.plan().map_or(0, |plan| plan.arena_bytes as u64);
+    if as_json {
+        let [inputs, outputs] =
+            [model.inputs(), model.outputs()].map(|ends| ends.iter().map(describe).collect::<Value>());
+        return output::print_json(
+            &json!({ "inputs": inputs, "outputs": outputs, "target": target, "threads": threads, "arena_bytes": arena_bytes }),
+        );
+    }
+    let (ends, arena) = (ends(model.inputs(), model.outputs()), thousands(arena_bytes));
+    output::print(format!("{ends}\ntarget     {target}, on {threads} thread(s)\narena      {arena} bytes"))
+}
+
+fn ends(inputs: &[TensorInfo], outputs: &[TensorInfo]) -> Table {
+    let mut table = Table::new(["", "name", "type", "quantization"]);
+    for (kind, infos) in [("input", inputs), ("output", outputs)] {
+        infos
+            .iter()
+            .for_each(|info| table.row([kind, &info.name, &info.ty.to_string(), &quantization(info)]));
+    }
+    table
+}
+
 pub fn run(arguments: Arguments) -> Result<Outcome> {
+    if arguments.model.compiled {
+        return show_compiled(&arguments.model.compile()?, arguments.json).map(|()| Outcome::Success);
+    }
     if crate::onnx::inspect_open(&arguments.model, arguments.json)? {
         return Ok(Outcome::Success);
     }
@@ -128,10 +156,7 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
         return Ok(Outcome::Success);
     }
 
-    let mut ends = Table::new(["", "name", "type", "quantization"]);
-    for (kind, infos) in [("input", &interface.inputs), ("output", &interface.outputs)] {
-        infos.iter().for_each(|info| ends.row([kind, &info.name, &info.ty.to_string(), &quantization(info)]));
-    }
+    let ends = ends(&interface.inputs, &interface.outputs);
     let mut kinds = Table::new(["operator", ">count", ">MACs"]);
     for (name, usage) in &operators {
         let macs = if usage.macs > 0 { thousands(usage.macs) } else { String::new() };

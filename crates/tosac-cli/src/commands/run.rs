@@ -40,7 +40,7 @@ pub struct Arguments {
     #[arg(long)]
     keep_state: bool,
     /// A .npz file that carries the model's variables from one command to the next, whichever signatures they run
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", conflicts_with = "compiled")]
     state: Option<PathBuf>,
     /// Print the results as JSON
     #[arg(long)]

@@ -122,7 +122,12 @@ pub fn read_all(paths: &[PathBuf], compiling: &CompileArguments) -> Result<Trace
             trace.merge(trace::read_json(&path)?);
             continue;
         }
-        let model = ModelArguments { model: path.clone(), dtype: None, compiling: compiling.clone() };
+        let model = ModelArguments {
+            model: path.clone(),
+            dtype: None,
+            compiled: false,
+            compiling: compiling.clone(),
+        };
         let name = lab::model_name(&model);
         if let Some(other) = seen.insert(name.clone(), path.clone()) {
             let is_same = other == path || other.canonicalize()? == path.canonicalize()?;

@@ -75,6 +75,9 @@ impl CaseResult {
         if let Some(adapter) = &settings.adapter {
             line += &format!(" --adapter {}", quoted(adapter));
         }
+        if let Some(backend) = &settings.backend {
+            line += &format!(" --backend {}", quoted(backend));
+        }
         if let Some(cc) = &settings.cc {
             line += &format!(" --cc {}", quoted(cc));
         }

@@ -27,6 +27,9 @@ pub struct Settings {
     /// As `--adapter` spells it, if not the default one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adapter: Option<String>,
+    /// As `--backend` spells it, if one is named.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backend: Option<String>,
     /// The C compiler, if not the usual one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cc: Option<String>,
@@ -43,6 +46,7 @@ impl Default for Settings {
             threads: 1,
             device: None,
             adapter: None,
+            backend: None,
             cc: None,
             seconds: 0.02,
             timeout: 120.0,

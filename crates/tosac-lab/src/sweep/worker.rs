@@ -25,7 +25,7 @@ const ORPHAN_GRACE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Task {
-    /// Compile the case, which leaves it in the cache, and compare it with the interpreter.
+    /// Compile the case, and compare it with the interpreter.
     Check,
     Time,
 }
@@ -86,6 +86,8 @@ fn options(settings: &Settings, probes: Probes) -> Result<Options> {
     let device = settings.device.as_deref().map(str::parse).transpose()?;
     let launch = Launch { device, probes, ..Launch::default() };
     let options = Options::new().target(&settings.target).threads(settings.threads).launch(launch);
+    let options =
+        settings.backend.as_deref().map(str::parse).transpose()?.into_iter().fold(options, Options::backend);
     Ok(settings.cc.iter().fold(settings.adapter.iter().fold(options, Options::adapter), Options::cc))
 }
 

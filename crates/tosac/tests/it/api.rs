@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tempfile::TempDir;
-use tosac::{DType, ErrorKind, Instance, Match, Model, Options, Tensor, TensorType};
+use tosac::{DType, ErrorKind, Instance, Model, Options, Tensor, TensorType};
 
 const DIGITS: &[u8] = include_bytes!("../../../../examples/digits/digits.tflite");
 
@@ -94,9 +94,9 @@ fn the_cache_tells_apart_what_changes_a_model() {
     };
     assert_eq!(load(base.clone()), (false, true, 1));
     // Threads get a plan of their own, which here calls the same kernels.
-    assert_eq!(load(base.clone().threads(2)), (false, false, 1));
+    assert_eq!(load(base.clone().threads(2)), (true, false, 1));
     assert_eq!(load(base.clone().shape("picture", [2, 28, 28, 1])), (false, true, 2));
-    assert!(!load(base.matching(Match::Micro)).0);
+    assert!(!load(base.cflags("-DOTHER")).0);
 }
 
 #[test]
@@ -141,4 +141,23 @@ fn signatures_share_variables_across_targets() {
     assert_eq!(add.run(&[number(2)]).unwrap(), [number(42)]);
     get.reset().unwrap();
     assert_eq!(add.variable(0).unwrap(), number(5));
+}
+
+#[test]
+#[allow(unsafe_code)]
+fn a_saved_model_keeps_its_results_and_threads_and_is_no_model_file() {
+    let folder = TempDir::new().unwrap();
+    let (path, options) = (folder.path().join("digits.tflite"), options(&folder, "host").threads(2));
+    let model = Model::from_bytes(DIGITS, &options).unwrap();
+    model.save(&path).unwrap();
+    // SAFETY: this test wrote the file, and replaces it only by a rename.
+    let loaded = unsafe { Model::load_compiled(&path) }.unwrap();
+    loaded.save(&path).unwrap();
+    let inputs = tosac::measure::random_inputs(model.inputs(), 1);
+    let [before, after] = [&model, &loaded].map(|model| model.instance().unwrap().run(&inputs).unwrap());
+    assert_eq!((after, loaded.threads(), loaded.outputs()), (before, 2, model.outputs()));
+    assert!(Model::load(&path, &options).unwrap_err().to_string().contains("this is a compiled model"));
+
+    let interpreted = Model::from_bytes(DIGITS, &Options::new().target("interp")).unwrap();
+    assert_eq!(interpreted.save(&path).unwrap_err().kind(), ErrorKind::Options);
 }

@@ -195,7 +195,7 @@ impl Arguments {
             Kind::Saved => profile::read_json(path),
             Kind::Report => tt_metal::read(&[&[path.to_owned()], more].concat(), &self.report.options()),
             Kind::Model => {
-                let mut compiling = self.model.compiling.without_fallback();
+                let mut compiling = self.model.compiling.clone();
                 compiling.device.probes = probes(Some(self.instrument));
                 let mut model = ModelArguments { model: path.to_owned(), compiling, ..self.model.clone() };
                 model.fit_to(&self.inputs)?;
@@ -208,6 +208,9 @@ impl Arguments {
         let (name, threads) = (lab::model_name(arguments), arguments.compiling.threads.into());
         let with_loops = matches!(self.instrument, Instrument::Loops);
         let sampling = Sampling { name: &name, inputs: &[], threads, duration: self.seconds, with_loops };
+        if with_loops && arguments.compiled {
+            return Err(usage("a compiled model has no probes around its loops"));
+        }
         if arguments.compiling.target.as_deref() == Some(INTERPRETER) {
             if with_loops {
                 return Err(usage("the interpreter has no loops to instrument"));
@@ -218,6 +221,7 @@ impl Arguments {
             return profile::profile_interpreter(&module, &Sampling { inputs: &inputs, ..sampling });
         }
         let model = arguments.compile()?;
+        let (threads, sampling) = (model.threads(), Sampling { threads: model.threads(), ..sampling });
         let inputs = Samples::open(&self.inputs, model.inputs(), &arguments.card())?.get(0)?;
         let roofs =
             profile::measure_roofs(&model, &arguments.compiling.options(), threads, self.measure_roofs);

@@ -22,7 +22,7 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE", group = "suite", conflicts_with = "model")]
     grid: Option<PathBuf>,
     /// Run a shell command, such as a pytest suite, and trace the models that it runs
-    #[arg(long, group = "suite", conflicts_with_all = ["model", "op", "shard", "target", "threads", "cc"])]
+    #[arg(long, group = "suite", conflicts_with_all = ["model", "op", "shard", "target", "threads", "cc", "backend"])]
     command: Option<String>,
     /// Run one stored case or traced configuration, and store nothing
     #[arg(long, value_name = "ID", group = "suite", conflicts_with_all = ["model", "op", "shard"])]
@@ -47,7 +47,10 @@ pub struct Arguments {
     /// The most threads that a case runs on
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=tosac::Options::MAX_THREADS as i64))]
     threads: u16,
-    /// The C compiler [default: $CC, or the first of cc, gcc and clang]
+    /// What writes the machine code [default: native where it exists, unless --cc is given]
+    #[arg(long, value_parser = ["native", "c"])]
+    backend: Option<String>,
+    /// The C backend's compiler [default: $CC, or the first of cc, gcc and clang]
     #[arg(long, value_name = "COMMAND")]
     cc: Option<String>,
     /// How long to time each case for [default: 0.02]
@@ -91,6 +94,7 @@ impl Arguments {
             threads: self.threads.into(),
             device: self.device.as_ref().map(ToString::to_string),
             adapter: self.adapter.clone(),
+            backend: self.backend.clone(),
             cc: self.cc.clone(),
             seconds: self.seconds.map_or(usual.seconds, |it| it.as_secs_f64()),
             timeout: self.timeout.map_or(timeout, |it| it.as_secs_f64()),
