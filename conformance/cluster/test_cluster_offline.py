@@ -3,12 +3,17 @@
 import base64
 import gzip
 import json
+import ssl
+import subprocess
+import threading
 import urllib.error
 import urllib.request
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import yaml
-from cluster_support import CPU_FEATURE, node, server
+from cluster_support import CPU_FEATURE, TOKEN, node, server
 
 
 @pytest.fixture(autouse=True)
@@ -135,3 +140,93 @@ def test_other_pods_pass_untouched_and_nonsense_is_refused(ask):
     assert {it["Score"] for it in ask("prioritize", question)} == {0}
     with pytest.raises(urllib.error.HTTPError, match="400"):
         ask("filter", {"Pod": {}})
+
+
+def test_results_carry_the_images_commit(tosac, tmp_path, monkeypatch):
+    monkeypatch.setenv("TOSAC_COMMIT", "submitter")
+    _, shards = dry_run(tosac, "--target", "interp", "--seconds", 0, "--shards", 6)
+    (tmp_path / "spec").mkdir()
+    (tmp_path / "spec/00000").write_bytes(gzip.compress(json.dumps(shards).encode()))
+    monkeypatch.setenv("TOSAC_COMMIT", "image")
+    monkeypatch.setenv("TOSAC_TOKEN", TOKEN)
+    with server(tosac, "track", "serve", "--port", 0) as url:
+        tosac("sweep", "shard", "--spec", "spec", "--index", 0, "--upload", url)
+    assert [run["commit"] for run in json.loads(tosac("track", "export").stdout)["runs"]] == ["image"]
+
+
+@contextmanager
+def serving(handler):
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as mock:
+        threading.Thread(target=mock.serve_forever, args=[0.01]).start()
+        try:
+            yield f"http://127.0.0.1:{mock.server_port}"
+        finally:
+            mock.shutdown()
+
+
+def answer(handler, reply):
+    body = json.dumps(reply).encode()
+    handler.send_response(200)
+    handler.send_header("Content-Length", str(len(body)))
+    handler.end_headers()
+    handler.wfile.write(body)
+    handler.wfile.flush()
+
+
+def test_a_trackers_large_reply_is_read_whole_with_the_token(tosac, monkeypatch):
+    class Tracker(BaseHTTPRequestHandler):
+        def do_GET(self):
+            assert self.headers["Authorization"] == f"Bearer {TOKEN}"
+            answer(self, {"pad": "x" * (11 << 20), "machines": {"noisy": {"noise_percent": 50, "runs": []}}})
+
+    monkeypatch.setenv("TOSAC_TOKEN", TOKEN)
+    question = json.dumps({"Pod": shard(tosac), "NodeNames": ["noisy"]}).encode()
+    with (
+        serving(Tracker) as tracker,
+        server(tosac, "sweep", "extender", "--port", 0, "--tracker", tracker) as url,
+        urllib.request.urlopen(f"{url}/filter", question) as reply,
+    ):
+        assert "vary by 50" in json.load(reply)["FailedAndUnresolvableNodes"]["noisy"]
+
+
+@pytest.mark.parametrize("is_authority", [True, False])
+def test_the_api_server_is_reached_through_https_proxy(tosac, tmp_path, monkeypatch, is_authority):
+    def certify(name, *arguments):
+        key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", f"{name}.key"]
+        command = ["openssl", "req", "-x509", *key, "-out", f"{name}.pem", "-subj", f"/CN={name}", *arguments]
+        subprocess.run(command, check=True, capture_output=True)
+
+    certify("root")
+    signed = ["-CA", "root.pem", "-CAkey", "root.key", "-addext", "basicConstraints=CA:FALSE"]
+    certify("server", "-addext", "subjectAltName=DNS:cluster.invalid", *([] if is_authority else signed))
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain("server.pem", "server.key")
+    tunnels = []
+
+    class ApiServer(BaseHTTPRequestHandler):
+        def do_GET(self):
+            answer(self, {"metadata": {}, "items": []})
+
+    class Proxy(BaseHTTPRequestHandler):
+        """It plays the server too, so nothing leaves this machine."""
+
+        def do_CONNECT(self):
+            tunnels.append(self.path)
+            self.send_response(200)
+            self.end_headers()
+            with tls.wrap_socket(self.connection.dup(), server_side=True) as inner:
+                ApiServer(inner, self.client_address, self.server)
+
+    trusted = str(tmp_path / ("server.pem" if is_authority else "root.pem"))
+    config = {
+        "clusters": [
+            {"name": "c", "cluster": {"server": "https://cluster.invalid", "certificate-authority": trusted}}
+        ],
+        "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+        "current-context": "c",
+    }
+    (tmp_path / "kubeconfig").write_text(json.dumps(config))
+    with serving(Proxy) as proxy:
+        monkeypatch.setenv("HTTPS_PROXY", proxy)
+        done = tosac("sweep", "attach", "--kubeconfig", "kubeconfig", status=1)
+    assert tunnels == ["cluster.invalid:443"] and "no sweep" in done.stderr

@@ -39,6 +39,10 @@ def test_errs(broken): ...
 
 def test_launches_nothing(): ...
 
+@pytest.mark.parametrize("size", [1, pytest.param(2, marks=pytest.mark.skip)])
+def test_skips(size):
+    launch("Add", 0, size)
+
 @pytest.mark.parametrize("size", [32, 64])
 def test_sizes(size):
     launch("Add", 0, size * 10)
@@ -184,3 +188,10 @@ def test_elsewhere_a_test_reports_the_kernels_that_it_ran(tosac, outside):
     rows = list(csv.DictReader(Path(three["copied_to"]).read_text().splitlines()))
     assert [row["OP CODE"] for row in rows] == ["add"] * 3
     assert sum(float(row["DEVICE KERNEL DURATION [ns]"]) for row in rows) == three["total_ns"] > 0
+
+
+def test_a_skipped_case_is_no_result_and_no_failure(tosac, checkout):
+    printed = tosac("ttperf", "test_ops.py::test_skips", "--db", "lab.db", status=1).stdout
+    assert "Status: SKIPPED" in printed
+    [run] = json.loads(tosac("track", "export", "--db", "lab.db").stdout)["runs"]
+    assert [result["benchmark"] for result in run["results"]] == ["test_ops.py::test_skips[1]"]

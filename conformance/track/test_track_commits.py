@@ -198,3 +198,14 @@ def test_old_commits_measured_today_take_their_own_place(track, repository):
         measure_checkout(track, repository, commits[n])
     [change] = track.json("changes")
     assert (change["last_good"], change["commit"], change["percent"]) == (commits[6], commits[7], 50)
+
+
+def test_check_by_measuring_guesses_nothing_about_a_printed_table(track, repository, pull_request):
+    repository.commit("Halve", {"level": 50})
+    command = ["check", "--command", 'echo op,tiling,score; echo "a,x,$(cat level)"; echo a,y,7']
+    assert "--key" in track(*command, status=1).stderr
+    rows = track.json(*command, "--key", "tiling", "--better", "higher", status=1)["benchmarks"]
+    assert [(row["benchmark"], row["status"]) for row in rows] == [
+        ("a/tiling=x", "regression"),
+        ("a/tiling=y", "unchanged"),
+    ]

@@ -5,12 +5,13 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use clap::ValueEnum;
 use tosac_lab::profile::Unit;
 use tosac_lab::sweep::Runner;
-use tosac_track::store::{self, Measurement, Run, Store};
+use tosac_track::store::{self, Measurement, Run, Store, Subject};
 
-use crate::model::ModelArguments;
-use crate::output::ReaderLeft;
+use crate::model::{CompileArguments, ModelArguments};
+use crate::output::{self, ReaderLeft};
 
 #[derive(clap::Args)]
 pub struct Database {
@@ -28,18 +29,53 @@ pub struct Recording {
 }
 
 impl Recording {
-    /// Stores `results` as a run of the current commit on this machine.
+    /// Stores `results` as a run of the current commit on this machine. They are named after `subject`.
     pub fn record(
         &self,
         source: &str,
         target: &str,
+        subject: Option<&Subject>,
         results: impl FnOnce() -> Vec<Measurement>,
     ) -> Result<()> {
-        if let Some(db) = &self.db {
-            Store::open(db)?.record(&[Run { results: results(), ..Run::here(source, target) }])?;
+        let Some(db) = &self.db else { return Ok(()) };
+        let mut results = results();
+        if results.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        let mut store = Store::open(db)?;
+        let folders = store.write(|db| folders_of(db, subject))?;
+        results.iter_mut().for_each(|result| result.benchmark.insert_str(0, &folders));
+        store.record(&[Run { results, ..Run::here(source, target) }]).map(drop)
     }
+}
+
+/// What goes before a model's name in this database, if another file has that name there.
+pub fn folders_of(db: &store::Connection, subject: Option<&Subject>) -> Result<String> {
+    let (folders, remark) = subject.map(|subject| subject.claim(db)).transpose()?.unwrap_or_default();
+    remark.iter().for_each(|remark| output::note(output::printable(remark)));
+    Ok(folders)
+}
+
+/// The flags that make a build another one than the usual, to follow its target's name in the tracker.
+pub fn build_flags(compiling: &CompileArguments) -> String {
+    fn spelled(value: &impl ValueEnum) -> Option<String> {
+        Some(value.to_possible_value()?.get_name().to_owned())
+    }
+    let given = |flag: &Option<String>, variable| {
+        flag.clone().or(std::env::var(variable).ok()).filter(|it| !it.is_empty())
+    };
+    let flags = [
+        ("match", spelled(&compiling.matching).filter(|name| name != "litert")),
+        ("optimize", compiling.optimize.as_ref().and_then(spelled)),
+        ("tune", compiling.tune.then(String::new)),
+        ("gpu-limits", given(&compiling.gpu_limits, "TOSAC_GPU_LIMITS")),
+        ("cc", given(&compiling.cc, "CC")),
+        ("cflags", compiling.cflags.clone()),
+        ("float-abi", compiling.float_abi.clone().filter(|abi| abi != "hard")),
+    ];
+    let spell =
+        |(flag, value): (&str, Option<String>)| Some(format!(", --{flag} {}", value?).trim_end().to_owned());
+    flags.into_iter().filter_map(spell).collect()
 }
 
 /// A model's name in traces and benchmarks: its file's, wherever that lies, and what the flags make of it.

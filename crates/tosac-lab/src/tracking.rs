@@ -34,7 +34,7 @@ impl Extension for Lab {
 
     fn read_table(&self, table: TableReader, input: &Input, options: &Options) -> Result<Batch> {
         let profile = tt_metal::read_table(&file_name(input.name), table)?;
-        let draft = Draft::of("tt-metal", profile.measurements(profile.series()));
+        let draft = Draft::of("tt-metal", profile.measurements());
         Ok(Draft { date: date_in_name(input.name), target: profile.target, ..draft }
             .into_batch(input, options))
     }
@@ -81,6 +81,7 @@ fn sweep_batch(mut all: Results, options: &Options) -> Batch {
     replace(&mut all.sweep.revision.branch, &options.branch);
     for result in &mut all.results {
         replace(&mut result.machine.name, &options.machine);
+        replace(&mut result.machine.cpu, &options.cpu);
         replace(&mut result.target, &options.target);
     }
     let runs = all.results.iter().filter_map(|result| result.as_run(&all.sweep)).collect();
@@ -105,14 +106,23 @@ fn read_measured(root: &Node, input: &Input) -> Result<Option<Draft>> {
     // Boards count cycles, and emulators instructions or packets.
     let figures = ["median_us", "median_cycles", "instructions", "packets"];
     if let Some(key) = figures.into_iter().find(|key| root.value[key].is_number()) {
-        let model = file_name(root.get("model").optional_text().unwrap_or(input.name));
+        // A tosac without the lab, or an older one, prints no series.
+        let series = root.get("series");
+        let file = file_name(root.get("model").optional_text().unwrap_or(input.name));
+        let model = series.get("benchmark").optional_text().unwrap_or(&file);
+        let target = series.get("target").optional_text().map_or(target, str::to_owned);
+        let subject = Deserialize::deserialize(series.get("file").value)?;
         let result = measurement(model, vec![root.get(key).number()?], key.trim_start_matches("median_"));
-        return Ok(Some(Draft { target, ..Draft::of("tosac bench", vec![result]) }));
+        return Ok(Some(Draft { target, subject, ..Draft::of("tosac bench", vec![result]) }));
     }
     if root.has("ops") && root.has("lanes") {
         let profile = profile::from_json(root.value.clone())?;
-        let results = profile.measurements(profile.series());
-        return Ok(Some(Draft { target: profile.target, ..Draft::of("tosac profile", results) }));
+        let results = profile.measurements();
+        return Ok(Some(Draft {
+            target: profile.target,
+            subject: profile.file,
+            ..Draft::of("tosac profile", results)
+        }));
     }
     Ok(None)
 }

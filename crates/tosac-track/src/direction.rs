@@ -35,18 +35,27 @@ fn of_rate(words: &[String]) -> Option<bool> {
     Some(!words[..per].last().is_some_and(is_unwanted))
 }
 
+/// Whether `text` is a rate, or no more than the name of a gain: `GB/s`, `TOPS`, `speedup`.
+pub(crate) fn is_rate_or_gain(text: &str) -> bool {
+    let words = words_of(text);
+    of_rate(&words).is_some() || words.len() == 1 && of_unit(text) == Some(true)
+}
+
 /// `None` for a unit that does not say, such as `%` or one that we do not know.
 pub(crate) fn of_unit(unit: &str) -> Option<bool> {
     let words = words_of(unit);
     let first = words.first()?;
-    of_rate(&words).or(is_in(MORE, first).then_some(true)).or(is_in(LESS, first).then_some(false))
+    let is_more = is_in(MORE, first) || ["flops", "iops", "bps", "hz"].iter().any(|end| first.ends_with(end));
+    of_rate(&words).or(is_more.then_some(true)).or(is_in(LESS, first).then_some(false))
 }
 
 /// What a name or a heading says: the measure is its last word, ahead of any parameters.
 fn of_words(words: &[String]) -> Option<bool> {
     let last = words.last()?;
     let is_more = is_in(MORE, last) && (words.len() == 1 || !ONLY_AS_UNITS.contains(&&**last));
-    of_rate(words).or(is_more.then_some(true)).or(is_in(LESS, last).then_some(false))
+    // The short ones are units: `case_b` is not about bytes.
+    let is_less = is_in(LESS, last) && last.len() > 3;
+    of_rate(words).or(is_more.then_some(true)).or(is_less.then_some(false))
 }
 
 /// The words that name the measure: those of a parameter `metric`, or else those before any parameter.
@@ -77,7 +86,7 @@ pub(crate) fn is_higher_better(name: &str, unit: &str, said: Option<bool>) -> bo
 }
 
 /// Whether an import can go on without being told.
-pub fn is_settled(name: &str, unit: &str) -> bool {
+pub(crate) fn is_settled(name: &str, unit: &str) -> bool {
     of_unit(unit).or_else(|| of_name(name)).is_some() || unit.is_empty() && !is_doubtful(name)
 }
 

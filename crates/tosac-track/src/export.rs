@@ -197,19 +197,39 @@ pub fn write_json(db: &Connection, mut output: impl Write) -> Result<()> {
     Ok(output.flush()?)
 }
 
+const CSV_HEADINGS: [&str; 12] = [
+    "date",
+    "commit",
+    "branch",
+    "machine",
+    "cpu",
+    "target",
+    "benchmark",
+    "category",
+    "unit",
+    "value",
+    "failure",
+    "better",
+];
+
+/// Version 1 lacked the last column.
+pub(crate) fn is_csv_header(names: &[String]) -> bool {
+    names == CSV_HEADINGS || names == &CSV_HEADINGS[..11]
+}
+
 /// Writes one row for each sample and each failure.
 pub fn write_csv(db: &Connection, output: impl Write) -> Result<()> {
     let mut csv = CsvWriter::new(output);
-    let run_columns = ["date", "commit", "branch", "machine", "cpu", "target"];
-    csv.row(run_columns.into_iter().chain(["benchmark", "category", "unit", "value", "failure"]))?;
+    csv.row(CSV_HEADINGS)?;
     for_each_run(db, |_, run| {
         let date = run.date.to_string();
         for result in &run.results {
             let of_run = [&date, &run.commit, &run.branch, &run.machine.name, &run.machine.cpu, &run.target];
             let shared = of_run.into_iter().chain([&result.benchmark, &result.category, &result.unit]);
+            let better = result.higher_is_better.map_or("", |higher| if higher { "higher" } else { "lower" });
             let samples = result.samples.iter().map(|sample| [sample.to_string(), String::new()]);
             for last_two in samples.chain(result.failure.clone().map(|failure| [String::new(), failure])) {
-                csv.row(shared.clone().chain(&last_two))?;
+                csv.row(shared.clone().chain(&last_two).map(String::as_str).chain([better]))?;
             }
         }
         Ok(())

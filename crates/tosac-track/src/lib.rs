@@ -15,7 +15,7 @@ pub mod commits;
 pub mod config;
 pub mod dashboard;
 pub mod detect;
-pub mod direction;
+mod direction;
 pub mod document;
 pub mod export;
 mod extension;

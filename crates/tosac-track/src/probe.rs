@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use crate::import;
 use crate::store::Measurement;
-use crate::{Extension, child, git};
+use crate::{child, git};
 
 /// Set by Ctrl-C, so that worktrees are removed on the way out. A second signal ends us at once.
 static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| {
@@ -35,7 +35,8 @@ pub struct Recipe {
     /// Times the command, whatever it prints.
     pub wall_time: bool,
     pub timeout: Option<Duration>,
-    pub extension: &'static dyn Extension,
+    /// How to read what it prints.
+    pub reading: import::Options,
 }
 
 /// What came of trying a commit. An `Err` inside says why the commit cannot be tested.
@@ -84,9 +85,13 @@ impl<'a> Probe<'a> {
             self.ready = Some(commit.to_owned());
         }
         let outcome = self.run("the command", &self.recipe.command, commit)?;
-        Ok(outcome.map(|(printed, elapsed)| {
-            results_in(if self.recipe.wall_time { &[] } else { &printed }, elapsed, self.recipe.extension)
-        }))
+        match outcome {
+            Ok((_, elapsed)) if self.recipe.wall_time => {
+                results_in(&[], elapsed, &self.recipe.reading).map(Ok)
+            }
+            Ok((printed, elapsed)) => results_in(&printed, elapsed, &self.recipe.reading).map(Ok),
+            Err(reason) => Ok(Err(reason)),
+        }
     }
 
     /// What the script printed on stdout, and how long it took.
@@ -116,13 +121,16 @@ impl Drop for Probe<'_> {
     }
 }
 
-fn results_in(printed: &[u8], elapsed: Duration, extension: &'static dyn Extension) -> Vec<Measurement> {
-    let options = import::Options { extension, ..import::Options::default() };
-    if let Ok(batch) = import::read_bytes("output", printed, &options) {
-        return import::merge_samples(batch.runs.into_iter().flat_map(|run| run.results).collect());
+fn results_in(printed: &[u8], elapsed: Duration, options: &import::Options) -> Result<Vec<Measurement>> {
+    match import::read_bytes("the command's output", printed, options) {
+        Ok(batch) => Ok(import::merge_samples(batch.runs.into_iter().flat_map(|run| run.results).collect())),
+        // Its last number would stand for all of its benchmarks.
+        Err(error) if import::starts_as_table(printed) => Err(error),
+        Err(_) => {
+            let wall_time = || Measurement::timed("wall time", vec![elapsed.as_nanos() as f64]);
+            Ok(vec![import::last_number(&String::from_utf8_lossy(printed)).unwrap_or_else(wall_time)])
+        }
     }
-    let wall_time = || Measurement::timed("wall time", vec![elapsed.as_nanos() as f64]);
-    vec![import::last_number(&String::from_utf8_lossy(printed)).unwrap_or_else(wall_time)]
 }
 
 /// The result called `benchmark`, or the only one.

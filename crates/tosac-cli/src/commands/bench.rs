@@ -70,7 +70,6 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
     if arguments.instrument.is_some() {
         report.add_probes(&model, &inputs)?;
     }
-    if arguments.json { output::print_json(&report.json) } else { output::print(report.lines.join("\n")) }?;
     #[cfg(feature = "lab")]
     {
         let target = tosac_lab::profile::series_target(
@@ -78,13 +77,17 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
             model.adapter(),
             model.threads(),
             &model.device().0,
-        );
-        let name = crate::lab::model_name(&subject);
+        ) + &crate::lab::build_flags(&subject.compiling)
+            + if arguments.instrument.is_some() { ", --instrument" } else { "" };
+        let (name, file) =
+            (crate::lab::model_name(&subject), tosac_track::store::Subject::of_file(&subject.model));
+        report.json["series"] = json!({"benchmark": name, "target": target, "file": file});
         let mut median =
             tosac_track::store::Measurement::timed(name, vec![measurement.percentile(50) as f64]);
         median.unit = measurement.unit.name().to_owned();
-        arguments.recording.record("bench", &target, || vec![median])?;
+        arguments.recording.record("bench", &target, file.as_ref(), || vec![median])?;
     }
+    if arguments.json { output::print_json(&report.json) } else { output::print(report.lines.join("\n")) }?;
     Ok(Outcome::Success)
 }
 

@@ -1,13 +1,13 @@
 //! `tosac trace`: the operator configurations that models use.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use tosac_lab::database;
-use tosac_lab::trace::{self, Trace, Traced};
-use tosac_track::store::Store;
+use tosac_lab::trace::{self, Configuration, Trace, Traced};
+use tosac_track::store::{Connection, Store, Subject};
 
 use crate::exit::Outcome;
 use crate::lab::{self, Database, shortened};
@@ -29,7 +29,7 @@ enum Command {
     #[command(visible_alias = "import")]
     #[command(mut_args(hide_unless_it_shapes_the_graph))]
     Add {
-        /// Models, folders of models, or JSON files. A model replaces an earlier one of the same file name
+        /// Models, folders of models, or JSON files. A model replaces its own earlier trace
         #[arg(required = true, value_name = "MODEL")]
         files: Vec<PathBuf>,
         #[command(flatten)]
@@ -91,8 +91,11 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
     let db = &arguments.database.db;
     match arguments.command {
         Command::Add { files, compiling } => {
-            let trace = read_all(&files, &compiling)?;
-            let added = database::open(db)?.write(|db| trace::add(db, &trace))?;
+            let read = Read::of(&files, &compiling)?;
+            let add = |db: &Connection| {
+                trace::add(db, &read.into_trace(|file| lab::folders_of(db, Subject::of_file(file).as_ref()))?)
+            };
+            let added = database::open(db)?.write(add)?;
             let trace::Added { models, configurations, new } = added;
             output::print(format!("{configurations} configurations in {models} model(s); {new} are new"))?;
         }
@@ -113,38 +116,53 @@ pub fn has_extension(path: &Path, extensions: &[&str]) -> bool {
     extensions.iter().any(|wanted| path.extension().is_some_and(|found| found.eq_ignore_ascii_case(wanted)))
 }
 
-/// One trace of models, folders of models and JSON files.
-pub fn read_all(paths: &[PathBuf], compiling: &CompileArguments) -> Result<Trace> {
-    let mut trace = Trace::default();
-    let mut seen: BTreeMap<String, PathBuf> = BTreeMap::new();
-    for path in expand_folders(paths)? {
-        if has_extension(&path, &["json"]) {
-            trace.merge(trace::read_json(&path)?);
-            continue;
+/// Models, folders of models and JSON files, before the models have their names.
+struct Read {
+    imported: Trace,
+    models: Vec<(ModelArguments, Vec<Configuration>)>,
+}
+
+impl Read {
+    fn of(paths: &[PathBuf], compiling: &CompileArguments) -> Result<Self> {
+        let mut read = Self { imported: Trace::default(), models: Vec::new() };
+        for path in expand_folders(paths)? {
+            if has_extension(&path, &["json"]) {
+                read.imported.merge(trace::read_json(&path)?);
+                continue;
+            }
+            let model = ModelArguments {
+                model: path.clone(),
+                dtype: None,
+                compiled: false,
+                compiling: compiling.clone(),
+            };
+            let configurations =
+                trace::configurations(&model.module()?).with_context(|| path.display().to_string())?;
+            read.models.push((model, configurations));
         }
-        let model = ModelArguments {
-            model: path.clone(),
-            dtype: None,
-            compiled: false,
-            compiling: compiling.clone(),
-        };
-        let name = lab::model_name(&model);
-        if let Some(other) = seen.insert(name.clone(), path.clone()) {
-            let is_same = other == path || other.canonicalize()? == path.canonicalize()?;
-            ensure!(
-                is_same,
-                "{} and {} would both be called {name}; rename one",
-                other.display(),
-                path.display()
-            );
-            continue;
-        }
-        let module = model.module()?;
-        for configuration in trace::configurations(&module).with_context(|| path.display().to_string())? {
-            trace.insert(configuration, &name, 1);
-        }
+        Ok(read)
     }
-    Ok(trace)
+
+    /// `folders` gives what goes before a file's name. A model that is given twice counts once.
+    fn into_trace(self, folders: impl Fn(&Path) -> Result<String>) -> Result<Trace> {
+        let (mut trace, mut seen) = (self.imported, BTreeSet::new());
+        for (model, configurations) in self.models {
+            let name = folders(&model.model)? + &lab::model_name(&model);
+            if seen.insert(name.clone()) {
+                configurations.into_iter().for_each(|configuration| trace.insert(configuration, &name, 1));
+            }
+        }
+        Ok(trace)
+    }
+}
+
+/// One trace of models, folders of models and JSON files, that is not to be stored.
+pub fn read_all(paths: &[PathBuf], compiling: &CompileArguments) -> Result<Trace> {
+    let read = Read::of(paths, compiling)?;
+    let names = database::in_memory()?;
+    read.into_trace(|file| {
+        Ok(Subject::of_file(file).map(|it| it.claim(names.db())).transpose()?.unwrap_or_default().0)
+    })
 }
 
 fn expand_folders(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {

@@ -93,7 +93,7 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
     }
     if arguments.json { output::print_json(&report) } else { output::print(&report) }?;
     let target = report.cases.iter().find_map(|case| case.target.as_deref()).unwrap_or(report.profiler);
-    arguments.recording.record("ttperf", target, || report.measurements())?;
+    arguments.recording.record("ttperf", target, None, || report.measurements())?;
     Ok(if report.passed { Outcome::Success } else { Outcome::Finding })
 }
 

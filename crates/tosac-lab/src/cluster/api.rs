@@ -8,6 +8,7 @@ use k8s_openapi::NamespaceResourceScope;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config, Resource};
 use tokio::runtime::Runtime;
+use tosac_track::web;
 
 const REQUEST_TIME: Duration = Duration::from_secs(60);
 /// How long an API server that has answered before may be away.
@@ -34,7 +35,14 @@ impl Connection {
             None => Kubeconfig::read()?,
         };
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        Ok(Config::from_custom_kubeconfig(kubeconfig, &options).await?)
+        let stated: Vec<String> =
+            kubeconfig.clusters.iter().filter_map(|it| it.cluster.as_ref()?.proxy_url.clone()).collect();
+        let mut config = Config::from_custom_kubeconfig(kubeconfig, &options).await?;
+        // Like `kubectl`, it leaves `HTTPS_PROXY` aside for this machine and for plain HTTP.
+        let server = &config.cluster_url;
+        let is_direct = server.scheme_str() == Some("http") || server.host().is_some_and(web::is_loopback);
+        config.proxy_url.take_if(|proxy| is_direct && !stated.iter().any(|url| *proxy == **url));
+        Ok(config)
     }
 }
 

@@ -179,18 +179,14 @@ impl<F: FnMut(Event)> Follower<'_, F> {
 
     fn gather_from_tracker(&mut self, url: &str, retries: u32) -> Result<()> {
         let address = format!("{}/api/sweeps/{}", url.trim_end_matches('/'), self.sweep);
-        let fetch = || match web::agent().get(&address).call() {
-            // No worker has reported yet.
-            Ok(response) if response.status() == 404 => Ok(None),
-            response => web::body_of(response).map(Some),
-        };
-        let body = web::with_retries(retries, fetch).with_context(|| {
+        let body = web::with_retries(retries, || web::fetch(&address)).with_context(|| {
             format!("cannot fetch results from {url}; if it has another address here, pass --tracker")
         })?;
         match body {
             Some(json) => {
-                self.store(&serde_json::from_str(&json).with_context(|| format!("{url} is not a tracker"))?)
+                self.store(&serde_json::from_slice(&json).with_context(|| format!("{url} is not a tracker"))?)
             }
+            // No worker has reported yet.
             None => Ok(()),
         }
     }

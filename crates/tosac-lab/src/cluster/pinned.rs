@@ -5,8 +5,11 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
+use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
+use hyper_util::client::legacy::connect::{Connect, HttpConnector};
+use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::TokioExecutor;
 use kube::client::ConfigExt;
 use kube::{Client, Config};
@@ -78,7 +81,7 @@ pub(super) fn client(config: Config) -> Result<Client> {
     let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned()).ok();
     let trusted = config.root_cert.iter().flatten().cloned().map(CertificateDer::from);
     let pinned = name.as_ref().and_then(|name| trusted.clone().find(|root| is_for(root, name)));
-    let (Some(name), Some(pinned), None) = (name, pinned, &config.proxy_url) else {
+    let (Some(name), Some(pinned)) = (name, pinned) else {
         return Ok(Client::try_from(config)?);
     };
     let mut roots = RootCertStore::empty();
@@ -87,12 +90,29 @@ pub(super) fn client(config: Config) -> Result<Client> {
         WebPkiServerVerifier::builder_with_provider(roots.into(), web::cryptography().into()).build()?;
     let mut tls = config.rustls_client_config()?;
     tls.dangerous().set_certificate_verifier(Arc::new(Verifier { usual, pinned }));
-    let connector = HttpsConnectorBuilder::new()
+    let https = HttpsConnectorBuilder::new()
         .with_tls_config(tls)
         .https_or_http()
         .with_server_name_resolver(FixedServerNameResolver::new(name))
-        .enable_http1()
-        .build();
+        .enable_http1();
+    let mut direct = HttpConnector::new();
+    direct.enforce_http(false);
+    let Some(url) = config.proxy_url.clone() else { return over(https.wrap_connector(direct), config) };
+    let proxy = Matcher::builder().all(url.to_string()).build().intercept(&config.cluster_url);
+    match proxy.as_ref().map(|proxy| (proxy, proxy.uri().scheme_str())) {
+        Some((proxy, Some("http"))) => {
+            let tunnel = Tunnel::new(proxy.uri().clone(), direct);
+            let tunnel = proxy.basic_auth().cloned().into_iter().fold(tunnel, Tunnel::with_auth);
+            over(https.wrap_connector(tunnel), config)
+        }
+        Some((proxy, Some("socks5" | "socks5h"))) => {
+            over(https.wrap_connector(SocksV5::new(proxy.uri().clone(), direct)), config)
+        }
+        _ => bail!("a server that is its own authority can be reached only through an http or socks5 proxy"),
+    }
+}
+
+fn over(connector: impl Connect + Clone + Send + Sync + 'static, config: Config) -> Result<Client> {
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)

@@ -26,7 +26,8 @@ pub enum Outbox {
     ConfigMaps { cluster: Box<Cluster>, job_uid: String },
 }
 
-/// Reads shard `index` from the mounted pieces.
+/// Reads shard `index` from the mounted pieces. What gets measured is the image, so the commit is the
+/// one that the image names, whatever the submitter had checked out.
 pub fn read_shard(folder: &Path, index: usize) -> Result<Spec> {
     let read = || {
         let mut packed = Vec::new();
@@ -36,7 +37,11 @@ pub fn read_shard(folder: &Path, index: usize) -> Result<Spec> {
             packed.extend(std::fs::read(piece)?);
         }
         let shards: Vec<Spec> = parcel::unpack(&packed)?;
-        shards.into_iter().nth(index).with_context(|| format!("it has no shard {index}"))
+        let mut spec = shards.into_iter().nth(index).with_context(|| format!("it has no shard {index}"))?;
+        let revision = &mut spec.sweep.revision;
+        revision.commit = std::env::var("TOSAC_COMMIT").unwrap_or_default();
+        revision.branch = std::env::var("TOSAC_BRANCH").unwrap_or(revision.branch.clone());
+        anyhow::Ok(spec)
     };
     read().with_context(|| format!("cannot read the sweep in {}", folder.display()))
 }
@@ -69,9 +74,7 @@ impl Outbox {
                     (format!("{}/api/upload", url.trim_end_matches('/')), format!("Bearer {token}"));
                 let body = serde_json::to_vec(&batch)?;
                 let upload = || web::post_json(&address, &[("Authorization", &bearer)], &body);
-                web::with_retries(UPLOAD_RETRIES, upload)
-                    .map(drop)
-                    .with_context(|| format!("cannot upload to {url}"))
+                web::with_retries(UPLOAD_RETRIES, upload).with_context(|| format!("cannot upload to {url}"))
             }
             Self::ConfigMaps { cluster, job_uid } => {
                 let packed = parcel::pack(&batch)?;

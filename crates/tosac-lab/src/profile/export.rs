@@ -126,16 +126,19 @@ pub fn write_comparison_csv(comparison: &Comparison, out: impl Write) -> Result<
 
 impl Profile {
     /// The name without the time that tt-metal puts in a report's, so that runs form a series.
-    pub fn series(&self) -> &str {
+    fn series(&self) -> &str {
         let stem = self.name.strip_suffix(".csv");
         let undated = stem.map(|stem| stem.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_'));
         let is_dated = stem.zip(undated).is_some_and(|(stem, undated)| stem.len() - undated.len() >= 20);
         if is_dated { undated } else { stem }.unwrap_or(&self.name)
     }
 
-    /// The total as `PREFIX/total` and each layer as `PREFIX/NAME`. Kernels of one name are summed, so
+    /// The total as `SERIES/total` and each layer as `SERIES/NAME`. Kernels of one name are summed, so
     /// a tt-metal profile gives one benchmark for each operator.
-    pub fn measurements(&self, prefix: &str) -> Vec<Measurement> {
+    pub fn measurements(&self) -> Vec<Measurement> {
+        // A part of a report is no continuation of the whole.
+        let prefix =
+            self.series().to_owned() + &self.cut.as_ref().map(|cut| format!(" {cut}")).unwrap_or_default();
         let mut layers: BTreeMap<&str, (&str, f64)> = BTreeMap::new();
         for op in &self.ops {
             layers.entry(&op.name).or_insert((&op.operator, 0.0)).1 += op.duration_ns;

@@ -14,6 +14,9 @@ use super::roofs::{Roofline, Roofs};
 pub struct Profile {
     /// The model or the file that was profiled.
     pub name: String,
+    /// Tells the model's file from others of its name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<tosac_track::store::Subject>,
     /// What it ran on.
     pub machine: String,
     /// The target or the chip, as the tracker names it.

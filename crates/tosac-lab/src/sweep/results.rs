@@ -103,10 +103,10 @@ impl CaseResult {
             machine: self.machine.clone(),
             target: crate::profile::series_target(
                 &self.target,
-                None,
+                sweep.settings.adapter.as_deref(),
                 sweep.settings.threads,
                 &sweep.settings.device_for(&self.target),
-            ),
+            ) + &sweep.settings.cc.as_ref().map(|cc| format!(", --cc {cc}")).unwrap_or_default(),
             source: "sweep".to_owned(),
             results: vec![Measurement {
                 category: self.case.operator().to_owned(),

@@ -168,10 +168,18 @@ impl Spec {
             revision.commit,
             ids
         ]));
-        Spec {
+        let adapter = settings.adapter.clone();
+        let mut spec = Spec {
             sweep: Sweep { id: key.clone(), key, suite, date: Timestamp::now(), revision, settings },
             cases,
-        }
+        };
+        adapter.iter().for_each(|adapter| spec.distinguish(adapter));
+        spec
+    }
+
+    /// Keeps it from resuming a sweep that differs in `by`, such as the image that it runs in.
+    pub fn distinguish(&mut self, by: &str) {
+        self.sweep.key = digest(&json!([self.sweep.key, by]));
     }
 
     /// Keeps every `count`th case. It needs no history, so separate machines agree on the split.

@@ -7,7 +7,7 @@ use rusqlite::{Connection, OptionalExtension, Row, params};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use tosac_track::machine::Machine;
-use tosac_track::store::{machine_id, record_runs};
+use tosac_track::store::{Differing, machine_id, record_runs};
 
 use super::results::{CaseResult, Results};
 use super::spec::{Case, Spec, Sweep};
@@ -27,14 +27,12 @@ fn newest(db: &Connection, condition: &str, value: &str) -> Result<Option<Sweep>
 fn insert_sweep(db: &Connection, sweep: &Sweep) -> Result<()> {
     let Sweep { id, key, suite, date, settings, .. } = sweep;
     let header = serde_json::to_string(sweep)?;
-    db.prepare_cached("INSERT OR IGNORE INTO sweeps VALUES (?, ?, ?, ?, ?, ?)")?.execute(params![
-        id,
-        key,
-        suite,
-        settings.target,
-        date.as_millisecond(),
-        header
-    ])?;
+    // Workers know better than the submitter which commit they measure.
+    db.prepare_cached(
+        "INSERT INTO sweeps VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET header = excluded.header
+         WHERE NOT EXISTS (SELECT 1 FROM sweep_results WHERE sweep = excluded.id)",
+    )?
+    .execute(params![id, key, suite, settings.target, date.as_millisecond(), header])?;
     Ok(())
 }
 
@@ -114,7 +112,7 @@ pub fn import(db: &Connection, results: &Results) -> Result<usize> {
                 test.name
             ])?;
         }
-        record_runs(db, result.as_run(sweep).as_slice())?;
+        record_runs(db, result.as_run(sweep).as_slice(), Differing::Add)?;
     }
     Ok(new)
 }

@@ -79,7 +79,7 @@ pub fn work(path: &Path) -> Result<()> {
         let was_running = error.downcast_ref::<tosac::Error>().is_some_and(|it| it.kind() == ErrorKind::Run);
         Answer::fault(if was_running { Verdict::Crash } else { Verdict::Error }, format!("{error:#}"))
     });
-    Ok(std::fs::write(Job::answer_path(path), serde_json::to_vec(&answer)?)?)
+    Ok(tosac_files::write(Job::answer_path(path), serde_json::to_vec(&answer)?)?)
 }
 
 fn options(settings: &Settings, probes: Probes) -> Result<Options> {

@@ -244,7 +244,7 @@ impl Attempt {
             Ok(totals) => {
                 Attempt { status, totals: Some(totals), csv, detail: done.output, kernels: Vec::new() }
             }
-            Err(_) if status == Status::Timeout => {
+            Err(_) if matches!(status, Status::Timeout | Status::Skipped) => {
                 Attempt { status, detail: done.output, ..Attempt::default() }
             }
             Err(error) => Attempt {
@@ -267,10 +267,9 @@ impl Attempt {
         std::fs::create_dir_all(folder)?;
         if let Some((csv, file)) = self.csv.as_ref().and_then(|csv| Some((csv, csv.file_name()?))) {
             let copy = folder.join(file);
-            // Copying a file onto itself would empty it.
-            if copy.canonicalize().ok() != Some(csv.canonicalize()?) {
-                std::fs::copy(csv, &copy)?;
-            }
+            tosac_files::write_with(&copy, |out| {
+                std::io::copy(&mut std::fs::File::open(csv)?, out).map(drop)
+            })?;
             return Ok(Some(copy));
         }
         if self.kernels.is_empty() {
@@ -278,7 +277,7 @@ impl Attempt {
         }
         let path = folder
             .join(format!("ops_perf_results_{}.csv", name.replace(|c: char| !c.is_alphanumeric(), "_")));
-        let mut csv = CsvWriter::new(std::fs::File::create(&path)?);
+        let mut csv = CsvWriter::new(Vec::new());
         csv.row(["OP CODE", "OP TYPE", "DEVICE ID", "DEVICE ARCH", "CORE COUNT", DURATION])?;
         for Kernel { operator, cores, duration_ns, .. } in &self.kernels {
             csv.row([
@@ -290,7 +289,7 @@ impl Attempt {
                 &duration_ns.to_string(),
             ])?;
         }
-        csv.finish()?;
+        tosac_files::write(&path, csv.finish()?)?;
         Ok(Some(path))
     }
 }

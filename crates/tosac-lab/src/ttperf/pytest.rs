@@ -54,7 +54,13 @@ fn node_ids(target: &str, listing: &str) -> Vec<String> {
 
 /// The verdict in pytest's last line of counts, so that a test which prints "1 failed" still passes.
 pub(super) fn status(output: &str) -> Status {
-    let verdicts = [(" failed", Status::Failed), (" error", Status::Error), (" passed", Status::Passed)];
+    let verdicts = [
+        (" failed", Status::Failed),
+        (" error", Status::Error),
+        (" passed", Status::Passed),
+        (" skipped", Status::Skipped),
+        (" xfailed", Status::Skipped),
+    ];
     let by_counts = |text: &str| {
         let is_counted = |word: &str| {
             text.match_indices(word).any(|(at, _)| {
@@ -86,7 +92,7 @@ mod tests {
         assert_eq!(status("\x1b[31m1 failed\x1b[0m, 10 passed in 65.20s (0:01:05)"), Status::Failed);
         assert_eq!(status("1 passed, 2 errors in 1.00s"), Status::Error);
         assert_eq!(status("0 failed, 3 passed"), Status::Passed);
-        assert_eq!(status("1 skipped in 0.01s"), Status::Unknown);
+        assert_eq!(status("1 skipped in 0.01s"), Status::Skipped);
     }
 
     #[test]

@@ -18,7 +18,9 @@ pub enum Status {
     /// The profiler wrote no report, or no kernel ran.
     NoReport,
     Timeout,
-    /// No test ran, or all were skipped.
+    /// It was skipped, or failed as expected.
+    Skipped,
+    /// No test ran.
     #[default]
     Unknown,
 }
@@ -31,6 +33,7 @@ impl Display for Status {
             Status::Error => "ERROR",
             Status::NoReport => "ERROR (no CSV)",
             Status::Timeout => "TIMEOUT",
+            Status::Skipped => "SKIPPED",
             Status::Unknown => "unknown",
         })
     }
@@ -106,13 +109,13 @@ pub struct Report {
 }
 
 impl Report {
-    /// One benchmark for each case, for the tracker.
+    /// One benchmark for each case that ran, for the tracker.
     pub fn measurements(&self) -> Vec<Measurement> {
         let measurement = |case: &CaseReport| match case.status {
             Status::Passed => Measurement::timed(&case.benchmark, case.samples_ns.clone()),
             status => Measurement::failed(&case.benchmark, status),
         };
-        self.cases.iter().map(measurement).collect()
+        self.cases.iter().filter(|case| case.status != Status::Skipped).map(measurement).collect()
     }
 
     fn single(&self, f: &mut fmt::Formatter<'_>, case: &CaseReport) -> fmt::Result {

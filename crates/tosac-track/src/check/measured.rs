@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use super::{Check, Row, Status, critical_value};
 use crate::config::Config;
@@ -66,6 +66,10 @@ pub fn by_measuring(
             let settings = config.settings(name, &machine.name, "");
             if !settings.mute {
                 let said = settings.higher_is_better.or(rounds.higher_is_better);
+                ensure!(
+                    said.is_some() || direction::is_settled(name, unit),
+                    "nothing says whether more of {name:?} is better or worse; pass --better higher or lower"
+                );
                 let higher_is_better = direction::is_higher_better(name, unit, said);
                 let row = Row::of(name, unit, Status::New);
                 let (row, is_open) =

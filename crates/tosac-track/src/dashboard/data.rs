@@ -19,7 +19,7 @@ const MAX_SUSPECTS: usize = 25;
 /// A database with its analysis, which is redone when results arrive.
 pub struct Site {
     pub(super) store: Store,
-    config: Config,
+    pub(super) config: Config,
     repository: Option<Repository>,
     pub(super) extension: &'static dyn Extension,
     pub(super) review: Review,

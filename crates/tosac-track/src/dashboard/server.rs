@@ -91,39 +91,16 @@ async fn data(State(server): Shared, Path(name): Path<String>, request: Request)
     .await
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct UploadQuery {
-    machine: Option<String>,
-    target: Option<String>,
-    commit: Option<String>,
-    branch: Option<String>,
-    date: Option<String>,
-    unit: Option<String>,
-    prefix: Option<String>,
-}
-
-async fn upload(State(server): Shared, Query(query): Query<UploadQuery>, request: Request) -> Reply {
+async fn upload(State(server): Shared, Query(query): Query<import::Query>, request: Request) -> Reply {
     let body = http::read_body(request, server.options.max_upload_bytes).await?;
     blocking(move || {
-        let UploadQuery { machine, target, commit, branch, date, unit, prefix } = query;
-        let date =
-            date.map(|text| import::parse_date(&text, None).map_err(|problem| anyhow!("{text:?} {problem}")));
-        let date = date.transpose().map_err(Refusal::of_input)?;
-        let options = import::Options {
-            machine,
-            target,
-            commit,
-            branch,
-            date,
-            unit,
-            prefix,
-            extension: server.extension,
-            ..Default::default()
-        };
+        let config = locked(&server.site).config.clone();
+        let ours = import::Options { extension: server.extension, config, ..Default::default() };
+        let options = query.options(ours).map_err(Refusal::of_input)?;
         let mut batch = import::read_bytes("the upload", &body, &options).map_err(Refusal::of_input)?;
         let mut writer = locked(&server.writer);
-        let recorded = writer.write(|db| batch.store(db)).map_err(Refusal::of_input)?;
+        let stored = writer.write(|db| import::store_all(db, std::slice::from_mut(&mut batch), &options));
+        let recorded = stored.map_err(Refusal::of_input)?.pop();
         Ok(json_reply(
             json!({"format": batch.format, "recorded": recorded, "warnings": batch.warnings}).to_string(),
         ))

@@ -6,9 +6,11 @@ use jiff::civil::{Date, Time};
 use jiff::tz::Offset;
 
 /// How to read `01/02/2024`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
 pub enum DateOrder {
+    #[serde(rename = "dmy")]
     DayFirst,
+    #[serde(rename = "mdy")]
     MonthFirst,
 }
 

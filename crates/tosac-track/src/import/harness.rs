@@ -97,24 +97,6 @@ pub(super) fn pytest_benchmark(root: &Node, _: &Input, options: &Options) -> Res
     }))
 }
 
-pub(super) fn hyperfine(root: &Node, _: &Input, _: &Options) -> Result<Option<Draft>> {
-    if root.value["results"][0]["command"].is_null() {
-        return Ok(None);
-    }
-    let mut results = Vec::new();
-    for row in root.get("results").items()? {
-        let command = row.get("command").text()?;
-        let mut statuses = row.value["exit_codes"].as_array().into_iter().flatten();
-        results.push(match statuses.find(|status| **status != 0) {
-            Some(Value::Null) => Measurement::failed(command, "killed by a signal"),
-            Some(status) => Measurement::failed(command, format!("exit status {status}")),
-            None if row.has("times") => measurement(command, row.get("times").numbers()?, "s"),
-            None => measurement(command, vec![row.get("median").number()?], "s"),
-        });
-    }
-    Ok(Some(Draft::of("hyperfine", merge_samples(results))))
-}
-
 /// `[{"name", "unit", "value"}]`, as github-action-benchmark takes.
 pub(super) fn name_value_list(root: &Node, _: &Input, options: &Options) -> Result<Option<Draft>> {
     if root.value[0]["name"].is_null() || root.value[0]["value"].is_null() {

@@ -4,30 +4,39 @@ mod criterion;
 mod dates;
 mod eltwise;
 mod harness;
+mod headings;
+mod hyperfine;
+mod joining;
 mod json;
+mod keys;
 mod layout;
+mod query;
 mod table;
 mod units;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
-use rusqlite::{Connection, OptionalExtension};
+use rusqlite::Connection;
 use walkdir::WalkDir;
 
 pub use dates::{DateOrder, parse_date};
+pub use joining::store_all;
 pub use json::Node;
+pub use query::Query;
 pub use units::measurement;
 pub(crate) use units::{PRINTED_NUMBER, last_number};
 
+use crate::config::Config;
+use crate::direction;
 use crate::export::{self, Records};
 use crate::git::Revision;
 use crate::machine::Machine;
-use crate::store::{Measurement, Recorded, Run, record_runs};
-use crate::table::{DecimalMark, refuse_workbook};
+use crate::store::{Differing, Measurement, Recorded, Run, Subject};
+use crate::table::{DecimalMark, TableReader, refuse_workbook};
 use crate::text::{self, Encoding};
 use crate::{Extension, digest};
 
@@ -37,6 +46,7 @@ const MAX_FILE_BYTES: u64 = 1 << 30;
 #[derive(Clone, Default)]
 pub struct Options {
     pub machine: Option<String>,
+    pub cpu: Option<String>,
     pub target: Option<String>,
     pub commit: Option<String>,
     pub branch: Option<String>,
@@ -47,6 +57,15 @@ pub struct Options {
     pub prefix: Option<String>,
     pub date_order: Option<DateOrder>,
     pub decimal: Option<DecimalMark>,
+    /// For results whose unit and name do not say.
+    pub higher_is_better: Option<bool>,
+    /// A table's columns that tell benchmarks apart, that hold the results, and that do neither.
+    pub keys: Vec<String>,
+    pub values: Vec<String>,
+    pub ignored: Vec<String>,
+    pub differing: Differing,
+    /// Its rules may say which way is better.
+    pub config: Config,
     pub encoding: Option<&'static Encoding>,
     pub extension: &'static dyn Extension,
     /// Where a harness ran, if its output does not say. Histories do not take this.
@@ -59,10 +78,19 @@ pub type Keeper = Box<dyn Fn(&Connection) -> Result<Recorded> + Send>;
 /// The contents of one file.
 #[derive(Default)]
 pub struct Batch {
+    /// The file, for messages.
+    pub name: String,
     pub format: &'static str,
     pub runs: Vec<Run>,
     pub warnings: Vec<String>,
-    /// Of an export.
+    /// What the database once held is taken back without questions.
+    is_export: bool,
+    /// Whether a heading such as `score` leaves it open which way is better.
+    is_doubtful: bool,
+    /// For each run, the machine's name and the target before the options replaced them.
+    stated_places: Vec<(String, String)>,
+    /// The file that the benchmarks are named after.
+    subject: Option<Subject>,
     records: Option<Records>,
     /// The digest of a file that has no date of its own.
     undated: Option<String>,
@@ -78,6 +106,8 @@ pub struct Draft {
     pub machine: Option<Machine>,
     pub target: String,
     pub results: Vec<Measurement>,
+    /// The file that the results are named after.
+    pub subject: Option<Subject>,
 }
 
 impl Draft {
@@ -101,7 +131,7 @@ impl Draft {
             source: self.format.to_owned(),
             results: self.results,
         };
-        Batch { format: self.format, runs: vec![run], undated, ..Batch::default() }
+        Batch { format: self.format, runs: vec![run], undated, subject: self.subject, ..Batch::default() }
     }
 }
 
@@ -126,7 +156,8 @@ pub fn read_path(path: &Path, options: &Options) -> Result<Vec<Batch>> {
     }
     if let Some((results, modified)) = criterion::read_folder(&files)? {
         let input = Input { name: "", bytes: &serde_json::to_vec(&results)?, modified };
-        return Ok(vec![options.apply(Draft::of("criterion", results).into_batch(&input, options))]);
+        let batch = Draft::of("criterion", results).into_batch(&input, options);
+        return Ok(vec![options.apply(Batch { name: path.display().to_string(), ..batch })]);
     }
     // The Eltwise tracker keeps an index, and a CSV digest beside each JSON file.
     let wanted = |file: &&std::path::PathBuf| match file.extension().and_then(|extension| extension.to_str())
@@ -166,6 +197,12 @@ pub fn read_bytes(name: &str, bytes: &[u8], options: &Options) -> Result<Batch> 
     read_input(&Input { name, bytes, modified: Timestamp::now() }, options)
 }
 
+/// Whether the first line has the headings of a table of results.
+pub(crate) fn starts_as_table(bytes: &[u8]) -> bool {
+    let table = TableReader::new("", bytes, layout::is_header);
+    table.is_ok_and(|table| table.preamble().is_empty() && layout::is_header(table.header()))
+}
+
 fn read_input(input: &Input, options: &Options) -> Result<Batch> {
     refuse_workbook(input.name, input.bytes)?;
     let text = text::decode(input.bytes, options.encoding)
@@ -180,12 +217,12 @@ fn read_input(input: &Input, options: &Options) -> Result<Batch> {
     } else {
         table::read(&text, input, options)?
     };
-    Ok(options.apply(batch))
+    Ok(options.apply(Batch { name: input.name.to_owned(), ..batch }))
 }
 
 fn read_archive(text: &str) -> Result<Batch> {
     let (runs, records) = export::parse(text)?;
-    Ok(Batch { format: "tosac export", runs, records: Some(records), ..Batch::default() })
+    Ok(Batch { format: "tosac export", runs, records: Some(records), is_export: true, ..Batch::default() })
 }
 
 fn read_json(text: &str, input: &Input, options: &Options) -> Result<Batch> {
@@ -201,7 +238,7 @@ fn read_json(text: &str, input: &Input, options: &Options) -> Result<Batch> {
         eltwise::read_json,
         harness::google_benchmark,
         harness::pytest_benchmark,
-        harness::hyperfine,
+        hyperfine::read_json,
         criterion::read_estimates,
         harness::name_value_list,
         harness::bencher,
@@ -223,7 +260,9 @@ impl Options {
             value.iter().for_each(|value| field.clone_from(value))
         };
         for run in &mut batch.runs {
+            batch.stated_places.push((run.machine.name.clone(), run.target.clone()));
             replace(&mut run.machine.name, &self.machine);
+            replace(&mut run.machine.cpu, &self.cpu);
             replace(&mut run.target, &self.target);
             replace(&mut run.commit, &self.commit);
             replace(&mut run.branch, &self.branch);
@@ -232,7 +271,22 @@ impl Options {
                 run.results
                     .iter_mut()
                     .for_each(|result| result.benchmark.insert_str(0, &format!("{prefix}/")));
+                batch.subject = None;
             }
+        }
+        if let Some(higher) = self.higher_is_better {
+            let mut results: Vec<&mut Measurement> =
+                batch.runs.iter_mut().flat_map(|run| &mut run.results).collect();
+            let is_open = |it: &Measurement| {
+                direction::of_unit(&it.unit).or_else(|| direction::of_name(&it.benchmark)).is_none()
+            };
+            // It is meant for those that do not say. If all do, it overrules them.
+            if results.iter().any(|result| is_open(result)) {
+                results.retain(|result| is_open(result));
+            } else if results.iter().any(|result| result.unit != "ns") {
+                results.retain(|result| result.unit != "ns");
+            }
+            results.into_iter().for_each(|result| result.higher_is_better = Some(higher));
         }
         batch
     }
@@ -242,41 +296,6 @@ impl Batch {
     /// Runs that `keeper` stores. It must have applied the options itself.
     pub fn kept_by(format: &'static str, runs: Vec<Run>, keeper: Keeper) -> Self {
         Self { format, runs, keeper: Some(keeper), ..Self::default() }
-    }
-
-    /// Stores the batch, inside the caller's transaction.
-    pub fn store(&mut self, db: &Connection) -> Result<Recorded> {
-        if let Some(keeper) = &self.keeper {
-            return keeper(db);
-        }
-        if let (Some(content), [run]) = (&self.undated, self.runs.as_mut_slice()) {
-            // The same file, untouched, is the same run even though the checkout has moved on.
-            let mut find =
-                db.prepare_cached("SELECT key FROM runs WHERE date_ms = ? AND key LIKE ? || ' %'")?;
-            let known = find.query_row((run.date.as_millisecond(), content), |row| row.get(0)).optional()?;
-            run.key = known.or(run.key.take());
-        }
-        let recorded = record_runs(db, &self.runs)?;
-        self.records.iter().try_for_each(|records| records.restore(db, &self.runs))?;
-        if recorded.new_results > 0 {
-            self.warn_of_split_series(db)?;
-        }
-        Ok(recorded)
-    }
-
-    fn warn_of_split_series(&mut self, db: &Connection) -> Result<()> {
-        let mut query = db.prepare_cached(
-            "SELECT name FROM benchmarks GROUP BY name HAVING count(*) > 1 AND min(unit) = ''",
-        )?;
-        let split: BTreeSet<String> = query.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
-        let mut results = self.runs.iter().flat_map(|run| &run.results);
-        if let Some(result) = results.find(|result| split.contains(&result.benchmark)) {
-            self.warnings.push(format!(
-                "{:?} is stored both with and without a unit, as two series; give tables theirs with --unit",
-                result.benchmark
-            ));
-        }
-        Ok(())
     }
 }
 

@@ -1,55 +1,100 @@
 //! Results in tables: long, wide, by day, and the CSV of particular tools.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::{SignedDuration, Timestamp};
 
 use super::dates::{order_shown_by, parse_date};
-use super::layout::{self, Layout, RunColumns, Shape, split_day};
-use super::units::{measurement, split_cell, split_heading};
-use super::{Batch, Draft, Input, Options, eltwise, merge_samples};
+use super::headings::BENCHMARK;
+use super::keys::{self, Keys};
+use super::layout::{self, Layout, RunColumns, Shape, says_failure, split_day, stem};
+use super::units::{is_time, is_unit, measurement, split_cell, split_heading};
+use super::{Batch, Draft, Input, Options, eltwise, hyperfine, merge_samples};
 use crate::machine::Machine;
 use crate::store::{Measurement, Run};
 use crate::table::{Header, Row, TableReader};
+use crate::{direction, export, git};
 
 /// Rows of one commit, each stamped with its own time, are one run while they are this close.
-const SAME_RUN: SignedDuration = SignedDuration::from_mins(30);
-const FAILURE_WORDS: [&str; 7] = ["fail", "error", "crash", "timeout", "timed out", "hang", "oom"];
+pub(super) const SAME_RUN: SignedDuration = SignedDuration::from_mins(30);
+const BRACKETS: [char; 4] = ['(', ')', '[', ']'];
 /// Summary rows in Google Benchmark's CSV.
 const AGGREGATES: [&str; 6] = ["_mean", "_median", "_stddev", "_cv", "_BigO", "_RMS"];
 
-fn open<'a>(text: &'a str, input: &Input, options: &Options) -> Result<TableReader<'a>> {
-    let is_header = |header: &Header| layout::is_header(header) || options.extension.knows_table(header);
-    let mut table = TableReader::new(input.name, text.as_bytes(), is_header)?;
-    if let Some(mark) = options.decimal {
-        table.set_decimal_mark(mark);
-    }
-    Ok(table)
+/// A table's text, which may take several readings.
+pub(super) struct Source<'a> {
+    text: &'a str,
+    pub input: &'a Input<'a>,
+    pub options: &'a Options,
 }
 
-fn is_comment(row: Row) -> bool {
-    row.text(0).starts_with('#') && (1..row.width()).all(|column| row.text(column).is_empty())
+impl Source<'_> {
+    pub fn open(&self) -> Result<TableReader<'_>> {
+        let is_header =
+            |header: &Header| layout::is_header(header) || self.options.extension.knows_table(header);
+        let mut table = TableReader::new(self.input.name, self.text.as_bytes(), is_header)?;
+        if let Some(mark) = self.options.decimal {
+            table.set_decimal_mark(mark);
+        }
+        Ok(table)
+    }
+}
+
+/// A comment, or the fence around a pasted table.
+pub(super) fn is_comment(row: Row) -> bool {
+    (row.text(0).starts_with('#') || row.text(0).starts_with("```"))
+        && (1..row.width()).all(|column| row.text(column).is_empty())
+}
+
+/// A spreadsheet's line of totals. It lacks what every row of results has, which tells it from a
+/// benchmark or a group called `sum`.
+fn is_total(row: Row, layout: &Layout) -> bool {
+    let labels = ["total", "totals", "grand total", "sum", "average", "mean"];
+    let lacks = |column: usize| column == 0 || row.text(column).is_empty();
+    labels.iter().any(|label| row.text(0).eq_ignore_ascii_case(label))
+        && match layout.shape.benchmark() {
+            Some(0) => row.text(0) == "Total" && layout.unit.is_some_and(lacks),
+            Some(column) => lacks(column),
+            None => layout.run.date.or(layout.run.commit).is_some_and(lacks),
+        }
+}
+
+/// A second line of headings, which gives the columns' units.
+fn is_row_of_units(row: Row) -> bool {
+    (0..row.width())
+        .map(|column| row.text(column))
+        .all(|cell| cell.is_empty() || is_unit(cell.trim_matches(BRACKETS)))
+}
+
+/// East Asian keyboards have their own forms of brackets, letters and digits. Separators stay as they are.
+fn narrowed(text: &str) -> Cow<'_, str> {
+    let narrow = |c: char| {
+        let ascii = ('\u{ff01}'..='\u{ff5e}').contains(&c).then(|| char::from((c as u32 - 0xfee0) as u8));
+        ascii.filter(|ascii| !",;|\"".contains(*ascii))
+    };
+    if text.is_ascii() { text.into() } else { text.chars().map(|c| narrow(c).unwrap_or(c)).collect() }
 }
 
 pub(super) fn read(text: &str, input: &Input, options: &Options) -> Result<Batch> {
-    let mut table = open(text, input, options)?;
+    let source = Source { text: &narrowed(text), input, options };
+    let mut table = source.open()?;
     if options.extension.knows_table(table.header()) {
-        return options.extension.read_table(table, input, options);
-    }
-    let mut batch = if eltwise::is_header(table.header()) {
-        eltwise::read_csv(&mut table, input, options)?.into_batch(input, options)
+        options.extension.read_table(table, input, options)
+    } else if eltwise::is_header(table.header()) {
+        Ok(eltwise::read_csv(&mut table, input, options)?.into_batch(input, options))
+    } else if hyperfine::is_header(table.header()) {
+        Ok(hyperfine::read_csv(&mut table, input)?.into_batch(input, options))
     } else {
-        read_results(&mut table, input, options)?
-    };
-    batch.warnings.extend(table.guess().map(|guess| format!("{guess}; if that is wrong, pass --decimal")));
-    Ok(batch)
+        read_results(table, &source)
+    }
 }
 
 /// What a row says about its run, as text.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-struct Label {
-    date: String,
+pub(super) struct Label {
+    pub date: String,
     commit: String,
     branch: String,
     machine: Machine,
@@ -57,7 +102,7 @@ struct Label {
 }
 
 impl Label {
-    fn of(row: Row, columns: &RunColumns) -> Self {
+    pub fn of(row: Row, columns: &RunColumns) -> Self {
         let text =
             |column: Option<usize>| column.map(|column| row.text(column).to_owned()).unwrap_or_default();
         Self {
@@ -88,13 +133,6 @@ impl Groups {
     }
 }
 
-fn says_failure(text: &str) -> bool {
-    !text.starts_with(|c: char| c.is_ascii_digit()) && {
-        let text = text.to_lowercase();
-        FAILURE_WORDS.iter().any(|word| text.starts_with(word))
-    }
-}
-
 /// The measurement in one cell, if it holds any. A unit in the cell wins over `unit`.
 fn read_cell(row: Row, column: usize, benchmark: &str, unit: &str) -> Result<Option<Measurement>> {
     let text = row.text(column);
@@ -110,23 +148,53 @@ fn read_cell(row: Row, column: usize, benchmark: &str, unit: &str) -> Result<Opt
         .map(|value| measurement(benchmark, vec![value], own_unit.unwrap_or(unit))))
 }
 
-/// How the cells of one column of a wide table turned out.
+/// What a heading says, and how the cells under it turned out.
 #[derive(Default)]
-struct Tally {
+struct Column {
+    name: String,
+    unit: String,
+    higher_is_better: Option<bool>,
     numbers: usize,
     others: usize,
     first_error: Option<anyhow::Error>,
 }
 
-struct Gatherer<'a> {
-    layout: Layout,
-    header: Header,
-    default_unit: &'a str,
-    groups: Groups,
-    tallies: BTreeMap<usize, Tally>,
+impl Column {
+    fn new(heading: &str, default_unit: &str) -> Self {
+        let (bare, unit) = split_heading(heading);
+        // `wait_ms` keeps its name; `wait (ms)` loses the brackets.
+        let name = if heading.ends_with([')', ']']) { bare } else { heading };
+        // A column such as `TOPS` or `speedup` is no time, whatever the other columns are.
+        let is_no_time = is_time(default_unit) && direction::is_rate_or_gain(heading);
+        let unit = unit.unwrap_or(if is_no_time { "" } else { default_unit });
+        let higher_is_better = direction::of_name(heading);
+        Self { name: name.to_owned(), unit: unit.to_owned(), higher_is_better, ..Self::default() }
+    }
+
+    /// In a long table the heading, such as `accuracy`, says what the unit may not.
+    fn direct(&self, mut result: Measurement) -> Measurement {
+        if self.higher_is_better.is_some() && direction::of_unit(&result.unit).is_none() {
+            let is_implied = Some(direction::is_higher_better(&result.benchmark, "", None))
+                == self.higher_is_better
+                && direction::is_settled(&result.benchmark, &result.unit);
+            result.higher_is_better =
+                result.higher_is_better.or(self.higher_is_better.filter(|_| !is_implied));
+        }
+        result
+    }
 }
 
-impl Gatherer<'_> {
+struct Gatherer {
+    layout: Layout,
+    header: Header,
+    keys: Keys,
+    /// Our own export is taken as it is.
+    is_export: bool,
+    groups: Groups,
+    columns: Vec<Column>,
+}
+
+impl Gatherer {
     fn add(&mut self, row: Row) -> Result<()> {
         let headings = self.header.names();
         if let Some(extra) = (headings.len()..row.width()).find(|&column| !row.text(column).is_empty()) {
@@ -137,31 +205,53 @@ impl Gatherer<'_> {
         let text =
             |column: Option<usize>| column.map(|column| row.text(column)).filter(|text| !text.is_empty());
         let row_unit = text(self.layout.unit);
-        let unit_of = |heading| row_unit.or(split_heading(heading).1).unwrap_or(self.default_unit);
+        let unit_of = |column: usize| row_unit.unwrap_or(&self.columns[column].unit);
         let name_in = |column| text(Some(column)).ok_or_else(|| row.error(column, "should name a benchmark"));
         let category = text(self.layout.category).unwrap_or_default();
-        let in_category = |result| Measurement { category: category.to_string(), ..result };
-        let label = Label::of(row, &self.layout.run);
+        let stated = match text(self.layout.better).map(str::to_lowercase).as_deref() {
+            Some("higher" | "more" | "bigger") => Some(true),
+            Some("lower" | "less" | "smaller") => Some(false),
+            Some(_) => bail!(row.error(self.layout.better.unwrap_or_default(), "should be higher or lower")),
+            None => None,
+        };
+        let in_category =
+            |result| Measurement { category: category.to_owned(), higher_is_better: stated, ..result };
+        let read_cell = |column, name: &str, unit: &str| match read_cell(row, column, name, unit)? {
+            Some(result) if result.has_negative_time() && !self.is_export => {
+                Err(row.error(column, "is a negative time; leave the cell empty, or write \"failed\""))
+            }
+            result => Ok(result),
+        };
+        let (label, keys) = (Label::of(row, &self.layout.run), self.keys.of(row));
         match &self.layout.shape {
-            &Shape::Long { benchmark, value } => {
-                let (name, unit) = (name_in(benchmark)?, unit_of(&headings[value]));
+            Shape::Long { benchmark, values } => {
+                let name = name_in(*benchmark)?;
                 let failure =
                     text(self.layout.failure).or(text(self.layout.status).filter(|text| says_failure(text)));
-                let result = match failure {
-                    Some(reason) => Some(Measurement {
-                        failure: Some(reason.into()),
-                        ..measurement(name, Vec::new(), unit)
-                    }),
-                    None => read_cell(row, value, name, unit)?,
-                };
-                self.groups.results(label, row.line()).extend(result.map(in_category));
+                let results = self.groups.results(label, row.line());
+                for &value in values {
+                    let (heading, unit) = (&headings[value], unit_of(value));
+                    let name = match values.len() {
+                        1 => format!("{name}{keys}"),
+                        _ => format!("{name} {}{keys}", stem(heading)),
+                    };
+                    let result = match failure {
+                        Some(reason) => Some(Measurement {
+                            failure: Some(reason.into()),
+                            ..measurement(name, Vec::new(), unit)
+                        }),
+                        None => read_cell(value, &name, unit)?,
+                    };
+                    results.extend(result.map(in_category).map(|result| self.columns[value].direct(result)));
+                }
             }
             Shape::ByDay { benchmark, days } => {
-                let name = name_in(*benchmark)?;
+                let name = format!("{}{keys}", name_in(*benchmark)?);
                 for &column in days {
                     let (date, commit) = split_day(&headings[column]);
-                    let label = Label { date: date.to_owned(), commit: commit.to_owned(), ..label.clone() };
-                    let result = read_cell(row, column, name, unit_of(""))?;
+                    let commit = if git::is_hash(commit) { commit.to_lowercase() } else { commit.to_owned() };
+                    let label = Label { date: date.to_owned(), commit, ..label.clone() };
+                    let result = read_cell(column, &name, unit_of(column))?;
                     self.groups.results(label, 1).extend(result.map(in_category));
                 }
             }
@@ -169,18 +259,17 @@ impl Gatherer<'_> {
                 let results = self.groups.results(label, row.line());
                 results.reserve(benchmarks.len());
                 for &column in benchmarks {
-                    let heading = &headings[column];
-                    // `wait_ms` keeps its name; `wait (ms)` loses the brackets.
-                    let name = if heading.ends_with([')', ']']) { split_heading(heading).0 } else { heading };
-                    let tally = self.tallies.entry(column).or_default();
-                    match read_cell(row, column, name, unit_of(heading)) {
+                    let own = &mut self.columns[column];
+                    match read_cell(column, &format!("{}{keys}", own.name), row_unit.unwrap_or(&own.unit)) {
                         Ok(result) => {
-                            tally.numbers += usize::from(result.is_some());
+                            own.numbers += usize::from(result.is_some());
                             results.extend(result);
                         }
+                        // A number that cannot be taken is never a word.
+                        Err(error) if layout::looks_like_number(row.text(column)) => return Err(error),
                         Err(error) => {
-                            tally.others += 1;
-                            tally.first_error.get_or_insert(error);
+                            own.others += 1;
+                            own.first_error.get_or_insert(error);
                         }
                     }
                 }
@@ -192,14 +281,13 @@ impl Gatherer<'_> {
     /// A column of words is not a benchmark; a word in a column of numbers is an error.
     fn settle_columns(&mut self) -> Result<Vec<String>> {
         let mut warnings = Vec::new();
-        for (column, tally) in std::mem::take(&mut self.tallies) {
-            let Some(error) = tally.first_error else { continue };
-            if tally.numbers >= tally.others {
+        for Column { name, numbers, others, first_error, .. } in std::mem::take(&mut self.columns) {
+            let Some(error) = first_error else { continue };
+            if numbers >= others {
                 return Err(error);
             }
-            let name = &self.header.names()[column];
             for (_, _, results) in &mut self.groups.groups {
-                results.retain(|result| result.benchmark != *name);
+                results.retain(|result| result.benchmark != name);
             }
             warnings.push(format!("left out the column {name:?}, which holds text"));
         }
@@ -207,37 +295,53 @@ impl Gatherer<'_> {
     }
 }
 
-fn read_results(table: &mut TableReader, input: &Input, options: &Options) -> Result<Batch> {
-    let header = table.header().clone();
-    let has = |names: &[&str]| names.iter().all(|name| header.find(name).is_some());
-    let mut gatherer = None;
-    while let Some(row) = table.next_row()? {
-        if is_comment(row)
-            || has(&["real_time", "cpu_time"]) && AGGREGATES.iter().any(|end| row.text(0).ends_with(end))
-        {
-            continue;
+fn read_results(mut table: TableReader, source: &Source) -> Result<Batch> {
+    let (Source { input, options, .. }, header) = (source, table.header().clone());
+    let is_google = ["real_time", "cpu_time"].iter().all(|name| header.find(name).is_some());
+    let names = header.find_any(BENCHMARK);
+    let is_left_out = |row: Row| {
+        is_comment(row)
+            || is_row_of_units(row) && names.is_none_or(|column| row.text(column).is_empty())
+            || is_google && AGGREGATES.iter().any(|end| row.text(0).ends_with(end))
+    };
+    let mut units: Vec<String> = Vec::new();
+    let mut layout = loop {
+        let row = table.next_row()?.with_context(|| format!("{} has no rows of results", input.name))?;
+        if !is_left_out(row) {
+            break Layout::of(input.name, &header, row, options)?;
+        } else if is_row_of_units(row) {
+            units =
+                (0..row.width()).map(|column| row.text(column).trim_matches(BRACKETS).to_owned()).collect();
         }
-        let gatherer = match &mut gatherer {
-            Some(gatherer) => gatherer,
-            None => {
-                let is_hyperfine = has(&["command", "mean", "user", "system"]);
-                gatherer.insert(Gatherer {
-                    layout: Layout::of(input.name, &header, row)?,
-                    header: header.clone(),
-                    default_unit: if is_hyperfine {
-                        "s"
-                    } else {
-                        options.unit.as_deref().unwrap_or_default()
-                    },
-                    groups: Groups::default(),
-                    tallies: BTreeMap::new(),
-                })
-            }
-        };
-        gatherer.add(row)?;
+    };
+    // Google Benchmark's names are whole, and its further columns are counters.
+    let mut warnings = if is_google { Vec::new() } else { keys::settle(source, &header, &mut layout)? };
+    let mut table = source.open()?;
+    table.set_number_columns(layout.shape.figures());
+    let is_export = export::is_csv_header(header.names());
+    let is_doubtful = matches!(&layout.shape, Shape::Long { values, .. } if direction::is_doubtful(&header.names()[values[0]]));
+    let is_hyperfine = ["command", "mean", "user", "system"].iter().all(|name| header.find(name).is_some());
+    let default_unit = if is_hyperfine { "s" } else { options.unit.as_deref().unwrap_or_default() };
+    let column = |(index, heading): (usize, &String)| {
+        Column::new(
+            heading,
+            units.get(index).filter(|unit| !unit.is_empty()).map_or(default_unit, |unit| unit),
+        )
+    };
+    let mut gatherer = Gatherer {
+        keys: Keys::new(&header, &layout.keys),
+        columns: header.names().iter().enumerate().map(column).collect(),
+        groups: Groups::default(),
+        layout,
+        header,
+        is_export,
+    };
+    while let Some(row) = table.next_row()? {
+        if !is_left_out(row) && !is_total(row, &gatherer.layout) {
+            gatherer.add(row)?;
+        }
     }
-    let mut gatherer = gatherer.with_context(|| format!("{} has no rows of results", input.name))?;
-    let warnings = gatherer.settle_columns()?;
+    warnings.extend(gatherer.settle_columns()?);
     let Gatherer { layout, groups: Groups { mut groups, .. }, .. } = gatherer;
     ensure!(
         groups.iter().any(|(_, _, results)| !results.is_empty()),
@@ -245,6 +349,7 @@ fn read_results(table: &mut TableReader, input: &Input, options: &Options) -> Re
         input.name
     );
 
+    lend_units(&mut groups);
     let format = match layout.shape {
         Shape::Long { .. } => "long table",
         Shape::Wide { .. } => "wide table",
@@ -254,14 +359,29 @@ fn read_results(table: &mut TableReader, input: &Input, options: &Options) -> Re
         && *label == Label::default()
     {
         let batch = Draft::of(format, merge_samples(std::mem::take(results))).into_batch(input, options);
-        return Ok(Batch { warnings, ..batch });
+        return Ok(Batch { warnings, is_doubtful, ..batch });
     }
     let has_dates = layout.run.date.is_some() || matches!(layout.shape, Shape::ByDay { .. });
     let mut runs = into_runs(groups, has_dates, input, options)?;
     if has_dates && matches!(layout.shape, Shape::Long { .. }) {
         runs = join_close_runs(runs);
     }
-    Ok(Batch { format, runs, warnings, ..Batch::default() })
+    if matches!(layout.shape, Shape::Wide { .. }) && options.values.is_empty() {
+        keys::refuse_settings(input.name, runs.iter().map(|run| run.results.as_slice()))?;
+    }
+    Ok(Batch { format, runs, warnings, is_export, is_doubtful, ..Batch::default() })
+}
+
+/// Where cells carry their own unit, one that says `failed` has none. It belongs to the same series.
+fn lend_units(groups: &mut [(Label, u64, Vec<Measurement>)]) {
+    let lacks_unit = |result: &Measurement| result.samples.is_empty() && result.unit.is_empty();
+    let results = || groups.iter().flat_map(|(_, _, results)| results);
+    let needy: HashSet<&String> = results().filter(|it| lacks_unit(it)).map(|it| &it.benchmark).collect();
+    let lenders = results().filter(|it| !it.samples.is_empty() && needy.contains(&it.benchmark));
+    let units: HashMap<String, String> = lenders.map(|it| (it.benchmark.clone(), it.unit.clone())).collect();
+    for result in groups.iter_mut().flat_map(|(_, _, results)| results).filter(|it| lacks_unit(it)) {
+        result.unit = units.get(&result.benchmark).cloned().unwrap_or_default();
+    }
 }
 
 fn into_runs(

@@ -1,10 +1,11 @@
 //! Units as sources spell them. Every time is stored in nanoseconds.
 
+use crate::direction::is_rate_or_gain;
 use crate::store::Measurement;
 use crate::table::DecimalMark;
 
 fn nanoseconds_in(unit: &str) -> Option<f64> {
-    let unit = unit.trim().to_lowercase();
+    let unit = unit.trim().trim_end_matches('.').to_lowercase();
     Some(match unit.trim_end_matches("/iter").trim_end_matches("/op") {
         "ps" => 1e-3,
         "ns" | "nsec" | "nanosecond" | "nanoseconds" => 1.0,
@@ -17,13 +18,6 @@ fn nanoseconds_in(unit: &str) -> Option<f64> {
 
 pub(super) fn is_time(unit: &str) -> bool {
     nanoseconds_in(unit).is_some()
-}
-
-fn is_rate(unit: &str) -> bool {
-    let unit = unit.to_lowercase();
-    ["/s", "/sec", "/second", "per second", "hz", "flops", "fps", "qps", "bps"]
-        .iter()
-        .any(|end| unit.ends_with(end))
 }
 
 /// Samples in `unit`, as they are stored.
@@ -39,11 +33,45 @@ pub fn measurement(benchmark: impl Into<String>, mut samples: Vec<f64>, unit: &s
     Measurement { unit: unit.to_owned(), ..Measurement::timed(benchmark, samples) }
 }
 
+/// The multiple that a unit begins with, and the rest: 1024 and `B/s` for `KiB/s`.
+fn split_multiple(unit: &str) -> (f64, &str) {
+    const MULTIPLES: [(&str, f64); 9] = [
+        ("Ki", 1024.0),
+        ("Mi", 1_048_576.0),
+        ("Gi", 1_073_741_824.0),
+        ("Ti", 1_099_511_627_776.0),
+        ("k", 1e3),
+        ("K", 1e3),
+        ("M", 1e6),
+        ("G", 1e9),
+        ("T", 1e12),
+    ];
+    let split = |(prefix, factor): &(&str, f64)| {
+        Some((*factor, unit.strip_prefix(prefix).filter(|it| !it.is_empty())?))
+    };
+    MULTIPLES.iter().find_map(split).unwrap_or((1.0, unit))
+}
+
+/// What to multiply by to get from one unit to the other, if they differ only in multiple or spelling.
+pub(super) fn conversion(from: &str, to: &str) -> Option<f64> {
+    // Letter case matters for bits and bytes, and for milli and mega.
+    let spelled = |unit: &str| {
+        let unit = unit.replace("bytes", "B").replace("byte", "B").replace(" per ", "/");
+        let letter = |(index, c): (usize, char)| {
+            if c == 'B' || c == 'M' && index == 0 { c } else { c.to_ascii_lowercase() }
+        };
+        unit.char_indices().map(letter).collect::<String>().replace("/second", "/s").replace("/sec", "/s")
+    };
+    let readings = |unit| [(1.0, unit), split_multiple(unit)];
+    let mut pairs = readings(from).into_iter().flat_map(|own| readings(to).map(|other| (own, other)));
+    pairs.find(|(own, other)| spelled(own.1) == spelled(other.1)).map(|(own, other)| own.0 / other.0)
+}
+
 /// Splits `time (ms)`, `time [GB/s]` or `time_ms` into the name and the unit.
 pub(super) fn split_heading(heading: &str) -> (&str, Option<&str>) {
     let bracketed = heading.strip_suffix([')', ']']).and_then(|open| open.rsplit_once(['(', '[']));
     let split = match bracketed {
-        Some((_, unit)) => bracketed.filter(|_| is_time(unit) || is_rate(unit) || is_count(unit)),
+        Some((_, unit)) => bracketed.filter(|_| is_unit(unit)),
         None => heading.rsplit_once(['_', ' ']).filter(|(_, unit)| is_time(unit) && *unit != "s"),
     };
     match split {
@@ -52,19 +80,21 @@ pub(super) fn split_heading(heading: &str) -> (&str, Option<&str>) {
     }
 }
 
+pub(super) fn is_unit(text: &str) -> bool {
+    is_time(text) || is_rate_or_gain(text) || is_count(text)
+}
+
 fn is_count(unit: &str) -> bool {
-    ["cycles", "instructions", "bytes", "b", "kb", "mb", "gb", "kib", "mib", "gib", "%"]
+    ["cycles", "instructions", "bytes", "b", "kb", "mb", "gb", "kib", "mib", "gib", "%", "x", "×"]
         .contains(&unit.trim().to_lowercase().as_str())
 }
 
 /// Splits a cell such as `1,5 ms` into the number and the unit.
 pub(super) fn split_cell(cell: &str) -> (&str, Option<&str>) {
-    let number = cell.trim_end_matches(|c: char| c.is_alphabetic() || "/%".contains(c));
+    let number = cell.trim_end_matches(|c: char| c.is_alphabetic() || "/%×".contains(c));
     match &cell[number.len()..] {
         "" => (cell, None),
-        unit if !number.is_empty() && (is_time(unit) || is_rate(unit) || is_count(unit)) => {
-            (number.trim_end(), Some(unit))
-        }
+        unit if !number.is_empty() && is_unit(unit) => (number.trim_end(), Some(unit)),
         _ => (cell, None),
     }
 }
@@ -79,7 +109,8 @@ pub(crate) fn last_number(output: &str) -> Option<Measurement> {
         words.iter().enumerate().rev().find_map(|(index, word)| {
             let (number, attached) = split_cell(word.trim_end_matches([',', ';', '.']));
             let value = DecimalMark::Point.parse(number)?;
-            let following = words.get(index + 1).copied().filter(|unit| is_time(unit) || is_rate(unit));
+            let following =
+                words.get(index + 1).copied().filter(|unit| is_time(unit) || is_rate_or_gain(unit));
             Some(measurement(PRINTED_NUMBER, vec![value], attached.or(following).unwrap_or_default()))
         })
     })
@@ -87,6 +118,20 @@ pub(crate) fn last_number(output: &str) -> Option<Measurement> {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn units_convert_only_between_multiples_and_spellings() {
+        let pairs = [
+            ("GB/s", "MB/s"),
+            ("KiB", "bytes"),
+            ("Tokens/sec", "tokens/s"),
+            ("TOPS", "GOPS"),
+            ("Mb/s", "MB/s"),
+            ("mJ", "MJ"),
+        ];
+        let factors = pairs.map(|(from, to)| super::conversion(from, to));
+        assert_eq!(factors, [Some(1e3), Some(1024.0), Some(1.0), Some(1e3), None, None]);
+    }
+
     #[test]
     fn finds_the_figure_in_a_programs_output() {
         let read = |output| super::last_number(output).map(|result| (result.samples[0], result.unit));

@@ -88,7 +88,7 @@ impl Channel {
 
     pub fn send(&self, id: &str, document: &Document, alerts: &[Alert]) -> Result<(), SendError> {
         let post = |url: &str, body: Value| {
-            web::post_json(url, &[("Idempotency-Key", id)], body.to_string().as_bytes()).map(drop)
+            web::post_json(url, &[("Idempotency-Key", id)], body.to_string().as_bytes())
         };
         match self {
             Self::Webhook(url) => post(url, json!({"id": id, "title": document.title, "alerts": alerts})),

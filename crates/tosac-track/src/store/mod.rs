@@ -1,21 +1,27 @@
 //! The lab's one SQLite file: opening, migrating, transactions, and the runs that every area records.
 
 mod processors;
+pub mod rename;
 mod runs;
 mod schema;
+mod subjects;
 
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use rusqlite::{Connection, ErrorCode, TransactionBehavior};
+pub use rusqlite::Connection;
+use rusqlite::{ErrorCode, TransactionBehavior};
 
 pub(crate) use processors::Processors;
+pub(crate) use rename::Renames;
 pub use runs::{
-    Measurement, Recorded, Run, find_run, for_each_run, history_edits, machine_id, median, record_runs,
+    Differing, Measurement, Recorded, Run, find_run, for_each_run, history_edits, machine_id, median,
+    record_runs,
 };
 pub(crate) use runs::{note_edit, remove_run};
 pub use schema::Area;
+pub use subjects::Subject;
 
 use crate::commits;
 
@@ -113,7 +119,7 @@ impl Store {
     /// [`record_runs`] in a transaction of its own, for runs of the working directory's checkout.
     pub fn record(&mut self, runs: &[Run]) -> Result<Recorded> {
         self.write(|db| {
-            let recorded = record_runs(db, runs)?;
+            let recorded = record_runs(db, runs, Differing::Add)?;
             commits::learn_order(db, Path::new("."))?;
             Ok(recorded)
         })

@@ -25,6 +25,10 @@ impl Processors {
         Ok(Self(known))
     }
 
+    pub fn of(&self, name: &str) -> Vec<&str> {
+        self.0.get(name).into_iter().flatten().map(|(cpu, _)| cpu.as_str()).collect()
+    }
+
     /// The machine of the run numbered `run`, with its processor if that was beyond doubt when the
     /// run was stored. A second processor so never takes old runs away from the first.
     pub fn complete(&self, machine: Machine, run: i64) -> Machine {

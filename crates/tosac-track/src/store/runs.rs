@@ -2,13 +2,15 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 use serde::{Deserialize, Serialize};
 
+use super::Renames;
 use crate::git::Revision;
 use crate::machine::Machine;
+use crate::words;
 
 /// The longest name of a benchmark, machine, target, commit or branch.
 const MAX_NAME_BYTES: usize = 2000;
@@ -51,7 +53,7 @@ impl Run {
         }
     }
 
-    fn effective_key(&self) -> String {
+    pub(crate) fn effective_key(&self) -> String {
         self.key.clone().unwrap_or_else(|| self.default_key())
     }
 
@@ -85,10 +87,26 @@ impl Measurement {
         Self { benchmark: benchmark.into(), unit: "ns".to_owned(), samples, ..Self::default() }
     }
 
+    pub(crate) fn has_negative_time(&self) -> bool {
+        self.unit == "ns" && self.samples.iter().any(|&sample| sample < 0.0)
+    }
+
     /// A benchmark that should have given a time.
     pub fn failed(benchmark: impl Into<String>, reason: impl Into<String>) -> Self {
         Self { failure: Some(reason.into()), ..Self::timed(benchmark, Vec::new()) }
     }
+}
+
+/// What to do with a result that contradicts the stored one of its benchmark and run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Differing {
+    #[default]
+    Refuse,
+    /// It is a correction.
+    Replace,
+    /// It holds further samples.
+    Add,
 }
 
 /// What a call to [`record_runs`] changed.
@@ -96,7 +114,7 @@ impl Measurement {
 pub struct Recorded {
     pub new_runs: usize,
     pub new_results: usize,
-    /// Results that gained samples or a failure.
+    /// Results that gained samples or a failure, or were replaced.
     pub updated_results: usize,
     pub known_results: usize,
 }
@@ -131,11 +149,12 @@ pub fn machine_id(db: &Connection, machine: &Machine) -> Result<i64> {
 /// Stores runs, inside the caller's [`Store::write`](super::Store::write).
 ///
 /// Recording the same run again changes nothing, and recording more of it adds only what is new.
-pub fn record_runs(db: &Connection, runs: &[Run]) -> Result<Recorded> {
+pub fn record_runs(db: &Connection, runs: &[Run], differing: Differing) -> Result<Recorded> {
+    let runs = Renames::load(db)?.applied(runs);
     let mut recorded = Recorded::default();
     let mut benchmark_ids = HashMap::new();
     let mut insert = db.prepare_cached("INSERT OR IGNORE INTO results VALUES (?, ?, ?, ?, ?)")?;
-    for run in runs {
+    for run in runs.iter() {
         let run_id = run_id(db, run, &mut recorded)?;
         for result in &run.results {
             let name = &result.benchmark;
@@ -151,7 +170,9 @@ pub fn record_runs(db: &Connection, runs: &[Run]) -> Result<Recorded> {
             let (value, samples) = stored_form(&result.samples)?;
             if insert.execute(params![run_id, id, value, samples, result.failure])? == 1 {
                 recorded.new_results += 1;
-            } else if merge_result(db, run_id, id, result)? {
+            } else if merge_result(db, run_id, id, result, differing)
+                .with_context(|| format!("{name:?} in the run of {}", words::date(run.date)))?
+            {
                 recorded.updated_results += 1;
             } else {
                 recorded.known_results += 1;
@@ -189,7 +210,7 @@ pub fn find_run(db: &Connection, run: &Run) -> Result<Option<i64>> {
     Ok(find.query_row(identity, |row| row.get(0)).optional()?)
 }
 
-fn check_length(what: &str, name: &str) -> Result<()> {
+pub(super) fn check_length(what: &str, name: &str) -> Result<()> {
     ensure!(name.len() <= MAX_NAME_BYTES, "a {what} of {} bytes; the limit is {MAX_NAME_BYTES}", name.len());
     Ok(())
 }
@@ -242,18 +263,25 @@ fn stored_samples(row: &Row) -> Result<Vec<f64>> {
     }
 }
 
-/// Adds the samples that the stored result lacks, counting repeats. Returns whether it changed.
-fn merge_result(db: &Connection, run: i64, benchmark: i64, result: &Measurement) -> Result<bool> {
+/// A result that holds all of the stored one has grown, and one that the stored one holds is known.
+/// Any other differs. Returns whether the stored one changed.
+fn merge_result(
+    db: &Connection,
+    run: i64,
+    benchmark: i64,
+    result: &Measurement,
+    differing: Differing,
+) -> Result<bool> {
     let mut find = db.prepare_cached(
         "SELECT value, samples, failure FROM results WHERE run_id = ? AND benchmark_id = ?",
     )?;
     let mut rows = find.query((run, benchmark))?;
     let row = rows.next()?.context("a result vanished during its transaction")?;
-    let mut samples = stored_samples(row)?;
+    let old_samples = stored_samples(row)?;
     let old_failure: Option<String> = row.get(2)?;
     drop(rows);
 
-    let old_count = samples.len();
+    let mut samples = old_samples.clone();
     let mut unmatched: HashMap<u64, usize> = HashMap::new();
     for sample in &samples {
         *unmatched.entry(sample.to_bits()).or_default() += 1;
@@ -264,9 +292,27 @@ fn merge_result(db: &Connection, run: i64, benchmark: i64, result: &Measurement)
             _ => samples.push(sample),
         }
     }
-    let failure = old_failure.as_ref().or(result.failure.as_ref());
-    if samples.len() == old_count && failure == old_failure.as_ref() {
-        return Ok(false);
+    let mut failure = old_failure.as_ref().or(result.failure.as_ref());
+    let adds = samples.len() > old_samples.len() || failure != old_failure.as_ref();
+    let lacks =
+        unmatched.values().any(|&count| count > 0) || old_failure.is_some() && result.failure.is_none();
+    match differing {
+        Differing::Replace if lacks => (samples, failure) = (result.samples.clone(), result.failure.as_ref()),
+        Differing::Refuse if lacks && adds => {
+            let shown = |samples: &[f64]| {
+                median(samples).map_or("a failure".to_owned(), |it| {
+                    format!("{it} {}", result.unit).trim_end().to_owned()
+                })
+            };
+            bail!(
+                "it is stored as {}, and is now {}; pass --differing replace for a correction, or \
+                 --differing add for further samples",
+                shown(&old_samples),
+                shown(&result.samples)
+            );
+        }
+        _ if !adds => return Ok(false),
+        _ => {}
     }
     let (value, list) = stored_form(&samples)?;
     db.prepare_cached("REPLACE INTO results VALUES (?, ?, ?, ?, ?)")?
@@ -276,12 +322,18 @@ fn merge_result(db: &Connection, run: i64, benchmark: i64, result: &Measurement)
 
 /// Visits every stored run and its row, oldest first. Recording them elsewhere gives the same history.
 pub fn for_each_run(db: &Connection, mut visit: impl FnMut(i64, Run) -> Result<()>) -> Result<()> {
+    for (id, run) in runs_without_results(db)? {
+        visit(id, Run { results: results_of(db, id)?, ..run })?;
+    }
+    Ok(())
+}
+
+pub(super) fn runs_without_results(db: &Connection) -> Result<Vec<(i64, Run)>> {
     let mut runs = db.prepare(
         "SELECT runs.id, key, date_ms, git_commit, branch, name, cpu, target, source
          FROM runs JOIN machines ON machines.id = machine_id ORDER BY date_ms, runs.id",
     )?;
-    let mut rows = runs.query([])?;
-    while let Some(row) = rows.next()? {
+    let rows = runs.query_and_then([], |row| {
         let mut run = Run {
             key: None,
             date: Timestamp::from_millisecond(row.get(2)?)?,
@@ -290,15 +342,15 @@ pub fn for_each_run(db: &Connection, mut visit: impl FnMut(i64, Run) -> Result<(
             machine: Machine { name: row.get(5)?, cpu: row.get(6)? },
             target: row.get(7)?,
             source: row.get(8)?,
-            results: results_of(db, row.get(0)?)?,
+            results: Vec::new(),
         };
         run.key = Some(row.get(1)?).filter(|key| *key != run.default_key());
-        visit(row.get(0)?, run)?;
-    }
-    Ok(())
+        Ok((row.get(0)?, run))
+    })?;
+    rows.collect()
 }
 
-fn results_of(db: &Connection, run: i64) -> Result<Vec<Measurement>> {
+pub(super) fn results_of(db: &Connection, run: i64) -> Result<Vec<Measurement>> {
     let mut results = db.prepare_cached(
         "SELECT value, samples, failure, name, unit, higher_is_said_better, category
          FROM results JOIN benchmarks ON benchmarks.id = benchmark_id WHERE run_id = ? ORDER BY name, unit",

@@ -1,14 +1,15 @@
 //! Numbers with either decimal mark and with digit groups.
 
 /// The character between the whole part and the fraction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum DecimalMark {
     Point,
     Comma,
 }
 
 impl DecimalMark {
-    pub(super) fn other(self) -> Self {
+    fn other(self) -> Self {
         match self {
             Self::Point => Self::Comma,
             Self::Comma => Self::Point,
@@ -48,25 +49,40 @@ impl DecimalMark {
         }
         format!("{sign}{whole}.{fraction}e{exponent}").parse().ok().filter(|x: &f64| x.is_finite())
     }
+}
 
-    /// The convention that most cells need, counting those that make sense under only one.
-    pub(super) fn shown_by<'a>(cells: impl Iterator<Item = &'a str>) -> Option<Self> {
-        let mut lead_of_point = 0_i64;
-        for cell in cells.filter(|cell| cell.len() < 40 && cell.contains(['.', ','])) {
-            let cell = cell.trim().trim_end_matches(|c: char| c.is_alphabetic() || c == ' ');
-            lead_of_point += i64::from(Self::Point.parse(cell).is_some());
-            lead_of_point -= i64::from(Self::Comma.parse(cell).is_some());
+/// How many cells make sense under only one of the conventions.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Votes {
+    point: usize,
+    comma: usize,
+}
+
+impl Votes {
+    pub fn count(&mut self, cell: &str) {
+        let number = cell.trim_end_matches(|c: char| c.is_alphabetic() || " /%".contains(c));
+        match (DecimalMark::Point.parse(number), DecimalMark::Comma.parse(number)) {
+            (Some(_), None) => self.point += 1,
+            (None, Some(_)) => self.comma += 1,
+            _ => {}
         }
-        match lead_of_point {
-            0 => None,
-            1.. => Some(Self::Point),
-            _ => Some(Self::Comma),
-        }
+    }
+
+    /// A few odd cells do not spoil it.
+    pub fn winner(self) -> Option<DecimalMark> {
+        let wins = |own: usize, other: usize| own > 10 * other;
+        (wins(self.point, self.comma).then_some(DecimalMark::Point))
+            .or(wins(self.comma, self.point).then_some(DecimalMark::Comma))
+    }
+
+    pub fn total(all: impl Iterator<Item = Self>) -> Self {
+        all.fold(Self::default(), |a, b| Self { point: a.point + b.point, comma: a.comma + b.comma })
     }
 }
 
 /// Whether the cell is one of the usual ways to say "no value".
 pub(super) fn is_blank(text: &str) -> bool {
-    const SPELLINGS: [&str; 10] = ["", "-", "--", "–", "—", "na", "n/a", "#n/a", "nan", "null"];
-    SPELLINGS.iter().any(|blank| blank.eq_ignore_ascii_case(text)) || text.eq_ignore_ascii_case("none")
+    const SPELLINGS: [&str; 13] =
+        ["", "-", "--", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none", "skip", "skipped"];
+    SPELLINGS.iter().any(|blank| blank.eq_ignore_ascii_case(text))
 }

@@ -1,7 +1,6 @@
 //! A streaming reader that works out a table's separator, header row and decimal mark
 //! from its first bytes.
 
-use std::cell::OnceCell;
 use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::path::Path;
@@ -9,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use csv::ByteRecord;
 
-use super::number::{DecimalMark, is_blank};
+use super::number::{DecimalMark, Votes, is_blank};
 use super::writer::looks_like_formula;
 use crate::text::{NOT_UTF8, decoder};
 
@@ -64,6 +63,16 @@ impl Header {
     /// The column of the first of `names` that the table has.
     pub fn find_any(&self, names: &[&str]) -> Option<usize> {
         names.iter().find_map(|name| self.find(name))
+    }
+
+    /// The header with these columns nameless.
+    pub(crate) fn without(&self, columns: &[usize]) -> Self {
+        let mut header = self.clone();
+        for &column in columns {
+            header.names[column].clear();
+            header.simplified[column].clear();
+        }
+        header
     }
 
     fn width(&self) -> usize {
@@ -157,9 +166,12 @@ pub struct TableReader<'a> {
     name: String,
     preamble: Vec<String>,
     header: Header,
-    decimal: DecimalMark,
-    decimal_is_known: bool,
-    guess: OnceCell<String>,
+    has_commas_between_cells: bool,
+    /// For each column, what its first cells show of the decimal mark.
+    votes: Vec<Votes>,
+    /// What the columns of numbers show together.
+    shown: Option<DecimalMark>,
+    stated: Option<DecimalMark>,
 }
 
 impl<'a> TableReader<'a> {
@@ -186,11 +198,19 @@ impl<'a> TableReader<'a> {
 
         let body =
             csv_reader(&sample[..], separator).into_byte_records().map_while(Result::ok).skip(skipped + 1);
-        let cells: Vec<String> = body
-            .flat_map(|record| record.iter().map(|cell| cell_text(cell).to_owned()).collect::<Vec<_>>())
-            .take(SAMPLE_CELLS)
-            .collect();
-        let shown = DecimalMark::shown_by(cells.iter().map(String::as_str));
+        let mut votes = vec![Votes::default(); header.names.len()];
+        let mut voters = 0;
+        for record in body {
+            for (votes, cell) in votes.iter_mut().zip(&record) {
+                if cell.len() < 40 && (cell.contains(&b'.') || cell.contains(&b',')) {
+                    votes.count(cell_text(cell));
+                    voters += 1;
+                }
+            }
+            if voters >= SAMPLE_CELLS {
+                break;
+            }
+        }
 
         // The extra line break ends a last line that lacks one, which `Row::line` relies on.
         let input: Box<dyn Read> = Box::new(Cursor::new(sample).chain(text).chain(&b"\n"[..]));
@@ -202,19 +222,16 @@ impl<'a> TableReader<'a> {
             preamble.push(Header::of(&record).names.join(","));
         }
         csv.read_byte_record(&mut record)?;
-        // Commas separate cells only where they are not the decimal mark, and semicolons where they are.
-        let has_commas =
-            cells.iter().any(|cell| cell.contains(',') && DecimalMark::Comma.parse(cell).is_some());
-        let usual = if separator != b',' && has_commas { DecimalMark::Comma } else { DecimalMark::Point };
         Ok(Self {
             csv,
             record,
             name: name.to_owned(),
             preamble,
             header,
-            decimal: shown.unwrap_or(usual),
-            decimal_is_known: shown.is_some() || separator == b',',
-            guess: OnceCell::new(),
+            has_commas_between_cells: separator == b',',
+            shown: Votes::total(votes.iter().copied()).winner(),
+            votes,
+            stated: None,
         })
     }
 
@@ -234,13 +251,13 @@ impl<'a> TableReader<'a> {
 
     /// Settles how to read a number such as `1,234`.
     pub fn set_decimal_mark(&mut self, mark: DecimalMark) {
-        self.decimal = mark;
-        self.decimal_is_known = true;
+        self.stated = Some(mark);
     }
 
-    /// A warning to pass on, if a number could be read two ways and the file did not show which.
-    pub fn guess(&self) -> Option<&str> {
-        self.guess.get().map(String::as_str)
+    /// Lets only these columns show the decimal mark. A version such as `1.2` says nothing about it.
+    pub fn set_number_columns(&mut self, columns: &[usize]) {
+        self.shown =
+            Votes::total(columns.iter().filter_map(|&column| self.votes.get(column)).copied()).winner();
     }
 
     pub fn next_row(&mut self) -> Result<Option<Row<'_, 'a>>> {
@@ -296,15 +313,24 @@ impl<'r> Row<'r, '_> {
         if is_blank(text) {
             return Ok(None);
         }
-        let mark = self.table.decimal;
-        let Some(number) = mark.parse(text).or_else(|| mark.other().parse(text)) else {
-            bail!(self.error(column, "is not a number"));
+        let (with_point, with_comma) = match (DecimalMark::Point.parse(text), DecimalMark::Comma.parse(text))
+        {
+            (Some(with_point), Some(with_comma)) if with_point != with_comma => (with_point, with_comma),
+            (None, None) => bail!(self.error(column, "is not a number")),
+            (with_point, with_comma) => return Ok(with_point.or(with_comma)),
         };
-        if !self.table.decimal_is_known && mark.other().parse(text).is_some_and(|other| other != number) {
-            let warning = || self.error(column, &format!("was read as {number}")).to_string();
-            self.table.guess.get_or_init(warning);
+        let table = self.table;
+        // Whoever writes decimal commas separates cells with something else, or quotes them.
+        let is_plain = table.has_commas_between_cells && !text.contains(',');
+        let in_column = || table.votes.get(column)?.winner();
+        match table.stated.or_else(in_column).or(table.shown).or(is_plain.then_some(DecimalMark::Point)) {
+            Some(DecimalMark::Point) => Ok(Some(with_point)),
+            Some(DecimalMark::Comma) => Ok(Some(with_comma)),
+            None => {
+                let remedy = "write it without digit groups, or import it with --decimal point or comma";
+                bail!(self.error(column, &format!("could be {with_point} or {with_comma}; {remedy}")))
+            }
         }
-        Ok(Some(number))
     }
 
     /// An error that gives the file, line, column and cell, followed by `problem`.

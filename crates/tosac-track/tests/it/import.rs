@@ -29,6 +29,7 @@ fn long_wide_and_by_day_tables_agree() {
         "date\ttime\tcommit\tname\tduration\n1/2/26\t2:00 AM\ta\tadd\t1.5 us\n1/2/26\t2:05 AM\ta\tmax\t2us\n\
          1/13/26\t2:00 AM\tb\tadd\t1,100 ns\n1/13/26\t2:04 AM\tb\tmax\tFAILED\n",
         "date,commit,run,who,add (us),max [ms]\n2 Jan 2026,a,1,me,1.5,0.002\n13 Jan 2026,b,2,me,1.1,FAILED\n",
+        "```\ndate,commit,add,max（ms）\n,,(us),\n2026-01-02,a,1.5,0.002\n2026-01-13,b,1.1,FAILED\nTotal,,2.6,\n```\n",
         "benchmark,unit,2026-01-13 (b),2026-01-02 (a)\nadd,ns,1100,1500\nmax,ns,FAILED,2000\n",
     ] {
         assert_eq!(read(text), expected, "{text}");

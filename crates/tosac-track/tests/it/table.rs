@@ -37,12 +37,12 @@ fn errors_name_the_place() {
 }
 
 #[test]
-fn other_cells_settle_an_ambiguous_number_or_else_it_is_reported() {
+fn other_cells_settle_an_ambiguous_number_or_else_it_is_refused() {
     assert_eq!(read(b"name;time [ns]\na;1.234\nb;2,5\n").unwrap()[0].1, Some(1234.0));
     assert_eq!(read(b"name;time [ns]\na;1.234\nb;2.5\n").unwrap()[0].1, Some(1.234));
-    let mut table = reader(b"name;time [ns]\na;1,234\n");
-    assert_eq!(table.next_row().unwrap().unwrap().number(1).unwrap(), Some(1.234));
-    assert!(table.guess().unwrap().contains("was read as 1.234"));
+    for text in ["name;time [ns]\na;1,234\n", "name,time [ns]\na,\"1,234\"\n"] {
+        assert!(read(text.as_bytes()).unwrap_err().to_string().contains("could be 1234 or 1.234"), "{text}");
+    }
 }
 
 #[test]

@@ -10,6 +10,7 @@ use anyhow::Result;
 use tosac::INTERPRETER;
 use tosac::graph::Interface;
 use tosac_lab::profile::{self, Comparison, Profile, Roofs, Sampling, tt_metal};
+use tosac_track::store::Subject;
 
 use crate::data::samples::{InputArguments, Samples};
 use crate::device::{Instrument, probes};
@@ -130,7 +131,9 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
     for note in profile.notes.iter().cloned().chain(comparison.iter().flat_map(Comparison::notes)) {
         output::note(output::printable(&note));
     }
-    arguments.recording.record("profile", &profile.target, || profile.measurements(profile.series()))?;
+    arguments
+        .recording
+        .record("profile", &profile.target, profile.file.as_ref(), || profile.measurements())?;
     if let Some(path) = &arguments.html {
         let mut page = Vec::new();
         profile::write_page(&profile, comparison.as_ref(), &mut page)?;
@@ -199,7 +202,9 @@ impl Arguments {
                 compiling.device.probes = probes(Some(self.instrument));
                 let mut model = ModelArguments { model: path.to_owned(), compiling, ..self.model.clone() };
                 model.fit_to(&self.inputs)?;
-                self.run_model(&model)
+                let mut profile = self.run_model(&model)?;
+                profile.target += &lab::build_flags(&model.compiling);
+                Ok(Profile { file: Subject::of_file(path), ..profile })
             }
         }
     }

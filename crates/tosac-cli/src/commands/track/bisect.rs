@@ -9,7 +9,7 @@ use tosac_track::alerts::Direction;
 use tosac_track::bisect::{self, Ending, Finding, Request};
 use tosac_track::detect::Analysis;
 use tosac_track::probe::Recipe;
-use tosac_track::words;
+use tosac_track::{import, words};
 
 use super::{Files, Testbeds};
 use crate::exit::{Outcome, usage};
@@ -31,13 +31,13 @@ pub struct Measuring {
 }
 
 impl Measuring {
-    pub fn recipe(&self, command: &str) -> Recipe {
+    pub fn recipe(&self, command: &str, reading: import::Options) -> Recipe {
         Recipe {
             build: self.build.clone(),
             command: command.to_owned(),
             wall_time: self.wall_time,
             timeout: self.timeout,
-            extension: &tosac_lab::Lab,
+            reading,
         }
     }
 }
@@ -105,7 +105,9 @@ pub fn run(files: &Files, arguments: Arguments) -> Result<Outcome> {
         repo: &arguments.repo,
         good: &good,
         bad: &bad,
-        recipe: &arguments.measuring.recipe(&arguments.command),
+        recipe: &arguments
+            .measuring
+            .recipe(&arguments.command, import::Options { extension: &tosac_lab::Lab, ..Default::default() }),
         benchmark: arguments.benchmark.as_deref(),
         max_runs: arguments.max_runs,
     };

@@ -78,7 +78,10 @@ pub fn run(files: &Files, arguments: Arguments) -> Result<Outcome> {
             {
                 output::note("changes that are not committed are not measured");
             }
-            let (recipe, rounds) = (arguments.measuring.recipe(command), arguments.max_rounds.into());
+            let (recipe, rounds) = (
+                arguments.measuring.recipe(command, arguments.reading.options()),
+                arguments.max_rounds.into(),
+            );
             check::by_measuring(&arguments.repo, [&base, &head], &recipe, rounds, &config, show_progress)?
         }
         None => against_history(files, &arguments, &config)?,
@@ -98,7 +101,7 @@ pub fn run(files: &Files, arguments: Arguments) -> Result<Outcome> {
 }
 
 fn against_history(files: &Files, arguments: &Arguments, config: &Config) -> Result<Check> {
-    let store = files.open()?;
+    let mut store = files.open()?;
     let analyses = Analysis::load(&store, config, &Selection::everything())?;
     let (ancestry, head) = match arguments.commits(config) {
         Ok((base, head)) => {
@@ -117,7 +120,8 @@ fn against_history(files: &Files, arguments: &Arguments, config: &Config) -> Res
     let options = arguments.reading.options();
     let mut runs = Vec::new();
     for path in &arguments.paths {
-        for batch in import::read_path(path, &options)? {
+        for mut batch in import::read_path(path, &options)? {
+            store.rehearse(|db| batch.align(db))?;
             batch.warnings.iter().for_each(|warning| output::note(printable(warning)));
             runs.extend(batch.runs);
         }

@@ -1,21 +1,22 @@
-//! Results in and out: `import`, `export`, `runs` and `remove`.
+//! Results in and out: `import`, `export`, `runs`, `remove` and `rename`.
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use serde_json::json;
 use tosac_lab::database;
 use tosac_track::findings::remove_run;
-use tosac_track::git::Revision;
-use tosac_track::import::{self, Batch, DateOrder};
+use tosac_track::git::{self, Revision};
+use tosac_track::import::{self, DateOrder};
 use tosac_track::machine::Machine;
-use tosac_track::store::Recorded;
+use tosac_track::store::{Differing, Recorded, rename};
 use tosac_track::table::DecimalMark;
 use tosac_track::text::Encoding;
 use tosac_track::{Timestamp, commits, export, history, words};
 
 use super::{Files, Testbeds, date};
+use crate::exit::usage;
 use crate::lab;
 use crate::output::{self, printable};
 use crate::table::Table;
@@ -32,12 +33,29 @@ enum Decimal {
     Comma,
 }
 
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Better {
+    Higher,
+    Lower,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Remedy {
+    /// The file corrects the stored results
+    Replace,
+    /// The file holds further samples
+    Add,
+}
+
 /// How to read result files.
 #[derive(clap::Args)]
 pub struct Reading {
     /// The machine that measured them [default: what the file says, or this one for a harness's output]
     #[arg(long, value_name = "NAME")]
     machine: Option<String>,
+    /// Its processor, where several have gone by that name
+    #[arg(long, value_name = "MODEL")]
+    cpu: Option<String>,
     /// The target, board setting or shape that they were measured for
     #[arg(long)]
     target: Option<String>,
@@ -47,6 +65,18 @@ pub struct Reading {
     /// Put this before each benchmark's name
     #[arg(long, value_name = "NAME")]
     prefix: Option<String>,
+    /// Which way is better, for results whose unit and name do not say
+    #[arg(long, value_name = "WAY")]
+    better: Option<Better>,
+    /// A table's column that tells benchmarks apart, as a shape does
+    #[arg(long, value_name = "COLUMN", value_delimiter = ',')]
+    key: Vec<String>,
+    /// A table's column of results
+    #[arg(long, value_name = "COLUMN", value_delimiter = ',')]
+    value: Vec<String>,
+    /// A table's column to leave out
+    #[arg(long, value_name = "COLUMN", value_delimiter = ',')]
+    ignore: Vec<String>,
     /// How to read a date such as 01/02/2026
     #[arg(long, value_name = "ORDER")]
     date_order: Option<Order>,
@@ -67,6 +97,11 @@ impl Reading {
     pub fn options(&self) -> import::Options {
         import::Options {
             machine: self.machine.clone(),
+            cpu: self.cpu.clone(),
+            higher_is_better: self.better.map(|better| better == Better::Higher),
+            keys: self.key.clone(),
+            values: self.value.clone(),
+            ignored: self.ignore.clone(),
             target: self.target.clone(),
             unit: self.unit.clone(),
             prefix: self.prefix.clone(),
@@ -100,6 +135,9 @@ pub struct ImportArguments {
     /// When it was measured [default: what the file says, or when it was written]
     #[arg(long, value_parser = date)]
     date: Option<Timestamp>,
+    /// What to do with results that differ from the stored ones of their run [default: stop]
+    #[arg(long, value_name = "WHAT")]
+    differing: Option<Remedy>,
     #[command(flatten)]
     reading: Reading,
     /// Print the counts as JSON
@@ -108,37 +146,49 @@ pub struct ImportArguments {
 }
 
 pub fn import(files: &Files, arguments: ImportArguments) -> Result<()> {
-    let ImportArguments { paths, commit, branch, date, reading, json } = arguments;
-    let options = import::Options { commit, branch, date, ..reading.options() };
-    let mut sources: Vec<(&Path, Vec<Batch>)> = paths
-        .iter()
-        .map(|path| Ok((path.as_path(), import::read_path(path, &options)?)))
-        .collect::<Result<_>>()?;
-    let counts: Vec<Recorded> = database::open(files.db())?.write(|db| {
-        let store = |(path, batches): &mut (&Path, Vec<Batch>)| {
-            let counts: Result<Recorded> = batches.iter_mut().map(|batch| batch.store(db)).sum();
-            counts.with_context(|| format!("cannot import {}", path.display()))
-        };
-        let counts = sources.iter_mut().map(store).collect::<Result<_>>()?;
+    let ImportArguments { paths, commit, branch, date, differing, reading, json } = arguments;
+    let differing = match differing {
+        Some(Remedy::Replace) => Differing::Replace,
+        Some(Remedy::Add) => Differing::Add,
+        None => Differing::Refuse,
+    };
+    let options =
+        import::Options { commit, branch, date, differing, config: files.config()?, ..reading.options() };
+    let (mut batches, mut ranges) = (Vec::new(), Vec::new());
+    for path in &paths {
+        let start = batches.len();
+        batches.extend(import::read_path(path, &options)?);
+        ranges.push(start..batches.len());
+    }
+    let counts = database::open(files.db())?.write(|db| {
+        let counts = import::store_all(db, &mut batches, &options)?;
         commits::learn_order(db, Path::new("."))?;
         Ok(counts)
     })?;
-    let warnings = sources.iter().flat_map(|(_, batches)| batches).flat_map(|batch| &batch.warnings);
-    warnings.take(10).for_each(|warning| output::note(printable(warning)));
+    batches
+        .iter()
+        .flat_map(|batch| &batch.warnings)
+        .take(10)
+        .for_each(|warning| output::note(printable(warning)));
+    if batches.iter().flat_map(|batch| &batch.runs).any(|run| run.branch == git::DETACHED) {
+        output::note(
+            "the commit is on no branch, so it is kept apart from the trunk; --branch says otherwise",
+        );
+    }
     if json {
         return output::print_json(&counts.into_iter().sum::<Recorded>());
     }
-    for ((path, batches), counts) in sources.iter().zip(counts) {
-        let format = match batches.as_slice() {
+    for (path, range) in paths.iter().zip(ranges) {
+        let format = match &batches[range.clone()] {
             [only] => only.format.to_owned(),
             all => words::count(all.len(), "file"),
         };
+        let counts: Recorded = counts[range].iter().copied().sum();
+        let update = if differing == Differing::Replace { "replaced" } else { "with more samples" };
         let (runs, results) =
             (words::count(counts.new_runs, "new run"), words::count(counts.new_results, "new result"));
         let mut line = format!("{} ({format}): {runs}, {results}", printable(&path.to_string_lossy()));
-        for (count, state) in
-            [(counts.updated_results, "with more samples"), (counts.known_results, "already stored")]
-        {
+        for (count, state) in [(counts.updated_results, update), (counts.known_results, "already stored")] {
             if count > 0 {
                 line += &format!(", {count} {state}");
             }
@@ -228,4 +278,38 @@ pub fn remove(files: &Files, arguments: RemoveArguments) -> Result<()> {
         Ok(())
     })?;
     output::print(format!("removed {}", words::count(arguments.runs.len(), "run")))
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Named {
+    /// Its name, or its name and processor as `track runs` shows them
+    Machine,
+    Target,
+    Benchmark,
+    /// The stored values were really in the new unit. '' stands for none
+    Unit,
+}
+
+#[derive(clap::Args)]
+pub struct RenameArguments {
+    what: Named,
+    old: String,
+    /// If it is taken, the two histories merge
+    new: String,
+    /// For a unit: only of these benchmarks; * and ? are wildcards
+    #[arg(long, value_name = "NAME")]
+    benchmark: Option<String>,
+}
+
+pub fn rename(files: &Files, RenameArguments { what, old, new, benchmark }: RenameArguments) -> Result<()> {
+    if benchmark.is_some() && what != Named::Unit {
+        return Err(usage("--benchmark is for renaming a unit"));
+    }
+    let runs = files.open()?.write(|db| match what {
+        Named::Machine => rename::machine(db, &old, &new),
+        Named::Target => rename::target(db, &old, &new),
+        Named::Benchmark => rename::benchmark(db, &old, &new),
+        Named::Unit => rename::unit(db, &benchmark.map(Into::into).unwrap_or_default(), &old, &new),
+    })?;
+    output::print(format!("renamed it in {}", words::count(runs, "run")))
 }

@@ -55,6 +55,8 @@ enum Command {
     Runs(data::RunsArguments),
     /// Delete runs
     Remove(data::RemoveArguments),
+    /// Rename or merge machines, targets or benchmarks, or correct a unit
+    Rename(data::RenameArguments),
     /// Write out the whole history
     Export(data::ExportArguments),
 }
@@ -95,6 +97,7 @@ pub fn run(Arguments { command, files }: Arguments) -> Result<Outcome> {
         Command::Serve(arguments) => serve::run(&files, arguments),
         Command::Runs(arguments) => data::runs(&files, arguments),
         Command::Remove(arguments) => data::remove(&files, arguments),
+        Command::Rename(arguments) => data::rename(&files, arguments),
         Command::Export(arguments) => data::export(&files, arguments),
     }?;
     Ok(Outcome::Success)

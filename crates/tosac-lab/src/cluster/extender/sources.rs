@@ -54,8 +54,9 @@ impl RecordSource {
                 }
                 let address = format!("{}/data/machines.json", url.trim_end_matches('/'));
                 let fetch = || {
-                    let body = web::with_retries(0, || web::body_of(web::agent().get(&address).call()))?;
-                    anyhow::Ok(Some(serde_json::from_str::<Piece>(&body)?.machines))
+                    let body =
+                        web::with_retries(0, || web::fetch(&address))?.context("it is not a tracker")?;
+                    anyhow::Ok(Some(serde_json::from_slice::<Piece>(&body)?.machines))
                 };
                 fetch().with_context(|| format!("cannot fetch the machines' records from {url}"))
             }

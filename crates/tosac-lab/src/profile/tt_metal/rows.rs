@@ -194,7 +194,6 @@ impl OpsFile {
             file.notes.push(format!("rows without an OP TYPE are left out: {count}, from line {first}"));
         }
         file.notes.extend(file.first_bad_shape.take());
-        file.notes.extend(table.guess().map(str::to_owned));
         Ok(file)
     }
 

@@ -133,6 +133,7 @@ impl RunArguments {
     }
 
     pub fn run(&self, mut store: Store, mut spec: Spec, common: Common) -> Result<Outcome> {
+        self.submission.image.iter().for_each(|image| spec.distinguish(image));
         if self.submission.dry_run {
             store.rehearse(|db| sweep::begin(db, &mut spec, !common.fresh))?;
             let plan = self.submission.plan(&store, &spec, common.jobs)?;
