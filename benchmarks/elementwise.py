@@ -29,8 +29,8 @@ torch: Any = importlib.util.find_spec("torch") and importlib.import_module("torc
 RANDOM = np.random.default_rng(0)
 FLOATS = ["float32", "float16", "bfloat16"]
 DTYPES = [*FLOATS, "int32", "uint32", "uint16", "uint8", "int8"]
-# Four arrays of this size fit a 512 KiB L2 cache.
-CACHED_BYTES = 96 << 10
+# Three f32 arrays of this length fit a 1 MiB L2 cache.
+CACHED_ELEMENTS = 1 << 16
 LARGE_BYTES = 256 << 20
 ROOT = Path(__file__).resolve().parents[1]
 # Nanoseconds an element for tosac, NumPy and PyTorch, which lacks some functions and types.
@@ -60,7 +60,7 @@ def table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
 
 def sample(dtype: str, peer: Peer, small: bool = False) -> Any:
     kind = np.dtype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
-    count = CACHED_BYTES // kind.itemsize
+    count = CACHED_ELEMENTS
     if dtype in FLOATS:
         return RANDOM.uniform(peer.low, peer.high, count).astype(kind)
     values = RANDOM.integers(np.iinfo(kind).min, np.iinfo(kind).max, count, endpoint=True)

@@ -136,9 +136,10 @@ def test_machine_code_needs_no_compiler_and_no_cache(tosac, digits, classify, ca
     assert json.loads(tosac("bench", digits, "--seconds=0", "--json").stdout)["target"] != "interp"
     assert "no C compiler" in tosac("run", digits, "--target=generic", status=1).stderr
     assert "cannot use the C compiler `nope`" in tosac("run", digits, "--cc=nope", status=1).stderr
-    report = json.loads(tosac("doctor", "--json", status=1).stdout)
+    report = json.loads(tosac("doctor", "--json").stdout)
     details = {entry["target"]: entry["detail"] for entry in report["targets"] if not entry["works"]}
     assert "install gcc or clang" in details["generic"] and "gcc-arm-none-eabi" in details["cortex-m4"]
+    assert report["host"] not in details
 
 
 def test_processes_share_a_cold_cache_and_survive_its_damage(classify, cache):

@@ -21,7 +21,11 @@ def floats(*shape: int) -> Any:
     return RANDOM.standard_normal(shape, np.float32)
 
 
-@pytest.mark.parametrize("shape", [(0,), (3, 0), (1,), (4095,), (4096,), (4097,), (3, 5, 1001)], ids=str)
+@pytest.mark.parametrize(
+    "shape",
+    [(0,), (3, 0), (1,), (4095,), (4096,), (4097,), (3, 5, 1001), (65536,), (65537,), (2, 70001)],
+    ids=str,
+)
 def test_any_length(shape: tuple[int, ...]) -> None:
     a, b = floats(*shape), floats(*shape)
     guarded = np.full(a.size + 1, 7, np.float32)

@@ -8,7 +8,7 @@ import numpy as np
 
 from . import _arrays, _captured, _native
 from ._arrays import Array, Backend, Out, Shape
-from ._native import STREAMED_BYTES
+from ._native import LONG_BLOCK, STREAMED_BYTES
 from ._traced import Recording, ShapesMatter, Traced
 
 # Arrays of one shape share a kernel that computes a block of this size, whatever that shape is. It is large
@@ -85,6 +85,9 @@ class Fused(_native.Dispatcher):
                 if _is_vast(out):
                     make = functools.partial(self._compile_streamed, values, names, kernel.target())
                     kernel = self._cached((kinds, names, "streamed"), make) or kernel
+                if kernel.lacks_long(max(array.size for array in arrays)):
+                    graph, several, _ = self._trace(values, names, (LONG_BLOCK,))
+                    kernel.set_long(graph.compile(self._options, always_tuple=several))
                 return _arrays.call(kernel.map, arrays, out)
         key = (kinds, names, tuple(array.shape for array in arrays))
         if (kernel := self._kernels.get(key)) is None:

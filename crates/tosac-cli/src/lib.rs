@@ -38,7 +38,6 @@ pub fn set_own_command(words: Vec<OsString>) {
     OWN_COMMAND.get_or_init(|| words);
 }
 
-#[cfg(feature = "lab")]
 fn own_command() -> std::io::Result<Vec<OsString>> {
     OWN_COMMAND.get().cloned().map_or_else(|| Ok(vec![std::env::current_exe()?.into()]), Ok)
 }

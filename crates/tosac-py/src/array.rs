@@ -7,6 +7,9 @@ use numpy::npyffi::{_PyArray_GET_ITEM_DATA, NPY_ARRAY_WRITEABLE, PY_ARRAY_API};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 
+/// The arrays of one call, which seldom need the heap.
+pub type Few<T> = smallvec::SmallVec<[T; 4]>;
+
 /// An aligned row-major array whose elements are plain data. Holding it keeps the memory alive.
 pub struct Dense<'py> {
     pub array: Bound<'py, PyUntypedArray>,
@@ -61,8 +64,8 @@ impl<'py> Dense<'py> {
 }
 
 pub struct Buffers<'a> {
-    pub inputs: Vec<&'a [u8]>,
-    pub outputs: Vec<&'a mut [u8]>,
+    pub inputs: Few<&'a [u8]>,
+    pub outputs: Few<&'a mut [u8]>,
 }
 
 impl<'a> Buffers<'a> {

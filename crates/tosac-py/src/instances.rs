@@ -42,6 +42,8 @@ pub fn after_fork_in_child() {
 /// An instance, and the buffers in which it pads the short arrays of an element-wise call.
 pub struct Worker {
     pub instance: Instance,
+    /// For long blocks, once it has met them.
+    pub long: Option<Instance>,
     pub padded_inputs: Vec<Tensor>,
     pub padded_outputs: Vec<Tensor>,
 }
@@ -64,7 +66,8 @@ impl Drop for Running {
 
 #[derive(Default)]
 struct Shelf {
-    idle: Vec<Worker>,
+    #[allow(clippy::vec_box, reason = "a worker moves twice in each call")]
+    idle: Vec<Box<Worker>>,
     /// For a model with state, the process in which its instance was last borrowed.
     borrower: Option<u32>,
 }
@@ -100,7 +103,7 @@ impl Instances {
         self.shelf.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn borrow(&self, py: Python) -> PyResult<Worker> {
+    fn borrow(&self, py: Python) -> PyResult<Box<Worker>> {
         let process = self.has_state.then(std::process::id);
         loop {
             let mut shelf = self.shelf();
@@ -122,8 +125,8 @@ impl Instances {
         }
     }
 
-    fn new_worker(&self) -> PyResult<Worker> {
+    fn new_worker(&self) -> PyResult<Box<Worker>> {
         let instance = self.model.instance_sharing(&self.variables).map_err(python_error)?;
-        Ok(Worker { instance, padded_inputs: Vec::new(), padded_outputs: Vec::new() })
+        Ok(Box::new(Worker { instance, long: None, padded_inputs: Vec::new(), padded_outputs: Vec::new() }))
     }
 }

@@ -1,11 +1,14 @@
 //! A compiled model that runs straight on the memory of NumPy arrays.
 
+use std::sync::OnceLock;
+
 use numpy::PyArrayDescr;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyFloat, PyInt, PyList, PyTuple};
 use tosac::{DType, Model, Tensor, TensorInfo, Variables};
 
-use crate::array::{Buffers, Dense};
+use crate::array::{Buffers, Dense, Few};
+use crate::blocks::{self, LONG_BLOCK};
 use crate::instances::{Instances, Worker};
 use crate::recording::{self, Untraced};
 use crate::{dtype, python_error, value_error};
@@ -27,6 +30,8 @@ pub fn ports<'py>(py: Python<'py>, ends: &[TensorInfo]) -> PyResult<Vec<Port<'py
 #[pyclass(frozen, module = "tosac._native")]
 pub struct Kernel {
     instances: Instances,
+    /// The same element-wise function for [`LONG_BLOCK`] elements.
+    long: OnceLock<Model>,
     input_types: Vec<Py<PyArrayDescr>>,
     output_types: Vec<Py<PyArrayDescr>>,
     /// Whether even a single result comes in a tuple.
@@ -48,6 +53,17 @@ impl Kernel {
 
     fn target(&self) -> &str {
         self.model().target()
+    }
+
+    /// Whether `map` wants a kernel for long blocks before it takes arrays of this size.
+    fn lacks_long(&self, elements: usize) -> bool {
+        elements >= LONG_BLOCK
+            && self.long.get().is_none()
+            && self.model().outputs()[0].ty.elements() < LONG_BLOCK
+    }
+
+    fn set_long(&self, long: &Self) {
+        self.long.get_or_init(|| long.model().clone());
     }
 
     fn save(&self, py: Python, path: std::path::PathBuf) -> PyResult<()> {
@@ -127,7 +143,7 @@ impl Kernel {
             Some(scalar)
         };
         let operands = arguments.iter().zip(&self.input_types).zip(self.model().inputs()).map(operand);
-        match operands.collect::<Option<Vec<_>>>() {
+        match operands.collect::<Option<Few<_>>>() {
             Some(inputs) if arguments.len() == self.input_types.len() => self.map_dense(py, &inputs, out),
             _ => Ok(None),
         }
@@ -150,7 +166,17 @@ impl Kernel {
             return Ok(None);
         }
         let (model, elements) = (self.model(), shape.iter().product());
-        self.call(py, inputs, out, |_| shape, |worker, buffers| run_blocks(model, worker, buffers, elements))
+        if self.lacks_long(elements) {
+            return Ok(None);
+        }
+        let long = self.long.get().filter(|_| elements >= LONG_BLOCK);
+        self.call(
+            py,
+            inputs,
+            out,
+            |_| shape,
+            |worker, buffers| blocks::run(model, long, worker, buffers, elements),
+        )
     }
 
     pub fn new(
@@ -166,6 +192,7 @@ impl Kernel {
         let (input_types, output_types) = (types(model.inputs())?, types(model.outputs())?);
         Ok(Self {
             instances: Instances::new(model, variables),
+            long: OnceLock::new(),
             input_types,
             output_types,
             always_tuple,
@@ -194,7 +221,7 @@ impl Kernel {
             }
         };
         let fits =
-            |outputs: &Vec<Dense>| (0..outputs.len()).all(|index| outputs[index].shape() == shape_of(index));
+            |outputs: &Few<Dense>| (0..outputs.len()).all(|index| outputs[index].shape() == shape_of(index));
         let Some(mut outputs) = outputs.filter(fits) else { return Ok(None) };
         let Some(buffers) = Buffers::borrow(inputs, &mut outputs) else { return Ok(None) };
         self.instances.with(py, |worker| work(worker, buffers))?;
@@ -204,7 +231,7 @@ impl Kernel {
         }))
     }
 
-    fn given_outputs<'py>(&self, out: &Bound<'py, PyAny>) -> Option<Vec<Dense<'py>>> {
+    fn given_outputs<'py>(&self, out: &Bound<'py, PyAny>) -> Option<Few<Dense<'py>>> {
         if let Ok(tuple) = out.cast::<PyTuple>() {
             return dense(tuple, &self.output_types);
         }
@@ -212,61 +239,13 @@ impl Kernel {
             return dense(&list.to_tuple(), &self.output_types);
         }
         let [dtype] = &self.output_types[..] else { return None };
-        Some(vec![Dense::of(out.clone(), dtype.bind(out.py()))?])
+        Some(smallvec::smallvec![Dense::of(out.clone(), dtype.bind(out.py()))?])
     }
 }
 
-fn dense<'py>(arrays: &Bound<'py, PyTuple>, dtypes: &[Py<PyArrayDescr>]) -> Option<Vec<Dense<'py>>> {
+fn dense<'py>(arrays: &Bound<'py, PyTuple>, dtypes: &[Py<PyArrayDescr>]) -> Option<Few<Dense<'py>>> {
     if arrays.len() != dtypes.len() {
         return None;
     }
     arrays.iter().zip(dtypes).map(|(array, dtype)| Dense::of(array, dtype.bind(arrays.py()))).collect()
-}
-
-/// The last block ends where the arrays do, and so may repeat some of the work. That is safe because no output
-/// overlaps an input.
-fn run_blocks(
-    model: &Model,
-    worker: &mut Worker,
-    mut buffers: Buffers,
-    elements: usize,
-) -> tosac::Result<()> {
-    let block = model.outputs()[0].ty.elements();
-    let Some(last) = elements.checked_sub(block) else { return run_padded(model, worker, buffers) };
-    let mut inputs = buffers.inputs.clone();
-    for first in (0..elements).step_by(block) {
-        let bytes = |info: &TensorInfo| {
-            let start = if info.ty.rank() == 0 { 0 } else { first.min(last) * info.ty.dtype.size() };
-            start..start + info.ty.bytes()
-        };
-        for ((piece, whole), info) in inputs.iter_mut().zip(&buffers.inputs).zip(model.inputs()) {
-            *piece = &whole[bytes(info)];
-        }
-        match (&mut buffers.outputs[..], model.outputs()) {
-            ([whole], [info]) => worker.instance.run_into(&inputs, &mut [&mut whole[bytes(info)]])?,
-            (wholes, infos) => {
-                let pieces = wholes.iter_mut().zip(infos).map(|(whole, info)| &mut whole[bytes(info)]);
-                worker.instance.run_into(&inputs, &mut pieces.collect::<Vec<_>>())?;
-            }
-        }
-    }
-    Ok(())
-}
-
-/// Copies arrays that are shorter than a block into one, and its results out.
-fn run_padded(model: &Model, worker: &mut Worker, buffers: Buffers) -> tosac::Result<()> {
-    let Worker { instance, padded_inputs, padded_outputs } = worker;
-    if padded_outputs.is_empty() {
-        let zeros = |ends: &[TensorInfo]| ends.iter().map(|info| Tensor::zeros(info.ty.clone())).collect();
-        (*padded_inputs, *padded_outputs) = (zeros(model.inputs()), zeros(model.outputs()));
-    }
-    for (padded, array) in padded_inputs.iter_mut().zip(buffers.inputs) {
-        padded.bytes_mut()[..array.len()].copy_from_slice(array);
-    }
-    let inputs: Vec<_> = padded_inputs.iter().map(Tensor::bytes).collect();
-    instance.run_into(&inputs, &mut padded_outputs.iter_mut().map(Tensor::bytes_mut).collect::<Vec<_>>())?;
-    for (padded, array) in padded_outputs.iter().zip(buffers.outputs) {
-        array.copy_from_slice(&padded.bytes()[..array.len()]);
-    }
-    Ok(())
 }

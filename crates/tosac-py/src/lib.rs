@@ -4,6 +4,7 @@
 //! Python half, and nothing here is public to users. `python/tosac/_native.pyi` lists what it offers.
 
 mod array;
+mod blocks;
 mod builder;
 mod describe;
 mod dispatch;
@@ -67,6 +68,8 @@ mod _native {
     #[pymodule_export]
     use super::{run_command, set_fallback_compiler};
 
+    #[pymodule_export]
+    const LONG_BLOCK: usize = super::blocks::LONG_BLOCK;
     #[pymodule_export]
     const STREAMED_BYTES: usize = super::dispatch::STREAMED_BYTES;
 

@@ -42,7 +42,7 @@ class _Options:
 class SessionOptions(_Options):
     """`intra_op_num_threads` is the most threads of a run, and 0 means all cores.
 
-    The entry `tosac.target` names a target.
+    The entry `tosac.target` names a target, and `tosac.backend` a backend.
     """
 
     intra_op_num_threads: int = 0

@@ -1,5 +1,7 @@
 //! `tosac doctor`: which targets work here. It finds out by running a small model on each.
 
+use std::process::Command;
+
 use anyhow::{Result, ensure};
 use serde_json::json;
 use tosac::{DType, INTERPRETER, Options, Tensor, TensorType};
@@ -21,12 +23,15 @@ pub struct Arguments {
     /// The C compiler to try for this machine's own targets
     #[arg(long, value_name = "COMMAND")]
     cc: Option<String>,
+    /// Try only this target, and print its finding
+    #[arg(long, hide = true)]
+    only: Option<String>,
     /// Print the results as JSON
     #[arg(long)]
     json: bool,
 }
 
-#[derive(serde::Serialize)]
+#[derive(serde::Serialize, serde::Deserialize)]
 struct Finding {
     target: String,
     works: bool,
@@ -66,9 +71,14 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
         let (works, detail) = (result.is_ok(), result.unwrap_or_else(|error| format!("{error:#}")));
         Finding { target: target.name, works, detail }
     };
+    if let Some(target) = arguments.only.as_deref().and_then(Target::by_name) {
+        return output::print_json(&examine(target)).map(|()| Outcome::Success);
+    }
     let mut findings =
         vec![Finding { target: INTERPRETER.into(), works: true, detail: "needs nothing".into() }];
-    findings.extend(Target::named().map(examine));
+    findings.extend(
+        Target::named().map(|it| if it.gpu.is_some() { examine_apart(it.name) } else { examine(it) }),
+    );
     let adapters = adapters();
     let cache = match Cache::for_user(None) {
         Ok(cache) => {
@@ -100,6 +110,24 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
     }
     let host_works = findings.iter().any(|finding| finding.target == host && finding.works);
     Ok(if host_works { Outcome::Success } else { Outcome::Finding })
+}
+
+/// A GPU's driver may end the process that calls it, as PoCL does without a linker.
+fn examine_apart(target: String) -> Finding {
+    let ask = || {
+        let words = crate::own_command()?;
+        let done = Command::new(&words[0]).args(&words[1..]).args(["doctor", "--only", &target]).output()?;
+        let complaint = String::from_utf8_lossy(&done.stderr);
+        ensure!(done.status.success(), "the driver stopped ({}):\n{}", done.status, complaint.trim());
+        // A driver may print before the finding does.
+        let printed = String::from_utf8_lossy(&done.stdout);
+        Ok(serde_json::from_str(&printed[printed.rfind("{\n").unwrap_or(0)..])?)
+    };
+    ask().unwrap_or_else(|error| Finding {
+        target: target.clone(),
+        works: false,
+        detail: format!("{error:#}"),
+    })
 }
 
 /// Doubles some numbers on the target, and says what built and ran that.

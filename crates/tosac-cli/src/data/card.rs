@@ -1,19 +1,24 @@
 //! What a model file says about itself, beside its graph: signatures, normalisation and labels.
 
 use std::cell::OnceCell;
+use std::fs::File;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use tosac_formats::tflite::{self, Metadata, Normalization, Signature};
+use tosac_ir::FileBytes;
 
-use super::{archive, files, text};
+use super::{archive, text};
+
+/// The largest model file.
+const MOST_BYTES: u64 = 4 << 30;
 
 /// The file is read again only if it is asked about, which plain runs on arrays never do.
 pub struct Card {
     path: PathBuf,
     signature: Option<String>,
     /// Empty unless the model is a .tflite file that can be read twice.
-    content: OnceCell<Vec<u8>>,
+    content: OnceCell<FileBytes>,
     metadata: OnceCell<Metadata>,
 }
 
@@ -24,9 +29,11 @@ impl Card {
 
     fn tflite(&self) -> Result<Option<&[u8]>> {
         if self.content.get().is_none() && self.path.is_file() {
-            let _ = self.content.set(files::read(&self.path, u64::MAX)?);
+            let content = File::open(&self.path).and_then(|file| FileBytes::open(file, MOST_BYTES));
+            let _ =
+                self.content.set(content.with_context(|| format!("cannot read {}", self.path.display()))?);
         }
-        Ok(self.content.get().map(Vec::as_slice).filter(|content| tflite::is_tflite(content)))
+        Ok(self.content.get().map(|content| &content[..]).filter(|content| tflite::is_tflite(content)))
     }
 
     fn metadata(&self) -> Result<&Metadata> {
