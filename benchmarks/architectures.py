@@ -137,8 +137,51 @@ def yolo_v5_nano() -> bytes:
     return net.file(*(net.convolve(head, 255, then="LOGISTIC") for head in heads))
 
 
+def transformer() -> bytes:
+    """Two encoder layers on 128 tokens."""
+    graph, random, tokens, width, heads = Graph(), np.random.default_rng(0), 128, 256, 4
+
+    def apply(name: str, *operands: int, table: Any = None) -> int:
+        result = graph.tensor(np.float32)
+        graph.operator(name, operands, [result], table)
+        return result
+
+    def dense(x: int, inputs: int, outputs: int) -> int:
+        shapes = [(outputs, inputs), (outputs,)]
+        weights = [graph.constant(random.normal(0, inputs**-0.5, it).astype(np.float32)) for it in shapes]
+        return apply("FULLY_CONNECTED", x, *weights, table=options("FullyConnected"))
+
+    def mean(x: int) -> int:
+        return apply("MEAN", x, graph.constant([1]), table=options("Reducer", keepDims=True))
+
+    def normalized(x: int) -> int:
+        centred = apply("SUB", x, mean(x))
+        variance = apply("ADD", mean(apply("SQUARE", centred)), graph.constant(np.float32(1e-5)))
+        return apply("MUL", centred, apply("RSQRT", variance))
+
+    def by_head(x: int, order: list[int]) -> int:
+        split = apply("RESHAPE", dense(x, width, width), graph.constant([tokens, heads, -1]))
+        return apply("TRANSPOSE", split, graph.constant(order))
+
+    def product(left: int, right: int) -> int:
+        return apply("BATCH_MATMUL", left, right, table=options("BatchMatMul"))
+
+    x = graph.input(np.zeros((tokens, width), np.float32))
+    for _ in range(2):
+        scores = product(by_head(x, [1, 0, 2]), by_head(x, [1, 2, 0]))
+        mixed = product(apply("SOFTMAX", scores, table=options("Softmax", beta=0.125)), by_head(x, [1, 0, 2]))
+        joined = apply(
+            "RESHAPE", apply("TRANSPOSE", mixed, graph.constant([1, 0, 2])), graph.constant([tokens, -1])
+        )
+        x = normalized(apply("ADD", x, dense(joined, width, width)))
+        hidden = apply("GELU", dense(x, width, 4 * width), table=options("Gelu"))
+        x = normalized(apply("ADD", x, dense(hidden, 4 * width, width)))
+    graph.output(x)
+    return serialize(graph)
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     folder.mkdir(parents=True, exist_ok=True)
-    for make in (efficientnet_b0, mobilenet_v3_large, yolo_v5_nano):
+    for make in (efficientnet_b0, mobilenet_v3_large, yolo_v5_nano, transformer):
         (folder / f"{make.__name__}.tflite").write_bytes(make())
