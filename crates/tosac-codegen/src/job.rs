@@ -19,6 +19,8 @@ pub struct Job<'a> {
     pub variant: Variant,
     /// How many threads the tasks should suit.
     pub threads: usize,
+    /// The bytes of the weights of all the model's convolutions.
+    pub model_bytes: usize,
 }
 
 impl<'a> Job<'a> {
@@ -52,6 +54,12 @@ impl<'a> Job<'a> {
     /// the kernel's tables instead, which saves a pointer.
     pub fn shares_weights(&self) -> bool {
         self.target.is_roomy()
+    }
+
+    /// Whether all shapes of the model should pack its weights alike. Where they about fit the cache, a copy costs
+    /// nothing to speak of, and each shape has the order that suits it best.
+    pub fn packs_alike(&self) -> bool {
+        self.shares_weights() && self.model_bytes > 2 * self.target.caches.l2_bytes
     }
 }
 

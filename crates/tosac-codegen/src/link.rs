@@ -13,7 +13,7 @@ use crate::job::over_read_bytes;
 use crate::loops::Function;
 use crate::lower::{Needs, Placed, Setting, lower};
 use crate::memory::{self, Request};
-use crate::pack::{Constants, Piece, Pieces};
+use crate::pack::{Constants, Filters, Piece, Pieces};
 use crate::plan::{Address, Call, Dispatch, Layer, Plan, Step, Window};
 use crate::schedule::bands;
 
@@ -28,13 +28,14 @@ pub struct Linked {
 }
 
 pub fn link(graph: &KernelGraph, target: &Target, options: &Options) -> Result<Linked> {
-    let uses = graph.uses();
+    let (uses, mut model_bytes) = (graph.uses(), 0);
+    kernel::walk(&graph.steps, &mut |kernel| model_bytes += Filters::of(kernel).map_or(0, |it| it.bytes()));
     let mut linker = Linker {
         graph,
         target,
         options,
         plan: Plan { alignment: target.alignment(), ..Plan::default() },
-        uses: &uses,
+        setting: Setting { graph, target, threads: options.threads.max(1), model_bytes, uses: &uses },
         pieces: Pieces::default(),
         functions: HashMap::new(),
         alive: vec![None; graph.tensors.len()],
@@ -68,7 +69,7 @@ struct Linker<'a> {
     target: &'a Target,
     options: &'a Options,
     plan: Plan,
-    uses: &'a [usize],
+    setting: Setting<'a>,
     pieces: Pieces,
     functions: HashMap<Function, usize>,
     /// By tensor: the first and last step that need it.
@@ -105,7 +106,7 @@ impl Linker<'_> {
             let mut rest = &kernels[..];
             while !rest.is_empty() {
                 let length =
-                    bands::length(self.graph, rest, self.uses, self.target, self.options.threads.max(1));
+                    bands::length(self.graph, rest, self.setting.uses, self.target, self.setting.threads);
                 linked.extend(self.calls(&rest[..length]));
                 rest = &rest[length..];
             }
@@ -148,9 +149,8 @@ impl Linker<'_> {
     /// One call for kernels that share a loop, or on a GPU as many as its limits ask for.
     fn calls(&mut self, kernels: &[&Kernel]) -> Vec<Step> {
         self.now += 1;
-        let Self { graph, target, options, uses, .. } = *self;
-        let (setting, layer) =
-            (Setting { graph, target, uses, threads: options.threads.max(1) }, self.plan.layers.len());
+        let (setting @ Setting { graph, target, .. }, options, layer) =
+            (self.setting, self.options, self.plan.layers.len());
         let Placed { needs, pieces, fallback } = match &target.gpu {
             Some(adapter) => gpu::place(setting, kernels[0], adapter),
             None => {

@@ -41,6 +41,8 @@ pub struct Setting<'a> {
     pub graph: &'a KernelGraph,
     pub target: &'a Target,
     pub threads: usize,
+    /// See [`Job::model_bytes`].
+    pub model_bytes: usize,
     /// By tensor, the steps that read or write it.
     pub uses: &'a [usize],
 }
@@ -76,7 +78,7 @@ struct Layer {
 
 /// One function for one kernel, or for several that [`bands::length`] has counted.
 pub fn lower(setting: Setting, kernels: &[&Kernel], variant: Variant) -> (Function, Needs) {
-    let Setting { graph, target, threads, uses } = setting;
+    let Setting { graph, target, threads, model_bytes, uses } = setting;
     let mut layers: Vec<Layer> = kernels.iter().map(|kernel| Layer::new(kernel, graph, target)).collect();
     if let [alone] = &mut layers[..] {
         map::merge_axes(graph, &mut alone.kernel, target.widest());
@@ -89,7 +91,15 @@ pub fn lower(setting: Setting, kernels: &[&Kernel], variant: Variant) -> (Functi
     let target = scalar.as_ref().unwrap_or(target);
     let jobs: Vec<Job> = layers
         .iter()
-        .map(|Layer { kernel, summary, .. }| Job { graph, kernel, target, summary, variant, threads })
+        .map(|Layer { kernel, summary, .. }| Job {
+            graph,
+            kernel,
+            target,
+            summary,
+            variant,
+            threads,
+            model_bytes,
+        })
         .collect();
 
     let (alone, banded) = match jobs[..] {

@@ -13,6 +13,7 @@ mod place;
 mod print;
 mod recompute;
 mod rewrite;
+mod side_by_side;
 mod verify;
 
 pub use rewrite::simplify;
@@ -23,6 +24,9 @@ use tosac_target::Target;
 pub fn kernel_graph(module: &Module, target: &Target) -> Result<kernel::KernelGraph> {
     let graph = simplify(&module.graph)?;
     let mut kernels = fuse::fuse(&graph, &module.variables, target)?;
+    if target.is_roomy() && target.widest() >= 8 {
+        side_by_side::pair_pixels(&mut kernels.steps, target.widest());
+    }
     match target.gpu {
         Some(_) => {
             guard::guard_windows(&mut kernels.steps);

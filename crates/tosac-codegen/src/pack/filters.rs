@@ -49,6 +49,10 @@ impl Filters {
         Some(Self { tensor: tensor.clone(), reading })
     }
 
+    pub fn bytes(&self) -> usize {
+        self.tensor.ty().bytes()
+    }
+
     pub fn is_float(&self) -> bool {
         self.reading.float
     }

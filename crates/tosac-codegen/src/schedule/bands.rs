@@ -47,7 +47,15 @@ pub fn length(
     threads: usize,
 ) -> usize {
     let summary = Summary::of(None);
-    let job = |kernel| Job { graph, kernel, target, summary: &summary, variant: Variant::default(), threads };
+    let job = |kernel| Job {
+        graph,
+        kernel,
+        target,
+        summary: &summary,
+        variant: Variant::default(),
+        threads,
+        model_bytes: 0,
+    };
     let has_rows = |kernel| {
         let job: Job = job(kernel);
         target.is_roomy()

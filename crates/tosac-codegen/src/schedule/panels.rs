@@ -19,7 +19,7 @@ pub struct Panels {
     pub parts: usize,
     /// Whether even a short span has that many.
     pub whole: bool,
-    /// The channels whose weights take turns, if they are more than a span's.
+    /// The channels of a panel, whose weights take turns. A tile takes one panel or, for few pixels, several.
     pub width: Option<usize>,
     /// Whether the last channels fill no more than half a vector, and two pixels share that.
     pub twins: bool,
@@ -75,15 +75,10 @@ impl Panels {
     pub fn channels(self, target: &Target, count: usize) -> Vec<Vec<Option<usize>>> {
         let lanes = |(first, span): (usize, Span)| {
             let period = if self.ends_in_twins(span.count) { self.lanes / 2 } else { usize::MAX };
-            span.elements(target)
-                .map(|it| (it % period < span.count).then_some(first + it % period))
-                .collect()
+            span.elements(target).map(move |it| (it % period < span.count).then_some(first + it % period))
         };
-        let spans: Vec<Vec<_>> = self.spans(count).into_iter().map(lanes).collect();
-        match self.width {
-            None => spans,
-            Some(width) => spans.concat().chunks(width).map(<[_]>::to_vec).collect(),
-        }
+        let lanes: Vec<_> = self.spans(count).into_iter().flat_map(lanes).collect();
+        lanes.chunks(self.width.expect("a tile has been chosen")).map(<[_]>::to_vec).collect()
     }
 
     /// Lanes from the start of the weights to those of vector `column` in one of `rounds`, for the `count` channels
@@ -95,16 +90,9 @@ impl Panels {
         round: Index,
         rounds: usize,
     ) -> Index {
-        let holds = |(start, span): &(usize, Span)| column < start / self.lanes + span.parts;
-        let (start, vectors) = match self.width {
-            Some(_) => (0, self.vectors(count)),
-            None => self
-                .spans(count)
-                .into_iter()
-                .find(holds)
-                .map(|(start, span)| (start, span.parts))
-                .expect("it exists"),
-        };
+        let width = self.width.expect("a tile has been chosen");
+        let start = column * self.lanes / width * width;
+        let vectors = self.vectors(width.min(count - start));
         (first.clone() + start) * rounds + round * (vectors * self.lanes) + (column * self.lanes - start)
     }
 }

@@ -32,6 +32,7 @@ impl MicroTile {
 }
 
 /// The matrix product that a tile has to cover.
+#[derive(Clone, Copy)]
 pub struct Problem<'a> {
     pub target: &'a Target,
     pub convolution: &'a Convolution,
@@ -50,6 +51,9 @@ pub struct Problem<'a> {
     /// How many better tiles to pass over.
     pub rank: usize,
 }
+
+/// The pixels for which the blocks of shared weights are chosen. Most tiles divide it.
+pub const MANY_PIXELS: usize = 840;
 
 /// Cycles from one fused multiply-add to the next on the same accumulator.
 const LATENCY: f64 = 4.0;
@@ -123,9 +127,10 @@ impl Problem<'_> {
     }
 
     fn cheapest(&self, cycles: impl Fn(MicroTile) -> f64) -> MicroTile {
-        let (most, Panels { lanes, parts, .. }) = (self.target.vectors.registers / 2, self.panels);
+        let (most, Panels { lanes, parts, width, .. }) = (self.target.vectors.registers / 2, self.panels);
         let (all, mut tiles) = (self.panels.vectors(self.channels), Vec::new());
-        // No block ends inside a span.
+        // No block ends inside a span or a panel.
+        let parts = width.map_or(parts, |width| width / lanes);
         for vectors in (1..=all.min(most)).filter(|&vectors| vectors.is_multiple_of(parts) || vectors == all)
         {
             let heights = (1..=self.pixels.min(most + 4))

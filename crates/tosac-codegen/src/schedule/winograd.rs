@@ -13,7 +13,7 @@ use tosac_target::{Dot, Products};
 
 use super::Schedule;
 use super::panels::Panels;
-use super::tile::{MicroTile, Problem};
+use super::tile::{MANY_PIXELS, MicroTile, Problem};
 use crate::emit::Frame;
 use crate::emit::products::{accumulator_storage, multiply_add, packed};
 use crate::job::Job;
@@ -106,7 +106,12 @@ impl<'a> Winograd<'a> {
             widened: false,
             rank: job.variant.tile,
         };
-        let (tile, depth) = (problem.best_whole_tile(), inputs.next_multiple_of(job.target.widest() * group));
+        let width = Problem { pixels: MANY_PIXELS, rank: 0, ..problem }.best_tile().channels();
+        let panels = Panels { width: Some(width), ..panels };
+        let (tile, depth) = (
+            Problem { panels, ..problem }.best_whole_tile(),
+            inputs.next_multiple_of(job.target.widest() * group),
+        );
         let mut plan = Self { it, tile, panels, grid, storage, group, depth, batch: 0, parts: 1 };
         // Large weights come from far away, so each task makes more use of them.
         let far = POSITIONS * inputs * channels * storage.size() > l2_bytes / 2;

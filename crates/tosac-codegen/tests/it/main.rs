@@ -125,9 +125,9 @@ fn other_shapes_and_threads_share_the_packed_weights() {
                return %y }}",
             weights.join(", ")
         );
+        let target = Target::x86_avx512().with(|it| it.caches.l2_bytes = 1 << 10);
         let options = Options { threads, ..Options::default() };
-        let program =
-            tosac_codegen::compile(&text.parse().unwrap(), &Target::x86_avx512(), &options).unwrap();
+        let program = tosac_codegen::compile(&text.parse().unwrap(), &target, &options).unwrap();
         let Address::Constant(offset) = program.plan.calls()[0].arguments[1] else {
             panic!("{}", program.plan)
         };

@@ -23,6 +23,8 @@ use crate::pack::{Form, Recipe, Run};
 
 /// Products in one round of the inner loop, after unrolling.
 const UNROLLED_PRODUCTS: usize = 32;
+/// Registers beside the sums that a tile needs to be unrolled.
+const SPARE_REGISTERS: usize = 5;
 /// An epilogue with more terms is a loop over the tile's pixels, with this many vectors in a round.
 const LONG_EPILOGUE: usize = 28;
 const EPILOGUE_CHAINS: usize = 4;
@@ -281,8 +283,12 @@ impl Contraction<'_> {
         tap: &[Index],
         sums: &[Vec<Var>],
     ) {
-        let (crossed, most) =
-            (self.crossed(), (UNROLLED_PRODUCTS / (sums.len() * sums[0].len())).clamp(1, 8));
+        let (crossed, products) = (self.crossed(), sums.len() * sums[0].len());
+        // C compilers start the loads of an unrolled round early, and spill a float's sum to make room for them.
+        let is_tight = self.it.kind == Kind::F32
+            && products + SPARE_REGISTERS > f.target.vectors.registers
+            && f.target.widest() > 1;
+        let most = if is_tight { 1 } else { (UNROLLED_PRODUCTS / products).clamp(1, 8) };
         if crossed > 0 {
             let weights = |step, column| self.packed_place(f, block, column, tap, step);
             crossed::add_products(b, (crossed, most.div_ceil(2)), &self.runs(f, pixels, tap), &weights, sums);

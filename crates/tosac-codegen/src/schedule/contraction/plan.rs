@@ -10,7 +10,7 @@ use super::{Contraction, Surplus};
 use crate::emit::crossed;
 use crate::job::Job;
 use crate::schedule::panels::Panels;
-use crate::schedule::tile::Problem;
+use crate::schedule::tile::{MANY_PIXELS, Problem};
 
 /// With so few pixels, reading the weights costs more than multiplying by them.
 const FEW_PIXELS: usize = 2;
@@ -71,8 +71,13 @@ impl<'a> Contraction<'a> {
             widened: it.kind == Kind::F32 && storage != DType::F32,
             rank: job.variant.tile,
         };
-        let tile = problem.best_tile();
-        panels.width = (!job.shares_weights()).then_some(tile.channels());
+        // Shared weights lie in the blocks that suit a large image, whatever this one's size.
+        let usual = job
+            .packs_alike()
+            .then(|| Problem { pixels: MANY_PIXELS, rank: 0, ..problem }.best_tile().channels());
+        panels.width = usual.filter(|_| constant);
+        let tile = Problem { panels, ..problem }.best_tile();
+        panels.width = panels.width.or(Some(tile.channels()));
         let mut plan =
             Self { it, tile, panels, taps, run, group, storage, shift, surplus, flat, bands: None };
         plan.bands = plan.bands(job, if constant { depth * channels * storage.size() } else { 0 });

@@ -13,14 +13,13 @@ use crate::job::Job;
 use crate::loops::{Builder, Expr, Format, Place, Type, Var};
 use crate::pack::{Form, Recipe, Run};
 use crate::schedule::Schedule;
+use crate::schedule::tile::MANY_PIXELS;
 
 /// Instructions in the inner loop after unrolling, for size and for speed.
 const UNROLLED_SMALL: f64 = 72.0;
 const UNROLLED_FAST: f64 = 112.0;
 /// The largest side of a tile that is tried, in pixels or units of channels.
 const LONGEST_SIDE: usize = 12;
-/// Shared weights are packed for this many pixels, unless there are fewer than a tile has.
-const MANY_PIXELS: usize = 840;
 
 pub struct Contraction<'a> {
     image: Image<'a>,
@@ -115,8 +114,8 @@ impl<'a> Contraction<'a> {
             size: 0,
             block: 0,
         };
-        let shared = (job.shares_weights() && pixels > LONGEST_SIDE)
-            .then(|| plan.choose_tile(job, MANY_PIXELS, None).1);
+        let shared =
+            (job.packs_alike() && pixels > LONGEST_SIDE).then(|| plan.choose_tile(job, MANY_PIXELS, None).1);
         (plan.size, plan.block) = plan.choose_tile(job, pixels, shared);
         plan
     }
