@@ -7,6 +7,7 @@ mod plan;
 mod surplus;
 mod weights;
 
+pub use plan::keeps_narrow;
 use tosac_ir::DType;
 use tosac_opt::expr::{Kind, Op};
 use tosac_opt::index::Index;

@@ -115,6 +115,13 @@ fn is_flat(job: Job, it: &Convolution) -> bool {
     corner.complexity() == 0 && !job.fills_blocks()
 }
 
+/// Whether float weights are so many that they stay in the smaller type that the model has them in. Only this schedule
+/// widens them as it goes.
+pub fn keeps_narrow(job: Job, it: &Convolution) -> bool {
+    let Weights::Constant(weights) = &it.weights else { return false };
+    job.target.is_roomy() && it.kind == Kind::F32 && storage(job, it, weights.elements(), 1) != DType::F32
+}
+
 /// The type in which `count` weights are packed.
 fn storage(job: Job, it: &Convolution, count: usize, run: usize) -> DType {
     let Weights::Constant(weights) = &it.weights else { return DType::I16 };
