@@ -60,7 +60,9 @@ pub fn plan<'a>(job: Job<'a>) -> Box<dyn Schedule + 'a> {
         Anchor::Halo(sides) => Box::new(halo::Halo(*sides)),
         Anchor::Reduction(it) => Box::new(reduction::Fold::plan(job, it)),
         Anchor::Contraction(it) if winograd::suits(job, it) => Box::new(winograd::Winograd::plan(job, it)),
-        Anchor::Contraction(it) if padded::suits(job) && !contraction::keeps_narrow(job, it) => Box::new(padded::Contraction::plan(job, it)),
+        Anchor::Contraction(it) if padded::suits(job) && !contraction::keeps_narrow(job, it) => {
+            Box::new(padded::Contraction::plan(job, it))
+        }
         Anchor::Contraction(it) if dots::suits(job, it) => Box::new(dots::Dots::plan(job, it)),
         Anchor::Contraction(it) => Box::new(contraction::Contraction::plan(job, it, true)),
         Anchor::Window(it) if padded::suits(job) => Box::new(padded::Window::plan(job, it)),
