@@ -103,7 +103,7 @@ def step(interpreter: Any, seed: int = 0) -> list[Any]:
 
 def test_the_constructor_takes_every_argument_and_the_class_has_every_method() -> None:
     theirs, own = (inspect.signature(package.Interpreter).parameters for package in (litert, ours))
-    assert list(own) == [*theirs, "target"]
+    assert list(own) == [*theirs, "target", "backend"]
     for kind in ("Interpreter", "SignatureRunner"):
         for name, member in vars(getattr(litert, kind)).items():
             if not name.startswith("_") and callable(member):
