@@ -173,3 +173,27 @@ def test_a_damaged_model_gives_a_result_or_an_error(seeds):
                 crashes.append(f"{family}, seed {seed}: {error!r}")
     assert crashes == []
     assert 0 < refused < len(CASES) * len(seeds)
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_a_mapped_file_may_be_replaced_but_not_written_to(tmp_path, external):
+    rng, path = np.random.default_rng(0), tmp_path / "model.onnx"
+    model = parse("main (float[n, 600] x) => (float[n, 500] y) { y = MatMul(x, weights) }")
+    model.graph.initializer.append(
+        onnx.numpy_helper.from_array(rng.random((600, 500), np.float32), "weights")
+    )
+    onnx.save(model, path, save_as_external_data=external, location="weights.bin")
+    holder = tmp_path / "weights.bin" if external else path
+    one, two = ({"x": rng.random((rows, 600), np.float32)} for rows in (1, 2))
+    expected = [reference(str(path)).run(None, x) for x in (one, two)]
+
+    before = session(str(path))
+    (tmp_path / "copy").write_bytes(holder.read_bytes())
+    (tmp_path / "copy").replace(holder)
+    after = session(str(path))
+    assert_same(after.run(None, one), expected[0])
+    holder.write_bytes(b"")
+    assert_same(before.run(None, two), expected[1])
+    assert_same(after.run(None, one), expected[0])
+    with pytest.raises(Exception, match="has been written to"):
+        after.run(None, two)

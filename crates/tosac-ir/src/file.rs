@@ -12,6 +12,8 @@ use memmap2::Mmap;
 
 /// A smaller file is read, which is as quick and leaves nothing to go wrong later.
 const LEAST_MAPPED_BYTES: u64 = 1 << 20;
+/// Each mapping keeps its file open, and a process may open only so many. Further files are read.
+const MAX_MAPPINGS: usize = 64;
 /// A multiple of the page size of every machine.
 const PAGE: usize = 1 << 16;
 
@@ -56,15 +58,17 @@ impl Mapping {
     }
 }
 
+#[derive(Clone)]
 enum Content {
-    Read(Vec<u8>),
+    Read(Arc<Vec<u8>>),
     Mapped(Arc<Mapping>),
 }
 
 /// The bytes of a file. [`crate::Tensor::from_bytes`] shares any part of them that is mapped, and does not copy it.
 ///
 /// A mapping is not disturbed when its file is removed, or replaced by renaming another. Writing into the file shows
-/// through, so hold the bytes and their tensors only while compiling, and then ask [`Self::check_unchanged`].
+/// through, so read the tensors only while compiling, and ask [`Self::check_unchanged`] before and after.
+#[derive(Clone)]
 pub struct FileBytes(Content);
 
 impl FileBytes {
@@ -80,37 +84,41 @@ impl FileBytes {
         if stamp.0 > limit {
             return Err(too_large());
         }
+        let mappings = || MAPPINGS.lock().unwrap_or_else(PoisonError::into_inner);
+        mappings().retain(|earlier| earlier.strong_count() > 0);
+        let is_worth_mapping = stamp.0 >= LEAST_MAPPED_BYTES && mappings().len() < MAX_MAPPINGS;
         // SAFETY: nothing in this process writes to the file. Another process that does so breaks the promise in the
         // type's description, as it does for every runtime that maps its weights.
-        let mapped = (stamp.0 >= LEAST_MAPPED_BYTES).then(|| unsafe { Mmap::map(&file) });
+        let mapped = is_worth_mapping.then(|| unsafe { Mmap::map(&file) });
         if let Some(Ok(bytes)) = mapped {
             let mapping = Arc::new(Mapping { bytes, file, stamp });
-            let mut mappings = MAPPINGS.lock().unwrap_or_else(PoisonError::into_inner);
-            mappings.retain(|earlier| earlier.strong_count() > 0);
-            mappings.push(Arc::downgrade(&mapping));
+            mappings().push(Arc::downgrade(&mapping));
             return Ok(Self(Content::Mapped(mapping)));
         }
         // A pipe reports no length, so the read is bounded too.
         let mut bytes = Vec::with_capacity(stamp.0 as usize);
         file.take(limit.saturating_add(1)).read_to_end(&mut bytes)?;
-        if bytes.len() as u64 > limit { Err(too_large()) } else { Ok(Self(Content::Read(bytes))) }
+        if bytes.len() as u64 > limit { Err(too_large()) } else { Ok(Self(Content::Read(bytes.into()))) }
     }
 
     /// Fails if the file is mapped and has been written to since it was opened.
     pub fn check_unchanged(&self) -> io::Result<()> {
         match &self.0 {
             Content::Mapped(mapping) if stamp(&mapping.file)? != mapping.stamp => {
-                Err(io::Error::other("the file changed while it was being read"))
+                Err(io::Error::other("the file has been written to since it was opened; load it again"))
             }
             _ => Ok(()),
         }
     }
 
-    /// Takes the file's pages out of this process's memory until they are touched again.
-    pub fn release(&self) {
-        if let Content::Mapped(mapping) = &self.0 {
-            mapping.release(0..mapping.bytes.len());
-        }
+    pub fn is_mapped(&self) -> bool {
+        matches!(self.0, Content::Mapped(_))
+    }
+}
+
+impl AsRef<[u8]> for FileBytes {
+    fn as_ref(&self) -> &[u8] {
+        self
     }
 }
 

@@ -1,30 +1,20 @@
 //! Weights in other files, which are found beside the model and never outside its folder.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io;
 use std::path::{Component, Path, PathBuf};
+
+use tosac_ir::FileBytes;
 
 use crate::proto::Entry;
 use crate::{Error, Result, ensure, invalid};
 
 pub struct ExternalData<'a> {
     model: Option<&'a Path>,
-    opened: HashSet<PathBuf>,
+    opened: HashMap<PathBuf, FileBytes>,
     /// The size of the files that were opened.
     pub bytes: usize,
-}
-
-/// Some bytes of a file, which is known to have them.
-pub struct Span {
-    file: File,
-    location: String,
-}
-
-impl Span {
-    pub fn read(mut self, into: &mut [u8]) -> Result<()> {
-        self.file.read_exact(into).map_err(|error| unreadable(&self.location, &error))
-    }
 }
 
 fn unreadable(location: &str, error: &io::Error) -> Error {
@@ -33,15 +23,19 @@ fn unreadable(location: &str, error: &io::Error) -> Error {
 
 impl<'a> ExternalData<'a> {
     pub fn beside(model: Option<&'a Path>) -> Self {
-        Self { model, opened: HashSet::new(), bytes: 0 }
+        Self { model, opened: HashMap::new(), bytes: 0 }
     }
 
     pub fn was_used(&self) -> bool {
         !self.opened.is_empty()
     }
 
+    pub fn into_mapped(self) -> Vec<FileBytes> {
+        self.opened.into_values().filter(FileBytes::is_mapped).collect()
+    }
+
     /// The `length` bytes that a tensor's entries name.
-    pub fn find(&mut self, entries: &[Entry], length: usize) -> Result<Span> {
+    pub fn find(&mut self, entries: &[Entry], length: usize) -> Result<&[u8]> {
         let text = |key: &str| entries.iter().find(|entry| entry.key == key).map(|entry| &entry.value);
         let number = |key: &str| {
             let wrong = |text| Error::invalid(format!("its {key} is {text:?}; expected a whole number"));
@@ -57,14 +51,19 @@ impl<'a> ExternalData<'a> {
         // Opening a pipe would wait for a writer.
         let metadata = path.metadata().map_err(failed)?;
         ensure!(metadata.is_file(), "its data is in {location:?}, which is not a plain file");
-        let (end, size) = (offset.saturating_add(stated), metadata.len());
-        ensure!(end <= size, "its data ends at byte {end} of {location:?}, which has {size}");
-        let mut file = File::open(&path).map_err(failed)?;
-        file.seek(SeekFrom::Start(offset)).map_err(failed)?;
-        if self.opened.insert(path) {
-            self.bytes = self.bytes.saturating_add(size as usize);
+        if !self.opened.contains_key(&path) {
+            let file =
+                File::open(&path).and_then(|file| FileBytes::open(file, metadata.len())).map_err(failed)?;
+            self.bytes = self.bytes.saturating_add(file.len());
+            self.opened.insert(path.clone(), file);
         }
-        Ok(Span { file, location: location.clone() })
+        let (file, end) = (&self.opened[&path], offset.saturating_add(stated));
+        ensure!(
+            end <= file.len() as u64,
+            "its data ends at byte {end} of {location:?}, which has {}",
+            file.len()
+        );
+        Ok(&file[offset as usize..end as usize])
     }
 
     /// Links are followed. Hugging Face's cache links a model and its weights into one other folder, so where

@@ -16,6 +16,8 @@ pub struct Model {
     /// Of the file and of the weights beside it.
     pub(crate) bytes: usize,
     pub(crate) has_external_data: bool,
+    /// The mapped files that constants lie in.
+    pub(crate) files: Vec<tosac_ir::FileBytes>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use prost::Message;
 use prost::bytes::Bytes;
-use tosac_ir::{DType, Tensor, TensorType, limits};
+use tosac_ir::{DType, FileBytes, Tensor, TensorType, limits};
 use tosac_legalize::sizes;
 
 use crate::external::ExternalData;
@@ -49,8 +49,27 @@ impl Model {
         }
         let functions = model.functions.into_iter().map(|it| reader.function(it, &opsets));
         let functions = functions.collect::<Result<_>>()?;
-        let has_external_data = reader.external.was_used();
-        Ok(Self { metadata, graph, functions, bytes: reader.source_bytes(), has_external_data })
+        let (has_external_data, bytes) = (reader.external.was_used(), reader.source_bytes());
+        Ok(Self {
+            metadata,
+            graph,
+            functions,
+            bytes,
+            has_external_data,
+            files: reader.external.into_mapped(),
+        })
+    }
+
+    /// As [`Self::read`]. Weights stay in a file that is mapped: see [`Self::check_unchanged`].
+    pub fn read_file(file: FileBytes, path: &Path) -> Result<Self> {
+        let mut model = Self::read(Bytes::from_owner(file.clone()), Some(path))?;
+        model.files.extend(Some(file).filter(FileBytes::is_mapped));
+        Ok(model)
+    }
+
+    /// Fails if a file that holds the weights has been written to. Ask before compiling, and again afterwards.
+    pub fn check_unchanged(&self) -> std::io::Result<()> {
+        self.files.iter().try_for_each(FileBytes::check_unchanged)
     }
 }
 
@@ -208,14 +227,14 @@ impl Reader<'_> {
         })
     }
 
-    /// Zeros, unless the tensors so far are out of all proportion to the files that they came from.
-    fn allocate(&mut self, ty: TensorType) -> Result<Tensor> {
+    /// Counts a tensor, unless those so far are out of all proportion to the files that they came from.
+    fn reserve(&mut self, ty: &TensorType) -> Result<()> {
         self.tensor_bytes = self.tensor_bytes.saturating_add(ty.bytes());
         ensure!(
             self.tensor_bytes <= self.source_bytes().saturating_mul(64).saturating_add(256 << 20),
             "with {ty}, the constants pass the limit of 256 MiB plus 64 times the size of the files"
         );
-        Ok(Tensor::zeros(ty))
+        Ok(())
     }
 
     fn tensor(&mut self, bytes: Bytes) -> Result<(String, Constant)> {
@@ -230,36 +249,27 @@ impl Reader<'_> {
         let ty = TensorType::new(dtype, sizes(&stored.dims, "an extent")?);
         ty.check()?;
         let Some(bits) = element.narrow_bits() else {
-            let tensor = self.stored_bytes(stored, ty)?;
-            return Ok(if dtype == DType::Bool {
-                Tensor::from_slice(tensor.ty().clone(), tensor.bytes())
-            } else {
-                tensor
-            });
+            return self.stored_bytes(stored, ty);
         };
         let packed =
             self.stored_bytes(stored, TensorType::new(DType::U8, [(ty.elements() * bits).div_ceil(8)]))?;
-        let (packed, mut tensor) = (packed.bytes(), self.allocate(ty)?);
-        for (position, byte) in tensor.bytes_mut().iter_mut().enumerate() {
-            // The first element of a byte is in its lowest bits.
-            let at_top = packed[position * bits / 8] << (8 - bits - position * bits % 8);
-            *byte = (dtype.wrap(at_top.into()) >> (8 - bits)) as u8;
-        }
-        Ok(tensor)
+        self.reserve(&ty)?;
+        Ok(Tensor::unpacked(ty, packed, bits as u32))
     }
 
     /// The data of `ty`, from whichever of its places a tensor uses.
     fn stored_bytes(&mut self, stored: &proto::Tensor, ty: TensorType) -> Result<Tensor> {
         if stored.data_location == 1 {
-            let span = self.external.find(&stored.external_data, ty.bytes())?;
-            let mut tensor = self.allocate(ty)?;
-            return span.read(tensor.bytes_mut()).map(|()| tensor);
+            // Opening the file raises the limit, so the tensor is found before it is counted.
+            self.external.find(&stored.external_data, ty.bytes())?;
+            self.reserve(&ty)?;
+            let bytes = self.external.find(&stored.external_data, ty.bytes())?;
+            return Ok(Tensor::from_bytes(ty, bytes)?);
         }
         if let Some(raw) = &stored.raw_data {
             ensure!(raw.len() == ty.bytes(), "it has {} bytes of data; {ty} needs {}", raw.len(), ty.bytes());
-            let mut tensor = self.allocate(ty)?;
-            tensor.bytes_mut().copy_from_slice(raw);
-            return Ok(tensor);
+            self.reserve(&ty)?;
+            return Ok(Tensor::from_bytes(ty, raw)?);
         }
         let count = match ty.dtype {
             DType::F32 => stored.float_data.len(),
@@ -290,7 +300,8 @@ impl Reader<'_> {
         let extents = if indices.shape().len() == 2 { ty.shape.clone() } else { vec![ty.elements()] };
         let fits = !extents.is_empty() && indices.elements() == listed.elements() * extents.len();
         ensure!(fits, "sparse tensor {name:?} has indices of {} for {}", indices.ty(), listed.ty());
-        let (size, mut dense) = (ty.dtype.size(), self.allocate(ty)?);
+        self.reserve(&ty)?;
+        let (size, mut dense) = (ty.dtype.size(), Tensor::zeros(ty));
         let bytes = dense.bytes_mut();
         for (coordinates, value) in indices.ints().chunks(extents.len()).zip(listed.bytes().chunks(size)) {
             let mut position = 0;

@@ -22,10 +22,9 @@ impl Model {
     pub fn load(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
         let path = path.as_ref();
         if source::is_onnx(path) {
-            let module = source::legalize_onnx(&source::read_onnx(path)?, &options.reading);
-            return module
-                .and_then(|module| Self::from_module(&module, options))
-                .map_err(|error| error.in_file(path));
+            let model = source::read_onnx(path)?;
+            let compile = || Self::from_module(&source::legalize_onnx(&model, &options.reading)?, options);
+            return source::with_weights(&model, compile).map_err(|error| error.in_file(path));
         }
         source::with_file(path, |bytes| Self::from_bytes(bytes, options))
     }

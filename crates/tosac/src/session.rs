@@ -52,7 +52,7 @@ impl Session {
 
     /// Reads the content of such a file.
     pub fn from_bytes(bytes: &[u8], options: &Options) -> Result<Self> {
-        Ok(Self::new(source::parse_onnx(bytes.to_vec(), None)?, options))
+        Ok(Self::new(source::parse_onnx(bytes)?, options))
     }
 
     fn new(model: tosac_onnx::Model, options: &Options) -> Self {
@@ -118,10 +118,21 @@ impl Session {
             variant.last_run.fetch_max(run, Relaxed);
             return Ok(Arc::clone(variant));
         }
-        let stage = self.model.stage(&cut()?).map_err(|error| ErrorKind::Model.error(error))?;
-        let model = stage.module.map(|module| Model::from_module(&module, &self.options)).transpose()?;
-        let (reads, end, idle, last_run) = (stage.reads, stage.end, Mutex::default(), AtomicU64::new(run));
-        let variant = Arc::new(Variant { model, reads, end, idle, last_run });
+        let variant = source::with_weights(&self.model, || {
+            let stage = self.model.stage(&cut()?).map_err(|error| ErrorKind::Model.error(error))?;
+            let model = stage.module.map(|module| Model::from_module(&module, &self.options)).transpose()?;
+            // Runs return these constants long after the file was checked.
+            let own = |slot: &Slot| match slot {
+                Slot::Constant(tensor) => Slot::Constant(tensor.detached()),
+                &Slot::Passed(position) => Slot::Passed(position),
+            };
+            let end = match stage.end {
+                End::Outputs(outputs) => End::Outputs(outputs.iter().map(|data| data.map(own)).collect()),
+                question => question,
+            };
+            let (reads, idle, last_run) = (stage.reads, Mutex::default(), AtomicU64::new(run));
+            Ok(Arc::new(Variant { model, reads, end, idle, last_run }))
+        })?;
         let mut variants = locked(&self.variants);
         let oldest = variants.iter().min_by_key(|(_, variant)| variant.last_run.load(Relaxed));
         if let Some(oldest) = oldest.filter(|_| variants.len() >= MAX_VARIANTS).map(|(key, _)| key.clone()) {

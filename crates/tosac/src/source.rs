@@ -44,11 +44,20 @@ pub fn is_onnx(path: &Path) -> bool {
 }
 
 pub(crate) fn read_onnx(path: &Path) -> Result<tosac_onnx::Model> {
-    parse_onnx(read_file(path)?.to_vec(), Some(path)).map_err(|error| error.in_file(path))
+    tosac_onnx::Model::read_file(read_file(path)?, path)
+        .map_err(|error| ErrorKind::Model.error(error).in_file(path))
 }
 
-pub(crate) fn parse_onnx(bytes: Vec<u8>, path: Option<&Path>) -> Result<tosac_onnx::Model> {
-    tosac_onnx::Model::read(bytes.into(), path).map_err(|error| ErrorKind::Model.error(error))
+/// What `work` makes of a model's weights, unless their files have been written to.
+pub(crate) fn with_weights<T>(model: &tosac_onnx::Model, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let check = || model.check_unchanged().map_err(|error| ErrorKind::Io.error(error));
+    check()?;
+    let result = work();
+    check().and(result)
+}
+
+pub(crate) fn parse_onnx(bytes: &[u8]) -> Result<tosac_onnx::Model> {
+    tosac_onnx::Model::read(bytes.to_vec().into(), None).map_err(|error| ErrorKind::Model.error(error))
 }
 
 pub(crate) fn legalize_onnx(model: &tosac_onnx::Model, reading: &Reading) -> Result<Module> {
@@ -97,7 +106,7 @@ pub(crate) fn parse(bytes: &[u8], reading: &Reading) -> Result<Module> {
         _ if bytes.starts_with(tosac_runtime::saved::MAGIC) => Err(ErrorKind::Model.error(
             "this is a compiled model, which is code: if you trust it, run it with --compiled or `load_compiled`",
         )),
-        _ if tosac_onnx::is_onnx(bytes) => legalize_onnx(&parse_onnx(bytes.to_vec(), None)?, reading),
+        _ if tosac_onnx::is_onnx(bytes) => legalize_onnx(&parse_onnx(bytes)?, reading),
         _ if bytes.is_empty() => Err(ErrorKind::Model.error("the file is empty")),
         _ => Err(ErrorKind::Model.error("this is not a .tflite, .onnx, .tosa or MLIR text file")),
     }

@@ -43,7 +43,7 @@ fn writing_the_file_is_noticed_and_spares_a_detached_module() {
     bytes.check_unchanged().unwrap();
 
     fs::write(path, b"shorter").unwrap();
-    assert_eq!(bytes.check_unchanged().unwrap_err().to_string(), "the file changed while it was being read");
+    assert!(bytes.check_unchanged().unwrap_err().to_string().contains("has been written to"));
     assert_eq!(module.graph.constant(constant).unwrap().ints()[COUNT - 1], COUNT as i64 - 1);
 }
 
