@@ -191,7 +191,8 @@ pub struct Code<O> {
     /// The depth of the block that instructions go to.
     pub depth: usize,
     blocks: Vec<Block<O>>,
-    opened: u32,
+    /// Counts the blocks that were opened and the jumps, and so numbers the blocks.
+    boundaries: u32,
     /// By pattern and width, which is zero for an integer.
     literals: FxHashMap<(i64, usize), Reg>,
     tables: FxHashMap<Vec<i32>, Reg>,
@@ -204,7 +205,7 @@ impl<O: Copy> Code<O> {
             constants: Vec::new(),
             depth: 0,
             blocks: vec![Block { insts: Vec::new(), number: 0, repeats: false }],
-            opened: 0,
+            boundaries: 0,
             literals: FxHashMap::default(),
             tables: FxHashMap::default(),
         };
@@ -343,8 +344,8 @@ impl<O: Copy> Code<O> {
     }
 
     pub fn open(&mut self, repeats: bool) {
-        self.opened += 1;
-        self.blocks.push(Block { insts: Vec::new(), number: self.opened, repeats });
+        self.boundaries += 1;
+        self.blocks.push(Block { insts: Vec::new(), number: self.boundaries, repeats });
         self.depth += 1;
     }
 
@@ -354,11 +355,17 @@ impl<O: Copy> Code<O> {
     }
 
     pub fn control(&mut self, action: Action<O>) {
+        self.boundaries += 1;
         self.push(Inst::new(action, 0, &[]));
     }
 
     pub fn extend(&mut self, insts: &[Inst<O>]) {
         self.blocks[self.depth].insts.extend_from_slice(insts);
+    }
+
+    /// Stays the same for as long as instructions follow each other in one block, with no other between them.
+    pub fn stretch(&self) -> [u32; 2] {
+        [self.blocks[self.depth].number, self.boundaries]
     }
 
     /// Whether the block in which a register has its value is still open.

@@ -7,6 +7,15 @@ use tosac_target::Dot;
 
 use crate::code::{Access, Address, Class, Code, Condition, Inst, Reg};
 
+/// Of two vectors of 32-bit lanes that are written only once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Comparison {
+    pub op: Op,
+    pub kind: Kind,
+    pub bytes: usize,
+    pub operands: [Reg; 2],
+}
+
 /// Vector operations on single registers of `bytes`. What answers `None` is built from the others.
 pub trait Selector {
     type Opcode: Copy;
@@ -18,8 +27,16 @@ pub trait Selector {
     fn apply(&mut self, op: Op, kind: Kind, bytes: usize, operands: &[Reg]) -> Option<Reg>;
     /// The floats' nearest integers, with ties to even.
     fn round_to_integers(&mut self, floats: Reg, bytes: usize) -> Reg;
-    /// A comparison of 32-bit lanes and the select on it, if they are cheaper together.
-    fn choose(&mut self, _op: Op, _kind: Kind, _bytes: usize, _operands: [Reg; 4]) -> Option<Reg> {
+    /// `min(high, max(low, floats))`, if that is cheaper than its parts.
+    fn clamp_floats(&mut self, _floats: Reg, _bounds: [f32; 2], _bytes: usize) -> Option<Reg> {
+        None
+    }
+    /// A select on a comparison, if the two are cheaper together.
+    fn choose(&mut self, _comparison: Comparison, _then: Reg, _otherwise: Reg) -> Option<Reg> {
+        None
+    }
+    /// [`Self::any`] of a comparison, if the two are cheaper together.
+    fn any_where(&mut self, _comparison: Comparison) -> Option<()> {
         None
     }
     /// A scalar from `i64` to `f32`, or back.

@@ -4,11 +4,12 @@ use std::cmp::Reverse;
 
 use super::liveness::needs;
 use super::{Allocator, CLASSES, State, bits};
-use crate::code::{Action, Home, Reg};
+use crate::code::{Action, Condition, Home, Reg};
 use crate::machine::Encoder;
 
 /// By class: the registers that stay free for values that have none of their own in a loop.
 const FOR_GUESTS: [usize; 2] = [2, 1];
+const USUAL_WEIGHT: u32 = 8;
 
 struct Loop {
     /// Every round starts from this.
@@ -146,15 +147,24 @@ impl<E: Encoder> Allocator<'_, E> {
     /// each class, and whether it holds no other loop.
     fn survey(&mut self, end: u32) -> (Vec<(Reg, Demand)>, [usize; 2], bool) {
         let (mut outsiders, mut alive, mut most) = (Vec::new(), [0usize; 2], [0; 2]);
-        let (mut depth, mut innermost) = (0, true);
+        // For each open loop and branch, how often its instructions run, roughly.
+        let (mut weights, mut innermost) = (vec![USUAL_WEIGHT], true);
         let (lives, demands, registers) = (&self.liveness.lives, &mut self.control.demands, self.registers);
         // Values that outlast their last use, each with the end of the inner loop that keeps it.
         let mut ending: Vec<(u32, usize)> = Vec::new();
         for (now, inst) in (self.now + 1..end).zip(&self.insts[self.now as usize..]) {
+            let weight = weights[weights.len() - 1];
             match inst.action {
-                Action::Loop => (depth, innermost) = (depth + 1, false),
+                // Such a branch skips work that the data seldom asks for.
+                Action::If(Condition::Unequal) => weights.push(weight.div_ceil(8)),
+                Action::If(_) => weights.push(weight),
+                Action::End => drop(weights.pop()),
+                Action::Loop => {
+                    weights.push((8 * weight).min(1 << 24));
+                    innermost = false;
+                }
                 Action::Repeat(_) => {
-                    depth -= 1;
+                    weights.pop();
                     ending.retain(|&(end, class)| {
                         alive[class] -= usize::from(end == now);
                         end != now
@@ -167,7 +177,7 @@ impl<E: Encoder> Allocator<'_, E> {
                 if demand.weight == 0 {
                     outsiders.push(reg);
                 }
-                demand.weight = demand.weight.saturating_add(1 << (3 * depth).min(21));
+                demand.weight = demand.weight.saturating_add(weight);
                 demand.written |= written;
             };
             let (mut seen, mut count, mut dying) = ([Reg::NONE; 16], 0, [0; 2]);

@@ -83,9 +83,9 @@ impl<S: Selector> Lowering<'_, S> {
                 self.compute(Op::Sub, value, whole)
             }
             Atom::Clamp(index, low, high) => {
-                let value = self.index(index);
-                let raised = self.compute_with(Op::Max, value, *low);
-                self.compute_with(Op::Min, raised, *high)
+                let (value, (least, most)) = (self.index(index), index.range());
+                let raised = if least < *low { self.compute_with(Op::Max, value, *low) } else { value };
+                if most > *high { self.compute_with(Op::Min, raised, *high) } else { raised }
             }
         }
     }

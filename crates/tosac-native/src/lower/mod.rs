@@ -178,15 +178,15 @@ impl<'a, S: Selector> Lowering<'a, S> {
             }
             Statement::IfAny { mask, body } => {
                 let body = self.nested(body);
-                self.test(self.value(*mask));
+                self.test(*mask);
                 self.branch(Condition::Unequal, &body, &[]);
             }
             Statement::While { condition, body } => {
                 self.code().open(true);
                 self.block(body);
-                self.test(self.value(*condition));
+                self.test(*condition);
                 let body = self.code().close();
-                self.test(self.value(*condition));
+                self.test(*condition);
                 self.rounds(Some(Condition::Unequal), &body, Condition::Unequal);
             }
             Statement::If { index, bound, then, otherwise } => self.choose(index, *bound, then, otherwise),
@@ -318,7 +318,11 @@ impl<'a, S: Selector> Lowering<'a, S> {
     }
 
     /// Sets [`Condition::Unequal`] if any lane of the mask is set.
-    fn test(&mut self, mask: Value) {
+    fn test(&mut self, mask: Var) {
+        if self.comparison(mask).and_then(|comparison| self.isa.any_where(comparison)).is_some() {
+            return;
+        }
+        let mask = self.value(mask);
         if mask.ty.lanes > 1 {
             return self.isa.any(mask.reg, mask.bytes());
         }

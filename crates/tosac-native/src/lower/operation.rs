@@ -5,7 +5,7 @@ use tosac_opt::expr::{Kind, Op};
 
 use super::{Lowering, Value, words};
 use crate::code::Reg;
-use crate::machine::Selector;
+use crate::machine::{Comparison, Selector};
 
 fn compares(op: Op) -> bool {
     matches!(op, Op::Equal | Op::Less | Op::LessEqual)
@@ -25,23 +25,41 @@ impl<S: Selector> Lowering<'_, S> {
         self.apply(Op::Add, &[sum, product])
     }
 
+    /// The operation that made a vector, if its operands are single registers that still hold the same.
+    fn origin(&self, var: Var) -> Option<(Op, [Value; 2])> {
+        let Some(Expr::Apply(op, vars)) = self.variables[var.0 as usize].definition else { return None };
+        let operands = [vars[0], vars[vars.len() - 1]].map(|var| self.value(var));
+        let is_fixed = vars.iter().all(|var| !self.variables[var.0 as usize].changes);
+        (is_fixed && operands[0].ty.lanes > 1 && !operands[0].upper.exists()).then_some((*op, operands))
+    }
+
+    pub(super) fn comparison(&self, mask: Var) -> Option<Comparison> {
+        let (op, [a, b]) = self.origin(mask).filter(|(op, _)| compares(*op))?;
+        Some(Comparison { op, kind: a.ty.kind, bytes: a.bytes(), operands: [a.reg, b.reg] })
+    }
+
     /// An operation together with the one that made its first operand, where that saves an instruction.
     pub(super) fn fused(&mut self, op: Op, vars: &[Var]) -> Option<Value> {
-        let Some(Expr::Apply(earlier, inner)) = self.variables[vars[0].0 as usize].definition else {
-            return None;
-        };
-        let (first, last) = (self.value(inner[0]), self.value(vars[vars.len() - 1]));
-        let is_fixed = inner.iter().all(|var| !self.variables[var.0 as usize].changes);
-        if !is_fixed || last.ty.lanes == 1 || first.upper.exists() || last.upper.exists() {
-            return None;
-        }
-        match (op, *earlier) {
-            (Op::Convert(Kind::I32), Op::RoundEven) => {
-                Some(Value::new(words(last.ty.lanes), self.isa.round_to_integers(first.reg, first.bytes())))
+        match (op, vars) {
+            (Op::Convert(Kind::I32), &[rounded]) => {
+                let (_, [floats, _]) = self.origin(rounded).filter(|(op, _)| *op == Op::RoundEven)?;
+                Some(Value::new(
+                    words(floats.ty.lanes),
+                    self.isa.round_to_integers(floats.reg, floats.bytes()),
+                ))
             }
-            (Op::Select, earlier) if compares(earlier) => {
-                let operands = [inner[0], inner[1], vars[1], vars[2]].map(|var| self.value(var).reg);
-                Some(Value::new(last.ty, self.isa.choose(earlier, first.ty.kind, last.bytes(), operands)?))
+            (Op::Min, &[high, raised]) => {
+                let (_, [low, floats]) = self
+                    .origin(raised)
+                    .filter(|(op, [low, _])| (*op, low.ty.kind) == (Op::Max, Kind::F32))?;
+                let [low, high] = [low, self.value(high)].map(|bound| self.code().as_repeated(bound.reg, 4));
+                let bounds = [low?, high?].map(|bits| f32::from_bits(bits as u32));
+                Some(Value::new(floats.ty, self.isa.clamp_floats(floats.reg, bounds, floats.bytes())?))
+            }
+            (Op::Select, &[mask, then, otherwise]) => {
+                let (then, otherwise) = (self.value(then), self.value(otherwise));
+                let comparison = self.comparison(mask).filter(|_| !then.upper.exists())?;
+                Some(Value::new(then.ty, self.isa.choose(comparison, then.reg, otherwise.reg)?))
             }
             _ => None,
         }

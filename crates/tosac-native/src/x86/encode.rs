@@ -191,6 +191,7 @@ impl Assembler {
                 self.vex(TEST_MASK, 16, [K1, 0], Rm::Register(K1));
             }
             Form::Test => self.vex(opcode, bytes, [a, 0], Rm::Register(a)),
+            Form::TestMask => self.vex(opcode, 16, [K1, 0], Rm::Register(K1)),
             Form::Gather => {
                 let from = Rm::Memory(Location {
                     index: Some((b, immediate)),

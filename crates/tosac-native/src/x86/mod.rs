@@ -6,6 +6,8 @@ mod lanes;
 mod opcodes;
 mod scalar;
 
+use std::cell::Cell;
+
 pub use encode::Assembler;
 use opcodes::*;
 use tosac_codegen::loops::Format;
@@ -14,13 +16,15 @@ use tosac_opt::expr::{Kind, Op, Range};
 use tosac_target::Dot;
 
 use crate::code::{Access, Action, Address, Code, Inst, Reg, Rules};
-use crate::machine::{Selector, extends_sign, pieces};
+use crate::machine::{Comparison, Selector, extends_sign, pieces};
 
 pub struct X86 {
     code: Code<Opcode>,
     /// Whether AVX-512 spells everything, at every width.
     evex: bool,
     vnni: bool,
+    /// What `k1` holds, and the stretch of code in which it does.
+    mask: Cell<Option<(Comparison, [u32; 2])>>,
 }
 
 fn log(size: usize) -> usize {
@@ -29,10 +33,14 @@ fn log(size: usize) -> usize {
 
 impl X86 {
     pub fn new(evex: bool, vnni: bool) -> Self {
-        Self { code: Code::new(), evex, vnni }
+        Self { code: Code::new(), evex, vnni, mask: Cell::new(None) }
     }
 
     fn inst(&self, opcode: Opcode, bytes: usize, sources: &[Reg], immediate: usize) -> Inst<Opcode> {
+        if matches!(opcode.form, Form::ToMask | Form::Compare(_) | Form::Test | Form::Gather | Form::SetMask)
+        {
+            self.mask.set(None);
+        }
         let bytes = bytes.max(16);
         let (rules, immediate) = (opcode.rules(bytes as u8, self.evex), immediate as i32);
         Inst { rules, immediate, ..Inst::new(Action::Own(opcode), bytes, sources) }
@@ -57,6 +65,23 @@ impl X86 {
     ) -> Inst<Opcode> {
         let inst = self.inst(opcode, bytes, sources, immediate).at(address);
         Inst { rules: Rules { memory: None, ..inst.rules }, ..inst }
+    }
+
+    /// Leaves the comparison in `k1`, where it may be already.
+    fn compare_into_mask(&mut self, comparison: Comparison) -> Option<()> {
+        let (Comparison { op, kind, bytes, operands }, known) =
+            (comparison, Some((comparison, self.code.stretch())));
+        if self.evex && self.mask.get() != known {
+            let compare = if kind == Kind::F32 { COMPARE_FLOATS } else { COMPARE[2] };
+            self.code.push(self.inst(
+                compare.form(Form::ToMask),
+                bytes,
+                &operands,
+                arithmetic::predicate(op),
+            ));
+            self.mask.set(known);
+        }
+        self.evex.then_some(())
     }
 
     /// Makes `k1` pick the first bytes.
@@ -102,12 +127,27 @@ impl Selector for X86 {
         self.emit(TO_NEAREST_INTEGERS, bytes, &[floats])
     }
 
-    fn choose(&mut self, op: Op, kind: Kind, bytes: usize, [a, b, then, otherwise]: [Reg; 4]) -> Option<Reg> {
-        self.evex.then(|| {
-            let compare = if kind == Kind::F32 { COMPARE_FLOATS } else { COMPARE[2] };
-            self.code.push(self.inst(compare.form(Form::ToMask), bytes, &[a, b], arithmetic::predicate(op)));
-            self.emit(BLEND_BY_MASK, bytes, &[otherwise, then])
-        })
+    fn clamp_floats(&mut self, floats: Reg, [low, high]: [f32; 2], bytes: usize) -> Option<Reg> {
+        // From the left: positive, negative, infinite and minus that. 0 keeps, 8 is zero, and e and f are the extremes.
+        let replacements = match low {
+            _ if !self.evex || high != f32::MAX => return None,
+            f32::MIN => 0x00ef_0000,
+            _ if low.to_bits() == 0 => 0x08e8_0000,
+            _ => return None,
+        };
+        let table = self.code.repeated(replacements, 4, bytes);
+        Some(self.emit(FIX_UP, bytes, &[floats, floats, table]))
+    }
+
+    fn choose(&mut self, comparison: Comparison, then: Reg, otherwise: Reg) -> Option<Reg> {
+        self.compare_into_mask(comparison)?;
+        Some(self.emit(BLEND_BY_MASK, comparison.bytes, &[otherwise, then]))
+    }
+
+    fn any_where(&mut self, comparison: Comparison) -> Option<()> {
+        self.compare_into_mask(comparison)?;
+        self.code.push(self.inst(TEST_MASK, 16, &[], 0));
+        Some(())
     }
 
     fn convert_wide(&mut self, to: Kind, scalar: Reg) -> Reg {

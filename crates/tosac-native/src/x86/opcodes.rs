@@ -22,6 +22,8 @@ pub enum Form {
     Compare(u8),
     /// Sets the condition if any lane is set.
     Test,
+    /// The same for the bits of `k1`.
+    TestMask,
     /// Sources are a vector of zeros, the offsets, and under VEX a mask that it uses up.
     Gather,
     /// Stores 16 bytes past the caches, if their address allows it.
@@ -237,6 +239,8 @@ pub const MAX_FLOATS: Opcode = float(0x5f);
 pub const SQRT: Opcode = float(0x51).unary();
 pub const COMPARE_FLOATS: Opcode = float(0xc2).immediate();
 pub const ROUND: Opcode = int3a(0x08).unary().words();
+/// Replaces each kind of float by what four bits of the last source say.
+pub const FIX_UP: Opcode = int3a(0x54).form(Form::Ternary).words();
 /// The form 231. The form 213 is [`TURNED`] less.
 pub const FMA: Opcode = int38(0xb8).form(Form::Ternary).words().commuting();
 pub const TURNED: u8 = 0x10;
@@ -311,7 +315,7 @@ pub const STREAM: Opcode = int(0xe7).form(Form::Stream);
 pub const TEST: Opcode = int38(0x17).form(Form::Test);
 pub const TEST_TO_MASK: Opcode = int38(0x27).form(Form::Test);
 pub const SET_MASK: Opcode = op(3, 1, 0x92).form(Form::SetMask).wide();
-pub const TEST_MASK: Opcode = op(0, 1, 0x98);
+pub const TEST_MASK: Opcode = op(0, 1, 0x98).form(Form::TestMask);
 pub const FILL_MASK: Opcode = op(0, 1, 0x46);
 /// The prefix says which way.
 pub const SHIFT_GENERAL: Opcode = int38(0xf7);
