@@ -5,14 +5,10 @@ use std::sync::Arc;
 use tosac_ir::{DType, Origin, Tensor, TensorType};
 use tosac_target::Dot;
 
+pub use crate::expr::TensorId;
 use crate::expr::{Body, Id, Kind, Range, Term};
-pub use crate::fuse::stored_elements;
 use crate::index::Index;
 use crate::layout::Layout;
-
-/// A position in [`KernelGraph::tensors`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct TensorId(pub usize);
 
 #[derive(Clone, Debug, Default)]
 pub struct KernelGraph {
@@ -20,6 +16,16 @@ pub struct KernelGraph {
     pub steps: Vec<Step>,
     /// Gives the state its initial value.
     pub reset: Vec<Step>,
+}
+
+/// What loads of the tensor's elements give; floats as their bits.
+pub fn stored_elements(tensor: &Tensor) -> Vec<i64> {
+    match tensor.dtype() {
+        DType::F32 => tensor.bitcast(DType::U32).ints(),
+        DType::F16 | DType::BF16 => tensor.bitcast(DType::U16).ints(),
+        DType::U32 => tensor.bitcast(DType::I32).ints(),
+        _ => tensor.ints(),
+    }
 }
 
 /// A tensor that exists in memory.

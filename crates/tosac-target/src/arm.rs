@@ -1,6 +1,6 @@
 //! Arm's application processors and microcontrollers.
 
-use crate::catalogue::flags;
+use crate::flags::flags;
 use crate::{Dot, Isa, Machine, Products, Rounding, Target};
 
 impl Target {

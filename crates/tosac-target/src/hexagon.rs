@@ -1,6 +1,6 @@
 //! Qualcomm's Hexagon DSP.
 
-use crate::catalogue::flags;
+use crate::flags::flags;
 use crate::{Dot, Isa, Machine, Target};
 
 impl Target {

@@ -6,6 +6,7 @@
 mod arm;
 mod caches;
 mod catalogue;
+mod flags;
 mod gpu;
 mod hexagon;
 

@@ -5,9 +5,8 @@ use std::fmt::Write;
 
 use tosac_ir::DType;
 use tosac_opt::expr::{Kind, Op};
-use tosac_target::{Dot, Isa, Target};
+use tosac_target::{Dot, Target};
 
-use super::{cortex_m, hvx, neon, portable, x86};
 use crate::loops::{Format, Instruction, Type};
 
 /// One operation of the loop IR at one type. Operands are called `a`, `b` and `c`, and an address `p`.
@@ -64,17 +63,6 @@ pub struct Dialect {
     pub header: fn(&Target) -> String,
     /// The body of a helper, or `None` for the portable one.
     pub spell: fn(&mut Library, Helper) -> Option<String>,
-}
-
-fn dialect(isa: Isa) -> Dialect {
-    match isa {
-        Isa::Hvx => hvx::DIALECT,
-        Isa::Portable => portable::DIALECT,
-        Isa::Avx2 | Isa::Avx512 => x86::DIALECT,
-        Isa::Neon => neon::DIALECT,
-        Isa::ArmDsp => cortex_m::DSP,
-        Isa::Helium => cortex_m::HELIUM,
-    }
 }
 
 /// The operands of `op` when its last has the type `ty`.
@@ -193,23 +181,28 @@ impl Helper {
 /// The types and helpers that have been used, in an order that compiles.
 pub struct Library<'a> {
     pub target: &'a Target,
+    dialect: Dialect,
+    /// The body of a helper that the dialect does not spell.
+    portable: fn(&mut Library, Helper) -> String,
     helpers: HashSet<Helper>,
     declarations: HashSet<String>,
     text: String,
 }
 
 impl<'a> Library<'a> {
-    pub fn new(target: &'a Target) -> Self {
-        Self { target, helpers: HashSet::new(), declarations: HashSet::new(), text: String::new() }
+    pub fn new(target: &'a Target, dialect: Dialect, portable: fn(&mut Library, Helper) -> String) -> Self {
+        Self {
+            target,
+            dialect,
+            portable,
+            helpers: HashSet::new(),
+            declarations: HashSet::new(),
+            text: String::new(),
+        }
     }
 
     pub fn prelude(&self) -> String {
-        format!(
-            "{}\n{}\n{}\n",
-            include_str!("prelude.h"),
-            (dialect(self.target.isa).header)(self.target),
-            self.text
-        )
+        format!("{}\n{}\n{}\n", include_str!("prelude.h"), (self.dialect.header)(self.target), self.text)
     }
 
     /// Adds a declaration unless it is there already.
@@ -255,8 +248,7 @@ impl<'a> Library<'a> {
             if matches!(helper, Helper::Store { clamps: true, .. }) {
                 parameters.push("i32 low, i32 high".to_owned());
             }
-            let body = (dialect(self.target.isa).spell)(self, helper)
-                .unwrap_or_else(|| portable::spell(self, helper));
+            let body = (self.dialect.spell)(self, helper).unwrap_or_else(|| (self.portable)(self, helper));
             let body = if body.contains('\n') {
                 format!("\n  {}\n", body.replace('\n', "\n  "))
             } else {

@@ -15,15 +15,26 @@ mod x86;
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
-use helper::{Helper, Library};
+use helper::{Dialect, Helper, Library};
 pub use standalone::{Standalone, standalone};
 use tosac_opt::expr::{Kind, Op};
-use tosac_target::Target;
+use tosac_target::{Isa, Target};
 
 use crate::loops::{Expr, Function, Place, SCRATCH, Statement, Type, Var};
 
 /// How far ahead a kernel that streams asks for its operands, so that fetching them overlaps its arithmetic.
 const PREFETCH_BYTES: usize = 1024;
+
+fn dialect(isa: Isa) -> Dialect {
+    match isa {
+        Isa::Hvx => hvx::DIALECT,
+        Isa::Portable => portable::DIALECT,
+        Isa::Avx2 | Isa::Avx512 => x86::DIALECT,
+        Isa::Neon => neon::DIALECT,
+        Isa::ArmDsp => cortex_m::DSP,
+        Isa::Helium => cortex_m::HELIUM,
+    }
+}
 
 /// Any of the kernels, after the prelude, make a translation unit.
 #[derive(Clone, Debug)]
@@ -39,7 +50,7 @@ pub fn kernel_sources(
     target: &Target,
     qualifiers: &str,
 ) -> KernelSources {
-    let mut library = Library::new(target);
+    let mut library = Library::new(target, dialect(target.isa), portable::spell);
     let print = |(function, name): (&Function, &String)| {
         let mut printer = Printer {
             function,

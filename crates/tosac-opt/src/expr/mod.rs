@@ -23,7 +23,10 @@ pub use soft::without_floats;
 pub use strict::strict_floats;
 
 use crate::index::Index;
-use crate::kernel::TensorId;
+
+/// A tensor that terms can load: its position among those of the kernel graph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct TensorId(pub usize);
 
 /// A term of a [`Body`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

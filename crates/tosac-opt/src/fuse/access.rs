@@ -2,7 +2,6 @@
 
 use tosac_ir::{Graph, Node, Op, ValueId};
 
-use super::group::Use;
 use crate::index::Index;
 use crate::layout::border;
 
@@ -29,6 +28,21 @@ pub struct Piece {
 impl Piece {
     pub fn whole(shape: &[usize]) -> Self {
         Self { start: vec![0; shape.len()], shape: shape.to_vec() }
+    }
+}
+
+/// A place that needs a value: a kernel, and the coordinates in terms of its counters.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Use {
+    pub kernel: usize,
+    /// Whether this is inside the kernel's reduction rather than after it.
+    pub inner: bool,
+    pub coordinates: Vec<Index>,
+}
+
+impl Use {
+    pub fn at(&self, coordinates: Vec<Index>) -> Self {
+        Self { coordinates, ..*self }
     }
 }
 

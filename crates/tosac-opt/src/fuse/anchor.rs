@@ -3,11 +3,11 @@
 use tosac_ir::{DType, Error, NanMode, Narrow, Node, Op as GraphOp, Result, Scalar, Tensor, TensorType};
 
 use super::elementwise::scale;
-use super::scalar::{kind, stored_bits, stored_elements};
+use super::scalar::{kind, stored_bits};
 use super::{Fuser, Use, access};
 use crate::expr::{Body, Factor, Id, Kind, Op, Range, Term};
 use crate::index::Index;
-use crate::kernel::{Anchor, Convolution, Reduction, Source, Weights};
+use crate::kernel::{Anchor, Convolution, Reduction, Source, Weights, stored_elements};
 
 /// A window schedule writes out every tap, and every pixel that meets padding. Beyond these sizes, a
 /// window is a plain reduction.

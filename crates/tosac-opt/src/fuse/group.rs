@@ -6,7 +6,7 @@
 use tosac_ir::{Graph, Node, NodeId, Op, ValueId};
 use tosac_target::Target;
 
-use super::access::{self, Class, Piece};
+use super::access::{self, Class, Piece, Use};
 use crate::index::Index;
 
 /// Operators in one kernel. The C compiler's time grows faster than the size of a function.
@@ -17,21 +17,6 @@ const MAX_EPILOGUE: usize = 24;
 const MAX_ROOMY_EPILOGUE: usize = 64;
 /// Divisions in the coordinates of a view, and places that read it, before it is cheaper to copy.
 const MAX_VIEW_COST: usize = 24;
-
-/// A place that needs a value: a kernel, and the coordinates in terms of its counters.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Use {
-    pub kernel: usize,
-    /// Whether this is inside the kernel's reduction rather than after it.
-    pub inner: bool,
-    pub coordinates: Vec<Index>,
-}
-
-impl Use {
-    pub fn at(&self, coordinates: Vec<Index>) -> Self {
-        Self { coordinates, ..*self }
-    }
-}
 
 /// A kernel to be.
 pub struct Group {

@@ -12,16 +12,15 @@ mod scalar;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use access::{Class, Piece};
+use access::{Class, Piece, Use};
 pub(crate) use access::{padding, reduced_axis, unreshaped};
-use group::{Grouping, Use};
-pub use scalar::stored_elements;
+use group::Grouping;
 use tosac_ir::{Graph, Node, NodeId, Origin, Result, Tensor, ValueId, Variable};
 use tosac_target::Target;
 
 use crate::expr::{Body, Id, Kind, Range, Term};
 use crate::index::Index;
-use crate::kernel::{Anchor, Home, Kernel, KernelGraph, Step, TensorId};
+use crate::kernel::{Anchor, Home, Kernel, KernelGraph, Step, TensorId, stored_elements};
 
 /// Constants up to this size become parameters, which a schedule may store as suits its vectors.
 const MAX_PARAMETERS: usize = 32;

@@ -3,6 +3,7 @@
 use tosac_ir::{DType, NanMode, Scalar, Tensor, TensorType};
 
 use crate::expr::{Body, Id, Kind, Op, Range, Term};
+use crate::kernel::stored_elements;
 
 /// The kind that holds a value of this type while it is computed with.
 pub fn kind(dtype: DType) -> Kind {
@@ -12,16 +13,6 @@ pub fn kind(dtype: DType) -> Kind {
 /// What a load of this value gives.
 pub fn stored_bits(dtype: DType, value: Scalar) -> i64 {
     stored_elements(&Tensor::splat(TensorType::new(dtype, [1]), value))[0]
-}
-
-/// What loads of the tensor's elements give; floats as their bits.
-pub fn stored_elements(tensor: &Tensor) -> Vec<i64> {
-    match tensor.dtype() {
-        DType::F32 => tensor.bitcast(DType::U32).ints(),
-        DType::F16 | DType::BF16 => tensor.bitcast(DType::U16).ints(),
-        DType::U32 => tensor.bitcast(DType::I32).ints(),
-        _ => tensor.ints(),
-    }
 }
 
 impl Body {
