@@ -3,12 +3,9 @@
 use tosac_ir::{DType, Result, Scalar, Tensor, TensorType, bail, ensure};
 
 use super::cursor::{hex_byte, unfit};
-use super::parse::Parser;
+use super::parser::{MAX_REPEATED_BYTES, Parser};
 use super::types::element_type;
 use crate::tosa::program::{Declared, narrow_length, widen};
-
-/// The most bytes that tensors given by one repeated element may add up to, since they take no room in the file.
-pub const MAX_REPEATED_BYTES: usize = 256 << 20;
 
 pub type Dictionary = Vec<(String, Value)>;
 

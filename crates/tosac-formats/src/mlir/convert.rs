@@ -6,7 +6,7 @@ use tosac_ir::{Attribute, Error, Result, Scalar, Tensor, TensorType, Variable, b
 
 use super::attribute::{Dictionary, Value, hex_bytes};
 use super::cursor::Cursor;
-use super::parse::{Document, Item, Region};
+use super::document::{Document, Item, Region};
 use super::types::element_type;
 use super::{ENUMERATORS, RENAMED};
 use crate::tosa::program::{Block, Declared, Named, Operation, Program, widen};

@@ -6,14 +6,14 @@
 mod attribute;
 mod convert;
 mod cursor;
-mod parse;
+mod document;
+mod parser;
 mod types;
 mod write;
 
 use tosac_ir::{Error, Module, Result, ensure};
 
-use crate::tosa::{Options, import};
-pub(crate) use write::write;
+use crate::tosa::{Export, Options, import};
 
 const BYTECODE_MAGIC: &[u8] = b"ML\xefR";
 
@@ -40,13 +40,19 @@ pub fn load(file: &[u8], options: &Options) -> Result<Module> {
         let line = file[..error.valid_up_to()].iter().filter(|&&byte| byte == b'\n').count() + 1;
         Error::new(format!("line {line}: the text is not UTF-8"))
     })?;
-    let read = || import(&convert::program(parse::document(text)?, options.function.as_deref())?, options);
+    let read = || import(&convert::program(document::parse(text)?, options.function.as_deref())?, options);
     read().map_err(|error| match sign_of_version_0(text) {
         Some((line, word)) => Error::new(format!(
             "the text is of TOSA 0.x (line {line} has `{word}`); convert the model again for TOSA 1.0"
         )),
         None => error,
     })
+}
+
+impl Export {
+    pub fn to_mlir(&self) -> String {
+        write::write(self.module())
+    }
 }
 
 /// The first line with an operator or an attribute that TOSA 1.0 dropped, and that word.

@@ -2,7 +2,7 @@
 
 use tosac_ir::{DType, Quantization, Result, TensorType, bail, ensure, limits};
 
-use super::parse::Parser;
+use super::parser::Parser;
 use crate::tosa::program::Declared;
 
 /// MLIR's name for an element type.

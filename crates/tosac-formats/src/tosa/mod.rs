@@ -72,10 +72,6 @@ impl Export {
     pub fn to_flatbuffer(&self) -> Result<Vec<u8>> {
         write::write(&self.module)
     }
-
-    pub fn to_mlir(&self) -> String {
-        crate::mlir::write(&self.module)
-    }
 }
 
 /// What a TOSA file needs as it stands, or what any other model needs once it is exported.

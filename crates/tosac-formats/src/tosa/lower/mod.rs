@@ -12,6 +12,7 @@ mod layout;
 mod ordered;
 mod range;
 mod rescale;
+mod rules;
 mod value;
 mod wide;
 mod window;
@@ -26,33 +27,19 @@ use tosac_ir::{
 
 use super::strict::MAX_RANK;
 use super::{Change, Note};
-use value::{Lowering, Value, part_types};
+use rules::RULES;
+use value::{Lowering, Shared, Value, part_types};
 
 /// Widened to eight bytes, tensors up to this size stay within the IR's limits.
 const MAX_ELEMENTS: usize = limits::MAX_BYTES / 8;
 /// More nodes than any one operator becomes.
 const NODES_OF_ONE_OPERATOR: usize = limits::MAX_NODES / 2;
 
-/// What all regions of one module share.
-pub struct Shared {
-    /// Whether the module was read from TOSA, and so does not rely on anything that TOSA leaves unpredictable.
-    from_tosa: bool,
-    notes: RefCell<Vec<Note>>,
-}
-
-impl Shared {
-    fn note(&self, change: Option<Change>, text: String) {
-        let (note, mut notes) = (Note { change, text }, self.notes.borrow_mut());
-        if !notes.contains(&note) {
-            notes.push(note);
-        }
-    }
-}
-
 /// The module in strict TOSA, and the notes.
 pub fn lower(module: &Module, from_tosa: bool) -> Result<(Module, Vec<Note>)> {
     module.verify()?;
-    let (graph, shared) = (module.graph.pruned(), Shared { from_tosa, notes: RefCell::default() });
+    let (graph, shared) =
+        (module.graph.pruned(), Shared { rules: RULES, from_tosa, notes: RefCell::default() });
     let lowering = Lowering::new(&shared);
     let stays_opaque = opaque_values(&graph);
 

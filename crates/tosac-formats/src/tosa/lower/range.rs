@@ -1,8 +1,6 @@
 //! Bounds on integer values, which show where a guard is not needed.
 
-use tosac_ir::{DType, Op, Tensor};
-
-use super::value::Value;
+use tosac_ir::{DType, Op, Operand, Tensor};
 
 /// The least and the greatest value that an element may have.
 pub type Range = (i64, i64);
@@ -19,10 +17,11 @@ fn spanning(values: impl IntoIterator<Item = i64>) -> Option<Range> {
     values.into_iter().map(|value| (value, value)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
 }
 
-pub fn of_result(op: &Op, operands: &[Value], dtype: DType) -> Range {
+/// `bounds` gives the range of the operand at a position.
+pub fn of_result(op: &Op, operands: &[Operand], bounds: impl Fn(usize) -> Range, dtype: DType) -> Range {
     let whole = of_type(dtype);
-    let is_integer = dtype.is_integer() && operands.iter().all(|operand| !operand.dtype().is_float());
-    let known = is_integer.then(|| derive(op, operands)).flatten();
+    let is_integer = dtype.is_integer() && operands.iter().all(|operand| !operand.ty.dtype.is_float());
+    let known = is_integer.then(|| derive(op, operands, bounds)).flatten();
     match (op, known) {
         (Op::Rescale { .. }, Some((least, most))) => {
             (least.clamp(whole.0, whole.1), most.clamp(whole.0, whole.1))
@@ -33,13 +32,13 @@ pub fn of_result(op: &Op, operands: &[Value], dtype: DType) -> Range {
 }
 
 /// The range before wrapping. Operands have at most 32 bits, or 48 beside a 16-bit multiplier, so nothing overflows.
-fn derive(op: &Op, operands: &[Value]) -> Option<Range> {
-    let ends = |position: usize| <[i64; 2]>::from(operands[position].range());
+fn derive(op: &Op, operands: &[Operand], bounds: impl Fn(usize) -> Range) -> Option<Range> {
+    let ends = |position: usize| <[i64; 2]>::from(bounds(position));
     // Enough for a function that is monotonic in each operand.
     let corners = |function: &dyn Fn(i64, i64) -> i64| {
         spanning(ends(0).into_iter().flat_map(|a| ends(1).map(|b| function(a, b))))
     };
-    let constant = |position: usize| operands[position].data().map(|data| data.ints());
+    let constant = |position: usize| operands[position].constant.map(Tensor::ints);
     match *op {
         Op::Add => corners(&|a, b| a + b),
         Op::Sub => corners(&|a, b| a - b),
@@ -57,9 +56,9 @@ fn derive(op: &Op, operands: &[Value]) -> Option<Range> {
         }
         Op::Clamp { min, max, .. } => spanning(ends(0).map(|end| end.clamp(min.as_int(), max.as_int()))),
         Op::Clz => Some((0, 32)),
-        Op::ArgMax { axis, .. } => Some((0, operands[0].shape()[axis] as i64 - 1)),
+        Op::ArgMax { axis, .. } => Some((0, operands[0].ty.shape[axis] as i64 - 1)),
         Op::Select => spanning([ends(1), ends(2)].concat()),
-        Op::ReduceSum { axis } => spanning(ends(0).map(|end| end * operands[0].shape()[axis] as i64)),
+        Op::ReduceSum { axis } => spanning(ends(0).map(|end| end * operands[0].ty.shape[axis] as i64)),
         Op::Cast { .. } | Op::Reshape | Op::Slice | Op::Tile | Op::Transpose { .. } | Op::Gather => {
             spanning(ends(0))
         }

@@ -14,9 +14,7 @@ use tosac_ir::{
 };
 
 use super::range::{self, Range};
-use super::{Shared, convert, elementwise, layout, rescale, window};
-use crate::tosa::Change;
-use crate::tosa::strict;
+use crate::tosa::{Change, Note, strict};
 
 /// Folding may make this many elements from fewer.
 const FOLDED_GROWTH: usize = 4096;
@@ -46,6 +44,31 @@ enum Form {
     Constant(Tensor),
     Native(ValueId, Range),
     Parts(Vec<usize>),
+}
+
+/// The rules. They are written with values, whose methods call for rules in turn.
+pub struct Rules {
+    /// The result of an operator, which has the given type.
+    pub compose: for<'a> fn(Op, &[Value<'a>], TensorType) -> Value<'a>,
+    /// TOSA's own `i48` as `i32`.
+    pub narrow_i48: fn(Value) -> Value,
+}
+
+/// What all regions of one module share.
+pub struct Shared {
+    pub rules: Rules,
+    /// Whether the module was read from TOSA, and so does not rely on anything that TOSA leaves unpredictable.
+    pub from_tosa: bool,
+    pub notes: RefCell<Vec<Note>>,
+}
+
+impl Shared {
+    pub fn note(&self, change: Option<Change>, text: String) {
+        let (note, mut notes) = (Note { change, text }, self.notes.borrow_mut());
+        if !notes.contains(&note) {
+            notes.push(note);
+        }
+    }
 }
 
 pub struct Lowering<'a> {
@@ -139,9 +162,13 @@ impl<'a> Lowering<'a> {
     pub fn push(&'a self, op: Op, operands: &[Value<'a>]) -> Vec<Value<'a>> {
         let ids: Vec<ValueId> = operands.iter().map(|&operand| self.id(operand)).collect();
         let results = self.builder.borrow_mut().push(op.clone(), &ids).expect("rules make valid operators");
+        let builder = self.builder.borrow();
+        let describe = |&id: &ValueId| Operand { ty: builder.ty(id), constant: builder.graph().constant(id) };
+        let described: Vec<Operand> = ids.iter().map(describe).collect();
         let result = |id| {
-            let ty = self.builder.borrow().ty(id).clone();
-            self.value(ty.clone(), Form::Native(id, range::of_result(&op, operands, ty.dtype)))
+            let ty = builder.ty(id);
+            let range = range::of_result(&op, &described, |position| operands[position].range(), ty.dtype);
+            self.value(ty.clone(), Form::Native(id, range))
         };
         results.into_iter().map(result).collect()
     }
@@ -189,31 +216,7 @@ impl<'a> Lowering<'a> {
         {
             return self.refuse(ty, format!("{} of an empty tensor", op.name()));
         }
-        use Op::*;
-        match op {
-            Identity => operands[0],
-            Concat { .. } | Pad | Reshape | Reverse { .. } | Slice | Tile | Transpose { .. } | Select => {
-                layout::movement(op, operands, ty)
-            }
-            Gather | Scatter => layout::indexed(op, operands, ty),
-            Lookup | Table => layout::table(op, operands, ty),
-            ArgMax { axis, .. } => layout::argmax(op, operands[0], axis, ty),
-            ReduceAll { axis } | ReduceAny { axis } | ReduceProduct { axis } | ReduceSum { axis } => {
-                layout::reduce(op, operands[0], axis)
-            }
-            ReduceMax { axis, .. } | ReduceMin { axis, .. } => layout::reduce(op, operands[0], axis),
-            Conv2d { .. }
-            | Conv3d { .. }
-            | DepthwiseConv2d { .. }
-            | TransposeConv2d { .. }
-            | MatMul { .. } => window::contraction(op, operands, ty),
-            AvgPool2d { .. } | MaxPool2d { .. } => window::pool(op, operands, ty),
-            Resize { mode } => window::resize(mode, operands, ty),
-            Cast { to } => convert::cast(operands[0], to),
-            Bitcast { to } => convert::bitcast(operands[0], to),
-            Rescale { .. } => rescale::rescale(op, operands),
-            _ => elementwise::lower(op, operands, ty),
-        }
+        (self.shared.rules.compose)(op, operands, ty)
     }
 
     /// Ends the graph. Each output gets a name in the file, so none may be an input or come twice.
@@ -296,7 +299,7 @@ impl<'a> Value<'a> {
             (Form::Constant(_), _) => {
                 (0..4).map(|digit| ((self.cast(I64) >> (16 * digit)) & 0xffff).cast(I32)).collect()
             }
-            (Form::Native(..), I48) => rescale::narrow_i48(self).cast(I48).parts(),
+            (Form::Native(..), I48) => (lowering.shared.rules.narrow_i48)(self).cast(I48).parts(),
             (Form::Native(..), _) => {
                 vec![lowering.refuse(self.ty().with_dtype(I8), format!("this use of {}", self.ty()))]
             }

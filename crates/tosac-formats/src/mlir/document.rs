@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use tosac_ir::{DType, Result, Tensor, TensorType, bail, ensure, limits};
 
-use super::attribute::{Dictionary, MAX_REPEATED_BYTES, Value};
-use super::cursor::Cursor;
+use super::attribute::{Dictionary, Value};
+use super::parser::Parser;
 use super::types::spell;
 use crate::tosa::program::{Declared, Named};
 
@@ -37,48 +37,12 @@ pub struct Document<'a> {
     pub resources: HashMap<String, &'a str>,
 }
 
-pub struct Parser<'a> {
-    pub cursor: Cursor<'a>,
-    pub type_aliases: HashMap<&'a str, Declared>,
-    pub repeated_bytes_left: usize,
-    operations: usize,
-}
-
-pub fn document(text: &str) -> Result<Document<'_>> {
-    let cursor = Cursor::new(text);
-    let mut parser = Parser {
-        cursor,
-        type_aliases: HashMap::new(),
-        repeated_bytes_left: MAX_REPEATED_BYTES,
-        operations: 0,
-    };
+pub fn parse(text: &str) -> Result<Document<'_>> {
+    let mut parser = Parser::new(text);
     parser.document().map_err(|error| error.context(format!("line {}", parser.cursor.line())))
 }
 
 impl<'a> Parser<'a> {
-    /// One or more items with commas between them.
-    pub fn separated<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
-        let mut items = vec![item(self)?];
-        while self.cursor.eat(",") {
-            items.push(item(self)?);
-        }
-        Ok(items)
-    }
-
-    pub fn enclosed<T>(
-        &mut self,
-        open: &str,
-        close: &str,
-        item: impl FnMut(&mut Self) -> Result<T>,
-    ) -> Result<Vec<T>> {
-        self.cursor.expect(open)?;
-        self.cursor.descend()?;
-        let items = if self.cursor.sees(close) { Vec::new() } else { self.separated(item)? };
-        self.cursor.ascend();
-        self.cursor.expect(close)?;
-        Ok(items)
-    }
-
     fn document(&mut self) -> Result<Document<'a>> {
         let mut document = Document::default();
         while !self.cursor.ahead().is_empty() {
