@@ -3,7 +3,7 @@
 use tosac_ir::{DType, Op};
 use tosac_legalize::{Emitter, Value, sizes};
 
-use super::legalize::Frame;
+use super::frame::Frame;
 use super::options::OptionTable;
 use super::quantization::Affine;
 use super::{Operator, Reference, Result, Tensor, ensure, invalid, unsupported};

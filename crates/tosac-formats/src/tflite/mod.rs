@@ -7,6 +7,7 @@ mod constants;
 mod context;
 mod fixed_point;
 mod flexbuffer;
+mod frame;
 mod legalize;
 mod metadata;
 mod model;

@@ -186,3 +186,8 @@ pub fn rescale_by<'g>(
     ];
     graph.op(op, &operands)
 }
+
+/// From the product of two inputs' steps to the output's.
+pub fn product_multiplier(first: Affine, second: Affine, output: Affine) -> Multiplier {
+    Multiplier::new(first.wide_scale() * second.wide_scale() / output.wide_scale())
+}

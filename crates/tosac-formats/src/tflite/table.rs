@@ -9,8 +9,8 @@ use super::ElementType::{
     self, BF16, Bool, Complex64, F16, F32, I2, I4, I8, I16, I32, I64, U4, U8, U16, U32,
 };
 use super::context::Context;
-use super::ops::arithmetic::Extreme;
 use super::ops::curve::Sigmoid;
+use super::ops::extreme::Extreme;
 use super::ops::*;
 use super::{Operator, Result, names, unsupported};
 
@@ -154,17 +154,17 @@ const ROWS: &[Row] = &[
     one("FLOOR_MOD", &[F32, I8, I16, I32, I64], arithmetic::floor_modulo),
     one("LOGICAL_AND", BOOL, |cx| arithmetic::plain(cx, Op::LogicalAnd)),
     one("LOGICAL_OR", BOOL, |cx| arithmetic::plain(cx, Op::LogicalOr)),
-    one("MAXIMUM", NUMBERS, |cx| arithmetic::extreme(cx, Extreme::Greatest)).widening(HALF),
-    one("MINIMUM", NUMBERS, |cx| arithmetic::extreme(cx, Extreme::Least)).widening(HALF),
+    one("MAXIMUM", NUMBERS, |cx| extreme::extreme(cx, Extreme::Greatest)).widening(HALF),
+    one("MINIMUM", NUMBERS, |cx| extreme::extreme(cx, Extreme::Least)).widening(HALF),
     one("MUL", &[F32, I8, U8, I16, I32, I64, U32], arithmetic::multiply).widening(HALF),
     one("POW", &[F32, I32], arithmetic::power),
     one("RIGHT_SHIFT", BITS, arithmetic::right_shift),
     one("SQUARED_DIFFERENCE", &[F32, I8, I16, I32], arithmetic::squared_difference),
     one("STABLEHLO_ADD", NUMBERS, |cx| arithmetic::plain(cx, Op::Add)).widening(&[Bool, F16]),
     one("STABLEHLO_AND", &[I8, U8, I16, I32, I64, Bool], arithmetic::and),
-    one("STABLEHLO_MAXIMUM", NUMBERS, |cx| arithmetic::stablehlo_extreme(cx, Extreme::Greatest))
+    one("STABLEHLO_MAXIMUM", NUMBERS, |cx| extreme::stablehlo_extreme(cx, Extreme::Greatest))
         .widening(&[Bool, F16]),
-    one("STABLEHLO_MINIMUM", NUMBERS, |cx| arithmetic::stablehlo_extreme(cx, Extreme::Least))
+    one("STABLEHLO_MINIMUM", NUMBERS, |cx| extreme::stablehlo_extreme(cx, Extreme::Least))
         .widening(&[Bool, F16]),
     one("STABLEHLO_MULTIPLY", NUMBERS, arithmetic::wrapping_product).widening(&[Bool, F16]),
     one("STABLEHLO_SHIFT_LEFT", &[I8, I16, I32], |cx| arithmetic::plain(cx, Op::LogicalLeftShift)),

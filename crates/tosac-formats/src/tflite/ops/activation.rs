@@ -5,7 +5,7 @@ use tosac_legalize::Value;
 
 use super::curve::table_of;
 use crate::tflite::context::Context;
-use crate::tflite::quantization::{Affine, Multiplier, rescale};
+use crate::tflite::quantization::{Affine, Multiplier, product_multiplier, rescale};
 use crate::tflite::{Result, ensure, invalid, unsupported};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -117,7 +117,7 @@ pub fn prelu(cx: Context) -> Result<Value> {
     let above = input.wide_scale() / output.wide_scale();
     let positive = rescale(x, input.zero_point, &[Multiplier::new(above)], output)?;
     let product = input.centre(x)?.times(slope.centre(slopes)?)?;
-    let below = super::arithmetic::product_multiplier(input, slope, output);
+    let below = product_multiplier(input, slope, output);
     x.at_least(input.zero_point)?.select(positive, rescale(product, 0, &[below], output)?)
 }
 

@@ -7,7 +7,9 @@ use super::activation::Activation;
 use super::convert::{dequantize_with, quantize_with};
 use super::library;
 use crate::tflite::context::Context;
-use crate::tflite::quantization::{Affine, Multiplier, Rule, exact_log2, rescale, rescale_by};
+use crate::tflite::quantization::{
+    Affine, Multiplier, Rule, exact_log2, product_multiplier, rescale, rescale_by,
+};
 use crate::tflite::{Result, fixed_point};
 
 /// `function` of the two inputs. Where one is a single constant, that is a function of the other alone.
@@ -31,36 +33,6 @@ fn combine<'g>(
 pub fn plain(cx: Context, op: Op) -> Result<Value> {
     let (left, right) = cx.pair()?;
     left.binary(op, right)
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Extreme {
-    Least,
-    Greatest,
-}
-
-impl Extreme {
-    /// `first` if it is strictly the extreme one. A tie, or a NaN on either side, gives `second`.
-    pub fn of<'g>(self, first: Value<'g>, second: Value<'g>) -> Result<Value<'g>> {
-        match (self, first.dtype().is_float()) {
-            (Self::Least, true) => first.less(second)?.select(first, second),
-            (Self::Greatest, true) => first.greater(second)?.select(first, second),
-            (Self::Least, false) => first.min(second),
-            (Self::Greatest, false) => first.max(second),
-        }
-    }
-}
-
-/// MAXIMUM and MINIMUM.
-pub fn extreme(cx: Context, which: Extreme) -> Result<Value> {
-    let (left, right) = cx.pair()?;
-    which.of(left, right)
-}
-
-/// Their StableHLO forms, in which it is the first input that stays.
-pub fn stablehlo_extreme(cx: Context, which: Extreme) -> Result<Value> {
-    let (left, right) = cx.pair()?;
-    which.of(right, left)
 }
 
 /// The steps of `x`, shifted left by `headroom`, times `factor`, as `i32`.
@@ -120,11 +92,6 @@ pub fn and(cx: Context) -> Result<Value> {
 pub fn add_n<'g>(cx: Context<'g>) -> Result<Value<'g>> {
     let add = |sum: Value<'g>, term| Activation::None.limit(sum.plus(term)?, sum.dtype());
     cx.inputs()?.into_iter().skip(1).try_fold(cx.input(0)?, add)
-}
-
-/// From the product of two inputs' steps to the output's.
-pub fn product_multiplier(first: Affine, second: Affine, output: Affine) -> Multiplier {
-    Multiplier::new(first.wide_scale() * second.wide_scale() / output.wide_scale())
 }
 
 /// A product that wraps within its operands' type.

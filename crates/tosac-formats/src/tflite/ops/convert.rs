@@ -3,7 +3,7 @@
 use tosac_ir::{DType, NanMode, Op};
 use tosac_legalize::Value;
 
-use super::arithmetic::Extreme;
+use super::extreme::Extreme;
 use crate::tflite::context::Context;
 use crate::tflite::quantization::{Affine, Multiplier, rescale};
 use crate::tflite::{ElementType, Result, Tensor, ensure, invalid, unsupported};

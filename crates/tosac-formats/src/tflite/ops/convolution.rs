@@ -3,16 +3,17 @@
 use tosac_ir::Op;
 use tosac_legalize::{Value, dilate_axis};
 
-use super::layer::{Layer, Layout};
+use super::layer::Layer;
+use super::positions::Positions;
 use super::window::{Placement, Window, sides};
 use crate::tflite::context::Context;
 use crate::tflite::{Result, ensure, invalid};
 
-const CONV: Layout = Layout { input: 0, weights: 1, bias: 2, channel_axis: 0, is_dense: false };
-const DEPTHWISE: Layout = Layout { channel_axis: 3, ..CONV };
-const TRANSPOSED: Layout = Layout { input: 2, bias: 3, ..CONV };
-const CONV_3D: Layout = Layout { channel_axis: 4, ..CONV };
-const TRANSPOSED_3D: Layout = Layout { channel_axis: 3, ..TRANSPOSED };
+const CONV: Positions = Positions { input: 0, weights: 1, bias: 2, channel_axis: 0, is_dense: false };
+const DEPTHWISE: Positions = Positions { channel_axis: 3, ..CONV };
+const TRANSPOSED: Positions = Positions { input: 2, bias: 3, ..CONV };
+const CONV_3D: Positions = Positions { channel_axis: 4, ..CONV };
+const TRANSPOSED_3D: Positions = Positions { channel_axis: 3, ..TRANSPOSED };
 
 pub fn conv_2d(cx: Context) -> Result<Value> {
     let (layer, window) = (Layer::read(cx, CONV)?, Window::read(cx)?);

@@ -5,12 +5,13 @@ use tosac_legalize::{Value, batch_sums, dense_sums};
 
 use super::convert::dequantize_with;
 use super::dynamic::{self, Spread};
-use super::layer::{Layer, Layout};
+use super::layer::Layer;
+use super::positions::Positions;
 use crate::tflite::context::Context;
 use crate::tflite::quantization::{Multiplier, Rule, rescale_by};
 use crate::tflite::{Result, ensure, unsupported};
 
-const DENSE: Layout = Layout { input: 0, weights: 1, bias: 2, channel_axis: 0, is_dense: true };
+const DENSE: Positions = Positions { input: 0, weights: 1, bias: 2, channel_axis: 0, is_dense: true };
 
 pub fn fully_connected(cx: Context) -> Result<Value> {
     if cx.option::<u8>("weights_format")? != 0 {

@@ -7,7 +7,7 @@ use tosac_ir::{DType, NanMode, Op};
 use tosac_legalize::{Value, batch_sums};
 
 use super::convert::round_half_away;
-use super::layer::Layout;
+use super::positions::Positions;
 use crate::tflite::context::Context;
 use crate::tflite::quantization::channel_scales;
 use crate::tflite::{Result, Tensor};
@@ -111,18 +111,20 @@ pub struct Scaling<'g> {
 impl<'g> Scaling<'g> {
     /// The layer's quantized input and its scaling, if it is a dynamic-range layer. A dense layer quantizes each
     /// row, and a convolution each image.
-    pub fn read(cx: Context<'g>, layout: Layout, channels: usize) -> Result<Option<(Value<'g>, Self)>> {
+    pub fn read(cx: Context<'g>, positions: Positions, channels: usize) -> Result<Option<(Value<'g>, Self)>> {
         let (x, weights, tensor) =
-            (cx.input(layout.input)?, cx.input(layout.weights)?, cx.tensor(layout.weights)?);
+            (cx.input(positions.input)?, cx.input(positions.weights)?, cx.tensor(positions.weights)?);
         let depth = match (&weights.shape()[..], &x.shape()[..]) {
-            (&[_, depth], _) if layout.is_dense => depth,
-            ([_, _, _, _], [_, image @ ..]) if !layout.is_dense && image.len() == 3 => image.iter().product(),
+            (&[_, depth], _) if positions.is_dense => depth,
+            ([_, _, _, _], [_, image @ ..]) if !positions.is_dense && image.len() == 3 => {
+                image.iter().product()
+            }
             _ => return Ok(None),
         };
         if !applies(x, tensor) || x.elements().checked_rem(depth) != Some(0) {
             return Ok(None);
         }
-        let scales = channel_scales(tensor, layout.channel_axis, channels)?;
+        let scales = channel_scales(tensor, positions.channel_axis, channels)?;
         let spread = Spread::from_flag(match cx.operator.name.as_str() {
             "FULLY_CONNECTED" => cx.flag("asymmetric_quantize_inputs")?,
             // The oldest kernel is symmetric, and takes only one scale and one group.
@@ -131,11 +133,11 @@ impl<'g> Scaling<'g> {
         });
         let input = Activations::quantize(x, depth, spread)?;
         let scaling = Self {
-            input_scales: input.scales.along(if layout.is_dense { 2 } else { 0 }, 4)?,
+            input_scales: input.scales.along(if positions.is_dense { 2 } else { 0 }, 4)?,
             weight_scales: cx
                 .graph
                 .generate(DType::F32, &[channels], |channel| scales[channel % scales.len()])?,
-            bias: cx.optional(layout.bias)?.map(|bias| bias.reshape(&[channels])).transpose()?,
+            bias: cx.optional(positions.bias)?.map(|bias| bias.reshape(&[channels])).transpose()?,
         };
         Ok(Some((input.steps, scaling)))
     }

@@ -9,21 +9,11 @@ use super::activation::Activation;
 use super::block_scaled;
 use super::convert::dequantize_with;
 use super::dynamic::{self, Scaling};
+use super::positions::Positions;
 use super::rounding::round_product;
 use crate::tflite::context::Context;
 use crate::tflite::quantization::{Affine, Multiplier, Rule, channel_scales, rescale_by};
 use crate::tflite::{ElementType, Result, ensure};
-
-/// Where an operator keeps what a layer needs.
-#[derive(Clone, Copy)]
-pub struct Layout {
-    pub input: usize,
-    pub weights: usize,
-    pub bias: usize,
-    /// The axis of the weights that counts output channels.
-    pub channel_axis: usize,
-    pub is_dense: bool,
-}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Rounding {
@@ -52,11 +42,11 @@ pub struct Layer<'g> {
 }
 
 impl<'g> Layer<'g> {
-    pub fn read(cx: Context<'g>, layout: Layout) -> Result<Self> {
-        let real = if layout.is_dense { block_scaled::factors(cx)? } else { None };
-        let (input, mut weights) = real.unwrap_or((cx.input(layout.input)?, cx.input(layout.weights)?));
-        let channels = weights.shape()[weights.axis(layout.channel_axis as i64)?];
-        let bias = cx.optional(layout.bias)?;
+    pub fn read(cx: Context<'g>, positions: Positions) -> Result<Self> {
+        let real = if positions.is_dense { block_scaled::factors(cx)? } else { None };
+        let (input, mut weights) = real.unwrap_or((cx.input(positions.input)?, cx.input(positions.weights)?));
+        let channels = weights.shape()[weights.axis(positions.channel_axis as i64)?];
+        let bias = cx.optional(positions.bias)?;
         if let Some(bias) = bias {
             let count = bias.elements();
             ensure!(
@@ -68,18 +58,18 @@ impl<'g> Layer<'g> {
         }
         let activation = Activation::read(cx)?;
         if real.is_none()
-            && let Some((input, scaling)) = Scaling::read(cx, layout, channels)?
+            && let Some((input, scaling)) = Scaling::read(cx, positions, channels)?
         {
             let (weights, bias) =
                 (dynamic::signed_weights(weights)?, cx.graph.generate(DType::I32, &[channels], |_| 0)?);
             return Ok(Self { input, weights, bias, activation, quantized: None, dynamic: Some(scaling) });
         }
         let (sum_type, quantized) = if input.dtype().is_float() {
-            weights = dequantize_with(weights, cx.tensor(layout.weights)?)?;
+            weights = dequantize_with(weights, cx.tensor(positions.weights)?)?;
             (input.dtype(), None)
         } else {
             let wide = input.dtype() == DType::I16 && !has_narrow_sums(cx, bias)?;
-            let quantized = Quantized::read(cx, layout, channels, wide)?;
+            let quantized = Quantized::read(cx, positions, channels, wide)?;
             (if input.dtype() == DType::I16 { DType::I48 } else { DType::I32 }, Some(quantized))
         };
         let bias = match bias {
@@ -145,19 +135,19 @@ fn has_narrow_sums(cx: Context, bias: Option<Value>) -> Result<bool> {
 }
 
 impl Quantized {
-    fn read(cx: Context, layout: Layout, channels: usize, wide: bool) -> Result<Self> {
+    fn read(cx: Context, positions: Positions, channels: usize, wide: bool) -> Result<Self> {
         let (input, weights, output) =
-            (cx.affine(layout.input)?, cx.tensor(layout.weights)?, cx.output_affine()?);
-        let weight_scales = channel_scales(weights, layout.channel_axis, channels)?;
+            (cx.affine(positions.input)?, cx.tensor(positions.weights)?, cx.output_affine()?);
+        let weight_scales = channel_scales(weights, positions.channel_axis, channels)?;
         let weight_type = weights.element.dtype()?;
         let per_tensor = weight_scales.len() == 1;
 
         let rule = if wide || weight_type == DType::I16 { Rule::Short } else { Rule::Double };
-        let by_product = layout.is_dense && !cx.is_micro() && weight_type != DType::I16;
+        let by_product = positions.is_dense && !cx.is_micro() && weight_type != DType::I16;
         let rounding = if by_product { Rounding::Product } else { Rounding::Multiplier(rule) };
         // Kernels that date from before per-channel scales use the zero point of the weights,
         // which the others take to be 0.
-        let has_zero = (per_tensor && layout.is_dense) || weight_type == DType::U8;
+        let has_zero = (per_tensor && positions.is_dense) || weight_type == DType::U8;
         let weight_zero = if has_zero { weights.quantization.zero_points[0] } else { 0 };
         let fits = weight_type.is_integer() && weight_type.wrap(weight_zero) == weight_zero;
         ensure!(fits, "weights {weights} should be integers that can hold their zero point, {weight_zero}");

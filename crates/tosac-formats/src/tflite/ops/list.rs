@@ -61,15 +61,16 @@ impl<'g> ListWrites<'g> {
         writes
     }
 
-    /// Legalizes the operator of `cx` if it is part of a list write, and says whether it was.
-    pub fn lower(&self, cx: Context<'g>) -> Result<bool> {
+    /// Legalizes the operator of `cx` if it is part of a list write, and says whether it was. `ordinary`
+    /// legalizes an operator that stands alone.
+    pub fn lower(&self, cx: Context<'g>, ordinary: fn(Context) -> Result<()>) -> Result<bool> {
         let &[output] = &cx.operator.outputs[..] else { return Ok(false) };
         let Some(slices) = self.slices.get(&output) else { return Ok(self.parts.contains(&output)) };
         let [head, tail] = slices.map(|operator| Context { operator, ..cx });
         if head.input(2)?.data().is_some() && tail.input(1)?.data().is_some() {
             // The position has turned out to be constant, so these are ordinary operators.
-            cx.frame.lower(head)?;
-            cx.frame.lower(tail)?;
+            ordinary(head)?;
+            ordinary(tail)?;
             return Ok(false);
         }
         cx.frame.bind(output, write(head, tail, cx.input(1)?)?);

@@ -3,7 +3,7 @@
 use tosac_ir::{DType, NanMode, Op};
 use tosac_legalize::{Value, running_sum};
 
-use super::arithmetic::Extreme;
+use super::extreme::Extreme;
 use crate::tflite::context::Context;
 use crate::tflite::quantization::{Affine, Multiplier, Rule, rescale, rescale_by};
 use crate::tflite::{Result, ensure, unsupported};

@@ -3,7 +3,6 @@
 //! In a file with several signatures, another may have run before this one. Whether a variable has been assigned,
 //! and whether an initializer has run, are then variables too.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use tosac_ir::{DType, Graph, Op, TensorType, Variable};
@@ -11,19 +10,8 @@ use tosac_legalize::Value;
 
 use super::control::callee;
 use crate::tflite::context::Context;
+use crate::tflite::frame::Resources;
 use crate::tflite::{Result, invalid, unsupported};
-
-#[derive(Default)]
-pub struct Resources {
-    /// The handle of each container and name.
-    handles: HashMap<[Vec<u8>; 2], usize>,
-    /// By handle: the name, and the module's variable once something has been assigned.
-    entries: Vec<(String, Option<usize>)>,
-    /// By subgraph: the variable that says whether it has run, or `None` if it ran at compile time.
-    initializers: HashMap<usize, Option<usize>>,
-    /// By handle: the variable that says whether any signature has assigned it.
-    assigned: HashMap<usize, usize>,
-}
 
 /// Adds a variable to the module, and returns its index.
 fn declare(cx: Context, name: String, ty: TensorType) -> Result<usize> {

@@ -3,7 +3,7 @@
 use tosac_ir::{Combine, DType, Op};
 use tosac_legalize::{Value, every, sizes, spread_and_pad};
 
-use super::arithmetic::Extreme;
+use super::extreme::Extreme;
 use super::scatter::overwrite;
 use crate::tflite::context::Context;
 use crate::tflite::{Result, ensure, invalid, unsupported};

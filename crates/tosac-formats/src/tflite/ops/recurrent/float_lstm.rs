@@ -3,14 +3,14 @@
 use tosac_ir::{DType, Op};
 use tosac_legalize::{Constant, Value};
 
-use super::lstm::{Gate, Operands};
+use super::lstm_operands::{Gate, Operands};
 use super::matrix::{Matrix, real, stack};
 use super::sequence::{Cell, Pass};
 use crate::tflite::Result;
 use crate::tflite::context::Context;
 use crate::tflite::ops::activation::Activation;
-use crate::tflite::ops::arithmetic::Extreme;
 use crate::tflite::ops::dynamic::Spread;
+use crate::tflite::ops::extreme::Extreme;
 
 /// What a gate adds to its weighted sum.
 struct Extras {

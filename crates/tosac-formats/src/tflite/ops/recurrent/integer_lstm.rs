@@ -3,7 +3,7 @@
 use tosac_ir::DType;
 use tosac_legalize::{Constant, Value};
 
-use super::lstm::{Gate, Operands};
+use super::lstm_operands::{Gate, Operands};
 use super::matrix::{IntegerMatrix, shaped, stack};
 use super::sequence::Cell;
 use super::sigmoid::SigmoidTable;

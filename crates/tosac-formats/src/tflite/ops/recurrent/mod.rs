@@ -6,6 +6,7 @@ mod basic_lstm;
 mod float_lstm;
 mod integer_lstm;
 mod lstm;
+mod lstm_operands;
 mod matrix;
 mod rnn;
 mod sequence;

@@ -20,13 +20,13 @@ struct Rnn {
 }
 
 /// Where an operator keeps the operands of one direction.
-struct Layout {
+struct Positions {
     /// The input weights, which the recurrent weights, the bias and the state follow.
     weights: usize,
     auxiliary_weights: usize,
 }
 
-impl Layout {
+impl Positions {
     fn run<'g>(&self, cx: Context<'g>, pass: Pass<'g>) -> Result<Value<'g>> {
         let [units, _] = cx.input(self.weights)?.extents("the weights")?;
         let spread = Spread::from_flag(cx.flag("asymmetric_quantize_inputs")?);
@@ -65,8 +65,8 @@ impl Cell for Rnn {
     }
 }
 
-const FORWARD: Layout = Layout { weights: 1, auxiliary_weights: 10 };
-const BACKWARD: Layout = Layout { weights: 5, auxiliary_weights: 11 };
+const FORWARD: Positions = Positions { weights: 1, auxiliary_weights: 10 };
+const BACKWARD: Positions = Positions { weights: 5, auxiliary_weights: 11 };
 
 pub fn rnn(cx: Context) -> Result<Value> {
     FORWARD.run(cx, Pass::forwards(cx, true)?)

@@ -1,0 +1,160 @@
+//! What the walk over a model remembers: for the whole model, and for each call of a subgraph.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+
+use tosac_ir::{DType, Op, ValueId, Variable, limits};
+use tosac_legalize::{Budget, Emitter, Lacking, Value};
+
+use super::{ElementType, Model, Reference, Result, Subgraph, ensure, invalid, unsupported};
+
+/// Operators that one model may hold, counting those of a subgraph each time it is called.
+const MAX_OPERATORS: usize = 1 << 18;
+
+/// The resource variables that have been met.
+#[derive(Default)]
+pub struct Resources {
+    /// The handle of each container and name.
+    pub handles: HashMap<[Vec<u8>; 2], usize>,
+    /// By handle: the name, and the module's variable once something has been assigned.
+    pub entries: Vec<(String, Option<usize>)>,
+    /// By subgraph: the variable that says whether it has run, or `None` if it ran at compile time.
+    pub initializers: HashMap<usize, Option<usize>>,
+    /// By handle: the variable that says whether any signature has assigned it.
+    pub assigned: HashMap<usize, usize>,
+}
+
+/// What lasts for the legalization of one model.
+pub struct Session<'g> {
+    pub model: &'g Model<'g>,
+    pub reference: Reference,
+    pub budget: Budget,
+    pub variables: RefCell<Vec<Variable>>,
+    pub resources: RefCell<Resources>,
+    /// The variable of each state tensor, by subgraph and tensor index.
+    states: RefCell<HashMap<(usize, usize), usize>>,
+    pub lacking: Lacking,
+    /// Legalizes the operators of a frame, which may call subgraphs in turn.
+    walk: fn(&Frame) -> Result<()>,
+    depth: Cell<usize>,
+    operators: Cell<usize>,
+}
+
+impl<'g> Session<'g> {
+    pub fn new(model: &'g Model<'g>, reference: Reference, walk: fn(&Frame) -> Result<()>) -> Self {
+        Self {
+            model,
+            reference,
+            budget: Budget::for_file(model.file_size),
+            variables: RefCell::default(),
+            resources: RefCell::default(),
+            states: RefCell::default(),
+            lacking: Lacking::default(),
+            walk,
+            depth: Cell::new(0),
+            operators: Cell::new(0),
+        }
+    }
+
+    /// Adds a subgraph's operators to `graph`, which may be the caller's own or a region, and returns its outputs.
+    pub fn call<'r>(
+        &'r self,
+        graph: &'r Emitter,
+        subgraph: usize,
+        inputs: &[Value<'r>],
+    ) -> Result<Vec<Value<'r>>> {
+        let frame = Frame::new(self, graph, subgraph)?;
+        let (expected, given) = (frame.subgraph.inputs.len(), inputs.len());
+        ensure!(expected == given, "subgraph {subgraph} has {expected} inputs, but is given {given}");
+        let depth = self.depth.get();
+        ensure!(depth < limits::MAX_NESTING, "subgraphs call each other more than {depth} deep");
+        for (&tensor, &value) in frame.subgraph.inputs.iter().zip(inputs) {
+            frame.bind(tensor, value);
+        }
+        let caller = graph.replace_origin(None);
+        self.depth.set(depth + 1);
+        let outcome = (self.walk)(&frame);
+        self.depth.set(depth);
+        graph.replace_origin(caller);
+        let outputs =
+            outcome.and_then(|()| frame.subgraph.outputs.iter().map(|&tensor| frame.read(tensor)).collect());
+        outputs.map_err(|error| error.at(format!("subgraph {subgraph}")))
+    }
+
+    pub fn count_operator(&self) -> Result<()> {
+        self.operators.set(self.operators.get() + 1);
+        ensure!(self.operators.get() <= MAX_OPERATORS, "the limit is {MAX_OPERATORS} operators");
+        Ok(())
+    }
+
+    /// The type of an input or output. One that users cannot pass is noted, and a stand-in lets the walk go on.
+    pub fn port_type(&self, element: ElementType, place: String) -> DType {
+        if element.dtype().is_err() || element == ElementType::Complex64 || element.bits() < Some(8) {
+            self.lacking.note(format!("inputs and outputs of type {element}"), place);
+        }
+        element.dtype().unwrap_or(DType::U8)
+    }
+}
+
+/// One call of a subgraph: the value that each of its tensors has so far.
+pub struct Frame<'g> {
+    pub session: &'g Session<'g>,
+    pub graph: &'g Emitter,
+    pub index: usize,
+    pub subgraph: &'g Subgraph<'g>,
+    values: RefCell<HashMap<usize, ValueId>>,
+    /// A bit for each option of the present operator that has been read.
+    pub options_read: Cell<u32>,
+}
+
+impl<'g> Frame<'g> {
+    pub fn new(session: &'g Session<'g>, graph: &'g Emitter, index: usize) -> Result<Self> {
+        let subgraphs = &session.model.subgraphs;
+        let Some(subgraph) = subgraphs.get(index) else {
+            invalid!("it refers to subgraph {index}, but there are {}", subgraphs.len());
+        };
+        Ok(Self { session, graph, index, subgraph, values: RefCell::default(), options_read: Cell::new(0) })
+    }
+
+    pub fn bind(&self, tensor: usize, value: Value) {
+        self.values.borrow_mut().insert(tensor, value.id);
+    }
+
+    pub fn read(&self, index: usize) -> Result<Value<'g>> {
+        if let Some(&id) = self.values.borrow().get(&index) {
+            return Ok(self.graph.value(id));
+        }
+        let tensor = &self.subgraph.tensors[index];
+        if let Some(reason) = &tensor.unreadable {
+            unsupported!("{reason}");
+        }
+        if tensor.is_variable {
+            let read = Op::VariableRead { variable: self.state(index)?, ty: tensor.declared_type()? };
+            return self.graph.op(read, &[]);
+        }
+        ensure!(
+            tensor.is_constant() || tensor.sparsity.is_some() || tensor.shape.contains(&0),
+            "tensor {index} ({tensor}) is not an input, a constant or the result of an earlier operator"
+        );
+        let value = tensor.load(self.graph)?;
+        self.bind(index, value);
+        Ok(value)
+    }
+
+    /// The index in the module of the variable that holds a state tensor. It starts as the real number 0.
+    pub fn state(&self, index: usize) -> Result<usize> {
+        if let Some(&variable) = self.session.states.borrow().get(&(self.index, index)) {
+            return Ok(variable);
+        }
+        let tensor = &self.subgraph.tensors[index];
+        let ty = tensor.declared_type()?;
+        self.graph.reserve(&ty)?;
+        let zero =
+            tensor.quantization.zero_points.first().filter(|&&zero| zero != 0 && ty.dtype == DType::I8);
+        let initial = zero.map(|&zero| tosac_ir::Tensor::splat(ty.clone(), zero));
+        let mut variables = self.session.variables.borrow_mut();
+        self.session.states.borrow_mut().insert((self.index, index), variables.len());
+        variables.push(Variable { name: tensor.name.clone(), ty, initial, shared: false });
+        Ok(variables.len() - 1)
+    }
+}
