@@ -1,46 +1,11 @@
 //! Finding and opening adapters.
 
-use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use serde::Serialize;
 use tosac_target::{Gpu, Language};
 
-use crate::driver::Device;
+use crate::driver::{Description, Device, Found};
 use crate::{Error, Result};
-
-/// The kinds of adapter, the most wanted first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Class {
-    Discrete,
-    Integrated,
-    Other,
-    /// A driver that runs shaders on the CPU.
-    Software,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Description {
-    pub name: String,
-    /// Such as `Vulkan`, with the driver's name and version.
-    pub driver: String,
-    pub class: Class,
-}
-
-impl fmt::Display for Description {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({}; {})", self.name, self.driver, format!("{:?}", self.class).to_lowercase())
-    }
-}
-
-pub(crate) type Opened = (Gpu, Arc<dyn Device>);
-
-/// An adapter that a driver has listed.
-pub(crate) struct Found {
-    pub description: Description,
-    pub open: Box<dyn FnOnce() -> Result<Opened>>,
-}
 
 /// An open device, which every model on it shares.
 #[derive(Clone)]
@@ -128,6 +93,7 @@ impl Adapter {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::driver::Class;
 
     #[test]
     fn an_adapter_is_picked_by_number_or_by_name() {

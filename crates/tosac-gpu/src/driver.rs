@@ -1,14 +1,51 @@
 //! What wgpu and OpenCL are asked to do.
 #![cfg_attr(not(feature = "drivers"), allow(dead_code))]
 
+use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 
+use serde::Serialize;
 use tosac_codegen::KernelSources;
+use tosac_target::Gpu;
 
 use crate::Result;
 
 /// Positions in a buffer are signed 32-bit numbers.
 pub const MOST_BINDING_BYTES: u64 = (1 << 31) - 256;
+
+/// The kinds of adapter, the most wanted first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Class {
+    Discrete,
+    Integrated,
+    Other,
+    /// A driver that runs shaders on the CPU.
+    Software,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Description {
+    pub name: String,
+    /// Such as `Vulkan`, with the driver's name and version.
+    pub driver: String,
+    pub class: Class,
+}
+
+impl fmt::Display for Description {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({}; {})", self.name, self.driver, format!("{:?}", self.class).to_lowercase())
+    }
+}
+
+pub type Opened = (Gpu, Arc<dyn Device>);
+
+/// An adapter that a driver has listed.
+pub struct Found {
+    pub description: Description,
+    pub open: Box<dyn FnOnce() -> Result<Opened>>,
+}
 
 /// Part of a buffer. An instance's own buffers are numbered first, and then those of the constants.
 #[derive(Clone, Copy, Debug)]
@@ -62,10 +99,10 @@ pub trait Device: Send + Sync {
 
 pub trait Module: Send + Sync {
     /// An instance with zeroed buffers of these sizes, each a multiple of 16 bytes.
-    fn session(&self, buffers: &[usize], dispatches: &[Dispatch]) -> Result<Box<dyn Session>>;
+    fn instance(&self, buffers: &[usize], dispatches: &[Dispatch]) -> Result<Box<dyn Instance>>;
 }
 
-pub trait Session: Send + Sync {
+pub trait Instance: Send + Sync {
     /// Takes effect before the next submission. It may spoil the rest of the last word.
     fn write(&mut self, slice: Slice, bytes: &[u8]) -> Result<()>;
 

@@ -7,14 +7,14 @@ use tosac_codegen::plan::{Call, Window};
 use tosac_runtime::{CallProfile, Profile, Span};
 
 use crate::adapter::check_process;
-use crate::driver::{Command, Deliver, Session, Slice};
+use crate::driver::{Command, Deliver, Instance, Slice};
 use crate::executable::{Action, Work};
 use crate::{Executable, Result};
 
 /// An instance of an executable, with its own arena and state.
 pub struct Executor {
     /// Absent only while it is dropped.
-    session: Option<Box<dyn Session>>,
+    instance: Option<Box<dyn Instance>>,
     /// One for each fallback.
     hosts: Vec<tosac_runtime::Executor>,
     executable: Arc<Executable>,
@@ -26,10 +26,10 @@ impl Executor {
         check_process()?;
         let sizes: Vec<usize> =
             executable.buffers.iter().map(|&it| it.max(1).next_multiple_of(Window::UNIT)).collect();
-        let session = Some(executable.module.session(&sizes, &executable.dispatches)?);
+        let instance = Some(executable.module.instance(&sizes, &executable.dispatches)?);
         let hosts =
             executable.fallbacks.iter().map(|it| tosac_runtime::Executor::new(it.executable.clone(), 1));
-        let mut executor = Self { session, hosts: hosts.collect::<Result<_, _>>()?, executable };
+        let mut executor = Self { instance, hosts: hosts.collect::<Result<_, _>>()?, executable };
         executor.reset()?;
         Ok(executor)
     }
@@ -38,7 +38,7 @@ impl Executor {
         check_process()?;
         Ok(Run {
             executable: &self.executable,
-            session: self.session.as_deref_mut().expect("the executor is alive"),
+            instance: self.instance.as_deref_mut().expect("the executor is alive"),
             hosts: &mut self.hosts,
             commands: Vec::new(),
             checks: Vec::new(),
@@ -72,14 +72,14 @@ impl Drop for Executor {
     /// After a fork, the driver would wait for threads that do not exist.
     fn drop(&mut self) {
         if check_process().is_err() {
-            std::mem::forget((self.session.take(), self.executable.clone()));
+            std::mem::forget((self.instance.take(), self.executable.clone()));
         }
     }
 }
 
 struct Run<'a> {
     executable: &'a Executable,
-    session: &'a mut dyn Session,
+    instance: &'a mut dyn Instance,
     hosts: &'a mut [tosac_runtime::Executor],
     /// Not yet submitted.
     commands: Vec<Command>,
@@ -99,7 +99,7 @@ impl<'a> Run<'a> {
     fn model(&mut self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
         let Executable { buffers, run, .. } = self.executable;
         let whole = |buffer: usize| Slice { buffer, start: 0, bytes: buffers[buffer] };
-        (1..).zip(inputs).try_for_each(|(buffer, bytes)| self.session.write(whole(buffer), bytes))?;
+        (1..).zip(inputs).try_for_each(|(buffer, bytes)| self.instance.write(whole(buffer), bytes))?;
         self.follow(run)?;
         let results: Vec<Slice> = (1 + self.executable.inputs..buffers.len()).map(whole).collect();
         self.submit(&results, &mut |number, bytes| outputs[number].copy_from_slice(bytes))
@@ -149,7 +149,7 @@ impl<'a> Run<'a> {
         let start = self.now();
         self.hosts[number].run(&operands, &mut [bytemuck::cast_slice_mut(result)])?;
         self.record(call, start, self.now());
-        self.session.write(slices[operands.len()], bytemuck::cast_slice(result))
+        self.instance.write(slices[operands.len()], bytemuck::cast_slice(result))
     }
 
     /// Runs what has gathered, and then reads `wanted`.
@@ -161,7 +161,7 @@ impl<'a> Run<'a> {
         }
         let (mut failed, start) = (None, self.now());
         let spans =
-            self.session.submit(&commands, self.profile.is_some(), &mut |number, bytes| match checks
+            self.instance.submit(&commands, self.profile.is_some(), &mut |number, bytes| match checks
                 .get(number)
             {
                 Some(&message) => failed = failed.or((bytes[0] == 0).then_some(message)),

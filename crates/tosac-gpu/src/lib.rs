@@ -15,7 +15,8 @@ mod translate;
 #[cfg(feature = "drivers")]
 mod webgpu;
 
-pub use adapter::{Adapter, Class, Description, adapters};
+pub use adapter::{Adapter, adapters};
+pub use driver::{Class, Description};
 pub use executable::Executable;
 pub use executor::Executor;
 pub use export::{Format, export};

@@ -15,9 +15,11 @@ use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING};
 use opencl3::{device, platform};
 use tosac_target::{Gpu, Language};
 
-use crate::adapter::{Found, Opened};
-use crate::driver::{Command, Deliver, Device, Dispatch, MOST_BINDING_BYTES, Module, Parts, Session, Slice};
-use crate::{Class, Description, Error, Result};
+use crate::driver::{
+    Class, Command, Deliver, Description, Device, Dispatch, Found, Instance, MOST_BINDING_BYTES, Module,
+    Opened, Parts, Slice,
+};
+use crate::{Error, Result};
 
 /// A kernel's parameters for one argument: a pointer and an offset, aligned.
 const ARGUMENT_BYTES: usize = 16;
@@ -129,7 +131,7 @@ struct Built {
 }
 
 impl Module for Built {
-    fn session(&self, sizes: &[usize], dispatches: &[Dispatch]) -> Result<Box<dyn Session>> {
+    fn instance(&self, sizes: &[usize], dispatches: &[Dispatch]) -> Result<Box<dyn Instance>> {
         let context = &self.context;
         let buffers = sizes
             .iter()
@@ -152,7 +154,7 @@ impl Module for Built {
         let queue = CommandQueue::create_default(&context.context, CL_QUEUE_PROFILING_ENABLE)
             .map_err(context.failed("make a queue"))?;
         let (constants, kernels) = (Arc::clone(&self.constants), Mutex::new(kernels));
-        Ok(Box::new(Instance {
+        Ok(Box::new(Buffers {
             kernels,
             queue,
             buffers,
@@ -163,7 +165,7 @@ impl Module for Built {
     }
 }
 
-struct Instance {
+struct Buffers {
     /// Each with its threads in all and in a workgroup. The lock only lets the instance be shared.
     kernels: Mutex<Vec<(Kernel, usize, usize)>>,
     queue: CommandQueue,
@@ -174,7 +176,7 @@ struct Instance {
     context: Context,
 }
 
-impl Instance {
+impl Buffers {
     /// Gives the events of the dispatches. The queue must be finished before the staging memory is touched.
     fn enqueue(&mut self, commands: &[Command]) -> Result<Vec<opencl3::event::Event>, ClError> {
         let kernels = self.kernels.get_mut().unwrap_or_else(PoisonError::into_inner);
@@ -202,7 +204,7 @@ impl Instance {
     }
 }
 
-impl Session for Instance {
+impl Instance for Buffers {
     fn write(&mut self, slice: Slice, bytes: &[u8]) -> Result<()> {
         if !bytes.is_empty() {
             // SAFETY: the call returns only once the driver has done with the bytes.

@@ -1,7 +1,7 @@
 //! Vulkan, Metal and DirectX 12, through wgpu.
 
+mod instance;
 mod module;
-mod session;
 
 use std::sync::{Arc, LazyLock, OnceLock};
 
@@ -9,9 +9,11 @@ use tosac_codegen::KernelSources;
 use tosac_target::{Gpu, Language};
 use wgpu::{DeviceType, ErrorFilter, Features};
 
-use crate::adapter::{Found, Opened};
-use crate::driver::{Binding, Command, Device, Dispatch, MOST_BINDING_BYTES, Module, Parts, Slice};
-use crate::{Class, Description, Error, Result};
+use crate::driver::{
+    Binding, Class, Command, Description, Device, Dispatch, Found, MOST_BINDING_BYTES, Module, Opened, Parts,
+    Slice,
+};
+use crate::{Error, Result};
 
 pub fn find() -> Vec<Found> {
     static INSTANCE: LazyLock<wgpu::Instance> = LazyLock::new(|| {
@@ -132,9 +134,9 @@ impl Context {
         let sources = &KernelSources { prelude: String::new(), kernels: vec![text.to_owned()] };
         let module =
             self.build(&Parts { sources, names: &["probe".to_owned()], dispatches, constants: Vec::new() })?;
-        let (mut session, mut fuses) = (module.session(&[slice.bytes], dispatches)?, false);
-        session.write(slice, bytemuck::cast_slice(&[1.0 + f32::EPSILON, 1.0 - f32::EPSILON, -1.0, 0.0]))?;
-        session.submit(&[Command::Dispatch(0), Command::Read(slice)], false, &mut |_, bytes| {
+        let (mut instance, mut fuses) = (module.instance(&[slice.bytes], dispatches)?, false);
+        instance.write(slice, bytemuck::cast_slice(&[1.0 + f32::EPSILON, 1.0 - f32::EPSILON, -1.0, 0.0]))?;
+        instance.submit(&[Command::Dispatch(0), Command::Read(slice)], false, &mut |_, bytes| {
             fuses = bytes[12..] == (-f32::EPSILON * f32::EPSILON).to_ne_bytes();
         })?;
         Ok(fuses)

@@ -6,9 +6,8 @@ use std::sync::Mutex;
 use std::thread;
 
 use super::Context;
-use super::session::Instance;
 use crate::Result;
-use crate::driver::{Binding, Dispatch, Module, Parts, Session};
+use crate::driver::{Binding, Dispatch, Parts};
 
 pub struct Pipelines {
     pub(super) context: Context,
@@ -89,10 +88,4 @@ fn compile(Context { device, .. }: &Context, parts: &Parts, dispatch: &Dispatch)
         cache: None,
     });
     Pipeline { pipeline, layout }
-}
-
-impl Module for Pipelines {
-    fn session(&self, buffers: &[usize], dispatches: &[Dispatch]) -> Result<Box<dyn Session>> {
-        Ok(Box::new(Instance::new(self, buffers, dispatches)?))
-    }
 }

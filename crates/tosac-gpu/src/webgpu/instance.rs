@@ -9,14 +9,14 @@ use wgpu::BufferUsages;
 
 use super::Context;
 use super::module::Pipelines;
-use crate::driver::{Binding, Command, Deliver, Dispatch, Session, Slice};
+use crate::driver::{Binding, Command, Deliver, Dispatch, Instance, Module, Slice};
 use crate::{Error, Result};
 
 /// The two timestamps of a dispatch.
 const SPAN_BYTES: usize = 16;
 const SPANS_IN_A_SET: usize = wgpu::QUERY_SET_MAX_QUERIES as usize / 2;
 
-pub struct Instance {
+pub struct Buffers {
     context: Context,
     buffers: Vec<wgpu::Buffer>,
     dispatches: Vec<(wgpu::ComputePipeline, wgpu::BindGroup, u32)>,
@@ -31,7 +31,13 @@ struct Clock {
     spans: usize,
 }
 
-impl Instance {
+impl Module for Pipelines {
+    fn instance(&self, buffers: &[usize], dispatches: &[Dispatch]) -> Result<Box<dyn Instance>> {
+        Ok(Box::new(Buffers::new(self, buffers, dispatches)?))
+    }
+}
+
+impl Buffers {
     pub fn new(module: &Pipelines, sizes: &[usize], dispatches: &[Dispatch]) -> Result<Self> {
         let context = module.context.clone();
         let mut buffers = sizes.iter().map(|&bytes| context.storage(bytes)).collect::<Result<Vec<_>>>()?;
@@ -146,7 +152,7 @@ fn words(bytes: usize) -> u64 {
     bytes.max(1).next_multiple_of(4) as u64
 }
 
-impl Session for Instance {
+impl Instance for Buffers {
     fn write(&mut self, slice: Slice, bytes: &[u8]) -> Result<()> {
         let (whole, rest) = bytes.split_at(bytes.len() / 4 * 4);
         let (queue, buffer, mut last) = (&self.context.queue, &self.buffers[slice.buffer], [0; 4]);
