@@ -1,31 +1,10 @@
 //! How evenly a kernel's work was spread, and why not.
 
-use serde::{Deserialize, Serialize};
-
 use super::Unit;
-use super::model::{Slice, fraction};
+use super::model::{Balance, Slice, fraction};
 
 /// Below this imbalance a load counts as even, and gets no cause.
 const UNEVEN: f64 = 0.05;
-
-/// The busy time of the cores (or devices) that shared one kernel.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Balance {
-    pub count: usize,
-    pub min_ns: f64,
-    pub max_ns: f64,
-    pub mean_ns: f64,
-    /// How long the average core was idle while the kernel ran.
-    pub waiting_ns: f64,
-    /// How much longer the busiest core worked than the average one: 0.25 is 25 %.
-    pub imbalance: f64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub slowest: Option<String>,
-    /// Set when the load is uneven.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub cause: Option<String>,
-}
 
 /// What is known of the way that a kernel was shared out.
 #[derive(Clone, Copy, Debug, Default)]
@@ -62,11 +41,6 @@ impl Balance {
         let mean = busy.iter().map(|lane| lane.1).sum::<f64>() / busy.len() as f64;
         let summary = Balance::from_summary(busy.len(), [min, max, mean], duration_ns);
         Some(Balance { slowest: Some(slowest.to_owned()), ..summary })
-    }
-
-    /// The time that a perfect spread would save.
-    pub fn lost_ns(&self) -> f64 {
-        self.max_ns - self.mean_ns
     }
 
     pub(super) fn is_uneven(&self) -> bool {

@@ -13,12 +13,11 @@ mod roofs;
 mod shown;
 pub mod tt_metal;
 
-pub use balance::Balance;
 pub use compare::{Comparison, Pair};
 pub(crate) use export::from_json;
 pub use export::{read_json, write_comparison_csv, write_csv, write_json};
 pub use measure::measure_roofs;
-pub use model::{Group, LayerSum, Op, Part, Profile, Signpost, Slice};
+pub use model::{Balance, Group, LayerSum, Op, Part, Profile, Signpost, Slice};
 pub(crate) use native::describe_layer;
 pub use native::{Sampling, profile_interpreter, profile_model, series_target};
 pub use page::write_page;

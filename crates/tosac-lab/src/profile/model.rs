@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use tosac_launch::Unit;
 
-use super::balance::Balance;
 use super::roofs::{Roofline, Roofs};
 
 /// Where the time of one run went. Fields named `_ns` hold [`Profile::unit`].
@@ -99,6 +98,32 @@ impl Op {
     /// The index of its layer. Kernels that have only their operator's name belong to none.
     fn layer(&self) -> Option<usize> {
         (self.name != self.operator).then_some(self.id)
+    }
+}
+
+/// The busy time of the cores (or devices) that shared one kernel.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Balance {
+    pub count: usize,
+    pub min_ns: f64,
+    pub max_ns: f64,
+    pub mean_ns: f64,
+    /// How long the average core was idle while the kernel ran.
+    pub waiting_ns: f64,
+    /// How much longer the busiest core worked than the average one: 0.25 is 25 %.
+    pub imbalance: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slowest: Option<String>,
+    /// Set when the load is uneven.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
+}
+
+impl Balance {
+    /// The time that a perfect spread would save.
+    pub fn lost_ns(&self) -> f64 {
+        self.max_ns - self.mean_ns
     }
 }
 

@@ -14,9 +14,8 @@ use tosac_track::machine::Machine;
 use tosac_track::store::median;
 
 use super::Unit;
-use super::balance::Balance;
 use super::measure::{FLOAT, INTEGER};
-use super::model::{Op, Part, Profile, Slice};
+use super::model::{Balance, Op, Part, Profile, Slice};
 use super::roofs::{Roofline, Roofs};
 
 const LEAST_RUNS: usize = 3;

@@ -6,8 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tosac_track::table::{Header, TableReader};
 
 use super::rows::{Execution, OpsFile, Row};
-use crate::profile::balance::Balance;
-use crate::profile::model::{Op, Slice};
+use crate::profile::model::{Balance, Op, Slice};
 
 const TIME: &str = "time[cycles since reset]";
 

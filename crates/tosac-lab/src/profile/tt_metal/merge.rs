@@ -6,8 +6,7 @@ use super::device_log::DeviceLog;
 use super::rows::{Kind, Row};
 use super::{Arch, Options};
 use crate::profile::Unit;
-use crate::profile::balance::Balance;
-use crate::profile::model::{Op, Profile, Signpost, Slice};
+use crate::profile::model::{Balance, Op, Profile, Signpost, Slice};
 
 pub(super) const MOST_DEVICES: usize = 4096;
 

@@ -6,8 +6,8 @@ use anyhow::{Result, bail, ensure};
 use tosac_track::table::{self, Header, TableReader};
 
 use super::tensor::{self, Tensor, TensorColumns};
-use crate::profile::balance::{Balance, Sharing};
-use crate::profile::model::{Op, Part};
+use crate::profile::balance::Sharing;
+use crate::profile::model::{Balance, Op, Part};
 
 /// The column that every total is made of.
 pub const DURATION: &str = "DEVICE KERNEL DURATION [ns]";
