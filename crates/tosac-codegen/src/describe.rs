@@ -5,7 +5,7 @@ use tosac_opt::kernel::{Anchor, Home, Kernel, KernelGraph};
 
 use crate::lower::Needs;
 use crate::pack::Piece;
-use crate::plan::{Layer, Source};
+use crate::plan::{Layer, SourceOperator};
 
 /// The layer of a function that computes `kernels`.
 pub fn describe(graph: &KernelGraph, kernels: &[&Kernel], needs: &Needs) -> Layer {
@@ -19,8 +19,11 @@ pub fn describe(graph: &KernelGraph, kernels: &[&Kernel], needs: &Needs) -> Laye
         _ => (read + written, edges().chain([output]).any(|edge| edge.ty.dtype.is_float())),
     };
     let origins = kernels.iter().flat_map(|kernel| &kernel.origins);
-    let sources =
-        origins.map(|it| Source { index: it.index, operator: it.operator.clone(), name: it.name.clone() });
+    let sources = origins.map(|it| SourceOperator {
+        index: it.index,
+        operator: it.operator.clone(),
+        name: it.name.clone(),
+    });
     let inputs =
         edges().filter(|edge| !matches!(edge.home, Home::Constant(_))).map(|edge| edge.ty.to_string());
     Layer {

@@ -112,7 +112,7 @@ pub struct Layer {
     /// The schedule, such as `contraction` or `map`.
     pub schedule: String,
     /// The source operators fused into the call, the main one first.
-    pub sources: Vec<Source>,
+    pub sources: Vec<SourceOperator>,
     /// Types of the activations read, such as `i8[1,96,96,3]`.
     pub inputs: Vec<String>,
     pub outputs: Vec<String>,
@@ -131,7 +131,9 @@ impl Layer {
     /// What to call it in a message.
     pub fn name(&self) -> String {
         match self.sources.first().cloned() {
-            Some(Source { index, operator, name }) => tosac_ir::Origin { index, operator, name }.to_string(),
+            Some(SourceOperator { index, operator, name }) => {
+                tosac_ir::Origin { index, operator, name }.to_string()
+            }
             None => format!("a {} kernel", self.schedule),
         }
     }
@@ -139,7 +141,7 @@ impl Layer {
 
 /// An operator of the model file.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Source {
+pub struct SourceOperator {
     pub index: usize,
     pub operator: String,
     pub name: String,

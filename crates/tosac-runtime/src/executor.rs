@@ -9,10 +9,10 @@ use std::time::Instant;
 use tosac_codegen::Constants;
 use tosac_codegen::plan::{Address, Plan};
 
+use crate::flatten::{Flattener, Instruction, ReadyCall};
 use crate::library::Kernel;
 use crate::memory::Memory;
 use crate::pool::Pool;
-use crate::schedule::{Instruction, ReadyCall, Schedule};
 use crate::sharing::Sharing;
 use crate::{CallProfile, Error, Library, Profile, Result, Span};
 
@@ -126,12 +126,12 @@ impl Executor {
     /// An instance in its initial state that uses at most `threads` threads, the caller's included.
     pub fn new(executable: Arc<Executable>, threads: usize) -> Result<Self> {
         let plan = &executable.plan;
-        let mut schedule = Schedule::new(&executable.kernels, threads.max(1));
-        let reset_entry = schedule.routine(&plan.reset);
+        let mut flattener = Flattener::new(&executable.kernels, threads.max(1));
+        let reset_entry = flattener.routine(&plan.reset);
         let uses_caller = |address: &Address| matches!(address, Address::Input(_) | Address::Output(_));
-        assert!(!schedule.addresses.iter().any(uses_caller), "a reset has no inputs or outputs");
-        let run_entry = schedule.routine(&plan.steps);
-        let threads = schedule.widest();
+        assert!(!flattener.addresses.iter().any(uses_caller), "a reset has no inputs or outputs");
+        let run_entry = flattener.routine(&plan.steps);
+        let threads = flattener.widest();
 
         let boundary = plan.alignment.max(SCRATCH_SEPARATION);
         let scratch_start = plan.arena_bytes.next_multiple_of(boundary);
@@ -140,8 +140,8 @@ impl Executor {
         let arena = memory.as_mut_ptr();
 
         let (mut input_slots, mut output_slots) = (Vec::new(), Vec::new());
-        let mut addresses = vec![std::ptr::null_mut(); schedule.addresses.len()];
-        for (slot, address) in schedule.addresses.iter().enumerate() {
+        let mut addresses = vec![std::ptr::null_mut(); flattener.addresses.len()];
+        for (slot, address) in flattener.addresses.iter().enumerate() {
             match *address {
                 Address::Input(position) => input_slots.push((slot, position)),
                 Address::Output(position) => output_slots.push((slot, position)),
@@ -154,7 +154,7 @@ impl Executor {
         let mut executor = Self {
             pool: (threads > 1).then(|| Pool::new(threads)),
             sharing: Box::default(),
-            instructions: schedule.instructions,
+            instructions: flattener.instructions,
             run_entry,
             reset_entry,
             bindings: Bindings { addresses, scratch: arena.wrapping_add(scratch_start), scratch_stride },

@@ -6,6 +6,7 @@ mod build;
 mod cache;
 mod compiler;
 mod executor;
+mod flatten;
 mod folder;
 mod library;
 mod memory;
@@ -13,7 +14,6 @@ mod pages;
 mod pool;
 mod profile;
 pub mod saved;
-mod schedule;
 mod sharing;
 mod toolchain;
 

@@ -123,7 +123,7 @@ fn walk(frame: &Frame) -> Result<()> {
             Arc::new(Origin { index, operator: operator.name.clone(), name: name.unwrap_or_default() });
         frame.graph.replace_origin(Some(origin.clone()));
 
-        let cx = Context { frame: frame, graph: frame.graph, operator };
+        let cx = Context { frame, graph: frame.graph, operator };
         let Err(error) = list_writes.lower(cx, lower).and_then(|done| if done { Ok(()) } else { lower(cx) })
         else {
             continue;

@@ -35,7 +35,7 @@ pub struct Upload {
 
 /// A sweep, cut into shards, and how to run it.
 #[derive(Clone, Debug)]
-pub struct Plan {
+pub struct ShardedSweep {
     pub shards: Vec<Spec>,
     pub image: String,
     pub placement: Placement,
@@ -78,7 +78,7 @@ fn labels(sweep: &str, role: &str) -> BTreeMap<String, String> {
     pairs.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
 }
 
-impl Plan {
+impl ShardedSweep {
     pub(super) fn sweep_id(&self) -> Result<&str> {
         Ok(&self.shards.first().context("there is no case to run")?.sweep.id)
     }

@@ -16,7 +16,7 @@ pub mod worker;
 
 pub use api::{Cluster, Connection};
 pub use follow::{Event, Progress, Source};
-pub use manifests::{Plan, Upload};
+pub use manifests::{ShardedSweep, Upload};
 pub use placement::Placement;
 
 /// On everything that belongs to a sweep; its value is the sweep's id.

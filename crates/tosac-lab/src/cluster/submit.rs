@@ -11,7 +11,7 @@ use serde_json::json;
 use tosac_track::words;
 
 use super::api::{Cluster, status_of, unless_status};
-use super::manifests::{Plan, WORKER_ACCOUNT, owned_by_job};
+use super::manifests::{ShardedSweep, WORKER_ACCOUNT, owned_by_job};
 use super::placement::{NodeFacts, Placement};
 use super::{SWEEP_LABEL, job_name, parcel, selector};
 use crate::sweep::Spec;
@@ -114,11 +114,11 @@ impl Cluster {
     ///
     /// The Job comes first, suspended, so that it owns its ConfigMaps from the start: whenever we
     /// are killed, deleting the Job deletes everything.
-    pub fn submit(&self, plan: &Plan) -> Result<Vec<String>> {
-        let sweep = plan.sweep_id()?;
-        let (mut job, pieces) = plan.objects()?;
-        let remarks = self.check_nodes(&plan.placement)?;
-        if plan.upload.is_none() {
+    pub fn submit(&self, sharded: &ShardedSweep) -> Result<Vec<String>> {
+        let sweep = sharded.sweep_id()?;
+        let (mut job, pieces) = sharded.objects()?;
+        let remarks = self.check_nodes(&sharded.placement)?;
+        if sharded.upload.is_none() {
             self.check_account()?;
         }
         self.remove(sweep)?;

@@ -1,10 +1,10 @@
-//! `sweep run --cluster`: its flags, and the plan that they describe.
+//! `sweep run --cluster`: its flags, and the sharded sweep that they describe.
 
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use tosac_lab::cluster::{Placement, Plan, Upload};
+use tosac_lab::cluster::{Placement, ShardedSweep, Upload};
 use tosac_lab::sweep::{self, Spec};
 use tosac_track::store::Store;
 
@@ -91,14 +91,14 @@ pub struct Common<'a> {
 
 impl Submission {
     /// For the cases that have no result yet.
-    fn plan(&self, store: &Store, spec: &Spec, jobs: Option<u16>) -> Result<Plan> {
+    fn sharded(&self, store: &Store, spec: &Spec, jobs: Option<u16>) -> Result<ShardedSweep> {
         let (finished, costs) =
             store.read(|db| Ok((sweep::finished_cases(db, &spec.sweep.id)?, sweep::costs(db)?)))?;
         let mut left = spec.clone();
         left.cases.retain(|case| !finished.contains(&case.id));
         let mut shards = left.balanced(self.shards.into(), &costs);
         shards.retain(|shard| !shard.cases.is_empty());
-        Ok(Plan {
+        Ok(ShardedSweep {
             shards,
             image: self.image.clone().unwrap_or_default(),
             placement: Placement {
@@ -136,8 +136,8 @@ impl RunArguments {
         self.submission.image.iter().for_each(|image| spec.distinguish(image));
         if self.submission.dry_run {
             store.rehearse(|db| sweep::begin(db, &mut spec, !common.fresh))?;
-            let plan = self.submission.plan(&store, &spec, common.jobs)?;
-            output::print(plan.manifests(self.address.namespace.as_deref())?)?;
+            let sharded = self.submission.sharded(&store, &spec, common.jobs)?;
+            output::print(sharded.manifests(self.address.namespace.as_deref())?)?;
             return Ok(Outcome::Success);
         }
         let cluster = self.address.connect()?;
@@ -148,11 +148,11 @@ impl RunArguments {
                 "sweep {id} is already in the cluster, as it was first submitted; attaching"
             ));
         } else {
-            let plan = self.submission.plan(&store, &spec, common.jobs)?;
-            let remarks = cluster.submit(&plan)?;
+            let sharded = self.submission.sharded(&store, &spec, common.jobs)?;
+            let remarks = cluster.submit(&sharded)?;
             output::note(format!(
                 "submitted sweep {id} in {} shards; it goes on if this command ends",
-                plan.shards.len()
+                sharded.shards.len()
             ));
             remarks.iter().for_each(|remark| output::note(printable(remark)));
         }

@@ -46,14 +46,14 @@ impl ReadyCall {
     }
 }
 
-pub(crate) struct Schedule<'a> {
+pub(crate) struct Flattener<'a> {
     pub instructions: Vec<Instruction>,
     pub addresses: Vec<Address>,
     kernels: &'a [Kernel],
     threads: usize,
 }
 
-impl<'a> Schedule<'a> {
+impl<'a> Flattener<'a> {
     pub fn new(kernels: &'a [Kernel], threads: usize) -> Self {
         Self { instructions: Vec::new(), addresses: Vec::new(), kernels, threads }
     }
