@@ -18,6 +18,8 @@ const SHORT_BODY: usize = 12;
 const SHORT_PACKED_BODY: usize = 20;
 /// Up to this many terms, a kernel with enough points to repay the code interleaves several vectors.
 const LONG_BODY: usize = 96;
+/// The same where 32 registers hold more values. Without it, `pow` waits for its own results.
+const LONG_BODY_IN_32: usize = 256;
 const LEAST_CHAINED_POINTS: usize = 4096;
 
 /// The position of everything that `terms` read.
@@ -85,9 +87,10 @@ impl Map {
         let (terms, has_vectors, whole) =
             (kernel.terms().len(), target.widest() > 1, target.vectors.whole_accesses);
         let unrolls = !(target.small || whole);
+        let longest = if target.vectors.registers >= 32 { LONG_BODY_IN_32 } else { LONG_BODY };
         let chained = has_vectors
             && unrolls
-            && (SHORT_BODY + 1..=LONG_BODY).contains(&terms)
+            && (SHORT_BODY + 1..=longest).contains(&terms)
             && kernel.shape.iter().product::<usize>() >= LEAST_CHAINED_POINTS;
         Self {
             chained,
