@@ -82,7 +82,7 @@ def picture(folder: Path) -> None:
     """The picture in docs/profiling.md."""
     from playwright.sync_api import sync_playwright
 
-    cost("profile", MOBILENET, "--threads", 2, "--html", folder / "page.html")
+    cost("profile", SHARED / "data/tt-metal/bh_8xp150_deepseek_v3_d_p.csv", "--html", folder / "page.html")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1400, "height": 1150})

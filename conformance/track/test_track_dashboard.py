@@ -131,7 +131,8 @@ def test_the_table_shows_the_history_and_filters_travel_in_the_address(page, sit
         rows(page, "Benchmarks by day")[0][3] == f"{after / 1000:.2f} µs{100 * (after / before - 1):+.1f} %"
     )
     page.get_by_role("button", name="Show more").click()
-    expect(names(page)).to_have_count(259)
+    expect(names(page)).to_have_count(120)
+    expect(page.locator(".pager [role=status]")).to_have_text("120 of 259 benchmarks")
 
     page.get_by_label("Category").select_option("trigonometry")
     page.get_by_label("Search").fill("*COSH")

@@ -54,7 +54,7 @@ views.alerts = {
     ];
     const item = ({ run, summary, shown, sought }) => {
       const when = link(context, { view: "alert", run: run.id }, formatTime(run.time));
-      const heading = element("div.when", {}, when, commitLink(context, run.commit), badges(shown));
+      const heading = element("div.when", {}, when, element("span.run", {}, `run ${run.id}`), commitLink(context, run.commit), badges(shown));
       const named = sought.slice(0, FINDINGS_NAMED).map((it) => it.summary).join(", ");
       const rest = sought.length > FINDINGS_NAMED ? ` and ${sought.length - FINDINGS_NAMED} more` : "";
       const found = sought.length < shown.length && element("div.found", {}, `Among them: ${named}${rest}`);

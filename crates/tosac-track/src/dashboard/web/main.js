@@ -44,7 +44,9 @@ async function build(context, name, parts) {
     parts.content = notice("There are no results yet. Add some with ", element("code", {}, "tosac track import FILE"), ".");
     return;
   }
-  if (parts.isNewPage) history.replaceState(null, "", address({ ...view.defaults?.(context), ...state(), on: context.testbed?.id }));
+  // With the machine in the address, a page stays on it when another gets more results.
+  const pinned = address({ ...(parts.isNewPage && view.defaults?.(context)), ...state(), on: context.testbed?.id });
+  if (parts.isNewPage || !state().on) history.replaceState(null, "", pinned);
   parts.filters = view.filters?.(context);
   parts.lead = [view.title && element("h1.unseen", {}, view.title), await view.lead?.(context)];
   parts.content = await view.content(context);

@@ -4,6 +4,8 @@
 const WORST_SHOWN = 8;
 const PERIOD_DAYS = 30;
 const MAX_COLUMNS = 90;
+/** The table is laid out again for each letter of a search. */
+const GRID_ROWS = 40;
 const SHORT_DAY = new Intl.DateTimeFormat("en", { month: "short", day: "numeric", timeZone: "UTC" });
 
 const periodStart = (last) => formatDay(last.reached - (PERIOD_DAYS - 1) * DAY);
@@ -132,7 +134,7 @@ async function benchmarkGrid(context) {
   return [
     element("h2", {}, "Benchmarks", element("span.hint", { id: "period" }, `${runs[0].day} to ${runs.at(-1).day}${cut}`)),
     legend(),
-    paged(rows, "benchmark", grid),
+    paged(rows, "benchmark", grid, GRID_ROWS),
   ];
 }
 

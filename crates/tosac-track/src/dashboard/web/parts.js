@@ -97,9 +97,9 @@ function scroller(label, content) {
 }
 
 /** Builds the first page of `items`, with a button for more. */
-function paged(items, noun, build) {
+function paged(items, noun, build, pageRows = PAGE_ROWS) {
   if (items.length === 0) return notice(`No ${noun} matches.`);
-  const limit = Math.max(Number(state().rows) || 0, PAGE_ROWS);
+  const limit = Math.max(Number(state().rows) || 0, pageRows);
   const more = element("button", { id: "more", onclick: () => setFilter({ rows: limit * 3 }) }, "Show more");
   const shown = Math.min(limit, items.length);
   const status = element("span", { role: "status" }, `${WHOLE.format(shown)} of ${count(items.length, noun)}`);
