@@ -373,3 +373,38 @@ def microsoft_fused(g):
     )
     attention = {"num_heads": 2, "unidirectional": g.int(0, 1)}
     return [*results, g.op("com.microsoft.Attention", x, g.weights(8, 24), g.weights(24), mask, **attention)]
+
+
+@case
+def microsoft_transformers(g):
+    ids, mask = (g.given(g.rng.integers(0, end, [2, 3], np.int32)) for end in (5, 2))
+    tables = [g.weights(5, 8), g.weights(4, 8), g.weights(2, 8), g.weights(8), g.weights(8)]
+    embedded = g.op("com.microsoft.EmbedLayerNormalization", ids, mask, *tables, mask, outputs=3)
+    past, causal = g.pick(0, 2), g.int(0, 1)
+    seen = g.pick("", g.given(np.int32([3, 2])), g.given(np.int32([[1] * (2 + past) + [0]] * 2)))
+    operands = [embedded[0], g.input([2, 3, 8]), g.input([2, 3, 8]), g.pick("", g.weights(24)), seen]
+    operands += [g.pick("", g.input([2, 2, 3, 3 + past])), *(g.input([2, 2, 2, 4]) for _ in range(past))]
+    attributes = {"num_heads": 2, "unidirectional": causal}
+    attended = g.op("com.microsoft.MultiHeadAttention", *operands, outputs=3, **attributes)
+    (scale, zero), (scales, zeros) = grid(g, np.uint8, 0.01), grid(g, np.int8, 0.003, g.pick(None, 24))
+    steps = g.input([2, 3, 8], np.uint8), g.weights(8, 24, dtype=np.int8), g.weights(24)
+    quantized = g.op("com.microsoft.QAttention", *steps, scale, scales, "", zero, zeros, **attributes)
+    return [*embedded, *attended, quantized]
+
+
+@case
+def dynamic_lstm(g):
+    ways, each = g.int(1, 2), g.pick([], [12])
+    matrices = [g.weights(ways, depth, 12, dtype=np.int8) for depth in (5, 3)]
+    grids = [g.const(g.rng.uniform(0.005, 0.01, [ways, *each]), "f"), g.const(np.zeros([ways, *each]), "b")]
+    operands = [g.input([g.int(1, 6), 2, 5]), *matrices, g.weights(ways, 24), "", "", "", "", *grids, *grids]
+    direction = ["forward", "bidirectional"][ways - 1]
+    return g.op("com.microsoft.DynamicQuantizeLSTM", *operands, outputs=3, hidden_size=3, direction=direction)
+
+
+@case
+def rounding_to_steps(g):
+    dtype = g.pick(np.uint8, np.int8, np.uint16, np.int16)
+    odd = [0.5, 1.5, 2.5, -0.5, 300.5, -4e6, 4e6, -1.3e7, 1.3e7, 1e30, -1e30, np.inf, -np.inf]
+    x, zero = g.given(np.float32([*odd, *g.rng.integers(-600, 600, 20) / 2])), g.noise((), dtype)
+    return g.op("QuantizeLinear", x, g.const(g.pick(1, 0.5), "f"), g.pick(g.const, g.given)(zero))

@@ -2,14 +2,13 @@
 
 import json
 import re
-import subprocess
-import sys
 
 import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
-from onnx_support import assert_same, parse, reference
+from onnx_cases import CASES
+from onnx_support import Graph, assert_same, parse, reference, session
 from test_onnx_shapes import MODELS
 
 RNG = np.random.default_rng(0)
@@ -84,9 +83,24 @@ def test_extents_that_depend_on_data_run_but_do_not_export(tosac, tmp_path):
     assert "NonZero: a count computed at run time" in refusal
 
 
-@pytest.mark.long
-def test_published_models(tosac, shared, tmp_path):
-    subprocess.run([sys.executable, shared / "tools/onnx_models.py", tmp_path], check=True)
-    subprocess.run(
-        [sys.executable, shared / "tools/race_onnx.py", "exact", f"--tosac={tosac}", tmp_path], check=True
-    )
+def test_a_quantized_model_exports_as_integer_tosa(tosac, tmp_path):
+    graph = Graph(np.random.default_rng(1))
+    (path := tmp_path / "m.onnx").write_bytes(graph.model(CASES["integer_layers"](graph)[0]))
+    tosac("compile", path, "--emit=tosa", "--allow=nan-bits", "-o", tmp_path / "m.tosa")
+    for name, value in graph.feed.items():
+        np.save(tmp_path / f"{name}.npy", value.view(np.int8))
+    inputs = [f"--input={tmp_path / name}.npy" for name in graph.feed]
+    tosac("run", tmp_path / "m.tosa", *inputs, "-o", tmp_path / "y.npy")
+    (expected,) = reference(str(path)).run(None, graph.feed)
+    assert_same(np.load(tmp_path / "y.npy").view(expected.dtype), expected)
+
+
+def test_a_rows_bits_do_not_depend_on_its_batch(tosac, tmp_path):
+    model = parse("main (float[batch, 600] x) => (float[batch, 500] y) { y = MatMul(x, w) }")
+    model.graph.initializer.append(numpy_helper.from_array(RNG.normal(size=(600, 500)).astype("f"), "w"))
+    onnx.save(model, path := tmp_path / "m.onnx", save_as_external_data=True, location="weights")
+    np.save(tmp_path / "x.npy", x := RNG.normal(size=(3, 600)).astype("f"))
+    tosac("run", path, "-i", tmp_path / "x.npy", "-o", tmp_path / "y.npy")
+    expected, mine = reference(str(path)).run(None, {"x": x}), session(str(path))
+    assert_same([np.load(tmp_path / "y.npy")], expected)
+    assert np.array_equal(mine.run(None, {"x": x[1:2]})[0], np.load(tmp_path / "y.npy")[1:2])

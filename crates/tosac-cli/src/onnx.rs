@@ -52,13 +52,6 @@ fn shape_in(path: &Path, port: &Port) -> Result<Option<Vec<usize>>> {
         .with_context(|| format!("{}: the shape {shape:?} does not fit input {port}", path.display()))
 }
 
-/// The shape with a batch of one, if nothing else is open.
-fn single_sample(port: &Port) -> Option<Vec<usize>> {
-    let fixed = |extent: &Extent| if let Extent::Fixed(extent) = extent { Some(*extent) } else { None };
-    let rest = port.shape.as_ref()?.get(1..).filter(|rest| !rest.is_empty())?;
-    [Some(1)].into_iter().chain(rest.iter().map(fixed)).collect()
-}
-
 impl ModelArguments {
     /// Gives each open input the shape of its array, or else a batch of one; and random operators their seed.
     pub fn fit_to(&mut self, inputs: &InputArguments) -> Result<()> {
@@ -72,7 +65,7 @@ impl ModelArguments {
                 let found = path.map(|path| shape_in(&path, port)).transpose()?.flatten();
                 self.compiling
                     .shape
-                    .extend(found.or_else(|| single_sample(port)).map(|it| (port.name.clone(), it)));
+                    .extend(found.or_else(|| port.usual_shape()).map(|it| (port.name.clone(), it)));
             }
         }
         Ok(())

@@ -26,10 +26,6 @@ impl<'a> ExternalData<'a> {
         Self { model, opened: HashMap::new(), bytes: 0 }
     }
 
-    pub fn was_used(&self) -> bool {
-        !self.opened.is_empty()
-    }
-
     pub fn into_mapped(self) -> Vec<FileBytes> {
         self.opened.into_values().filter(FileBytes::is_mapped).collect()
     }

@@ -1,4 +1,4 @@
-//! A model as it was read: nothing refers to the file any more.
+//! A model as it was read.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -15,7 +15,6 @@ pub struct Model {
     pub(crate) functions: HashMap<String, Function>,
     /// Of the file and of the weights beside it.
     pub(crate) bytes: usize,
-    pub(crate) has_external_data: bool,
     /// The mapped files that constants lie in.
     pub(crate) files: Vec<tosac_ir::FileBytes>,
 }
@@ -46,11 +45,6 @@ impl Model {
 
     pub fn outputs(&self) -> &[Port] {
         &self.graph.outputs
-    }
-
-    /// Whether any weights came from another file.
-    pub fn has_external_data(&self) -> bool {
-        self.has_external_data
     }
 }
 
@@ -86,6 +80,16 @@ impl Port {
     pub fn fixed_shape(&self) -> Option<Vec<usize>> {
         let fixed = |extent: &Extent| if let Extent::Fixed(extent) = extent { Some(*extent) } else { None };
         self.shape.as_ref()?.iter().map(fixed).collect()
+    }
+
+    /// The file's shape with a batch of one, if nothing else is open. A list has no batch.
+    pub fn usual_shape(&self) -> Option<Vec<usize>> {
+        let shape = self.shape.as_ref()?;
+        let extent = |(axis, extent): (usize, &Extent)| match extent {
+            Extent::Fixed(extent) => Some(*extent),
+            _ => (axis == 0 && shape.len() > 1).then_some(1),
+        };
+        shape.iter().enumerate().map(extent).collect()
     }
 
     pub fn allows(&self, shape: &[usize]) -> bool {

@@ -49,15 +49,8 @@ impl Model {
         }
         let functions = model.functions.into_iter().map(|it| reader.function(it, &opsets));
         let functions = functions.collect::<Result<_>>()?;
-        let (has_external_data, bytes) = (reader.external.was_used(), reader.source_bytes());
-        Ok(Self {
-            metadata,
-            graph,
-            functions,
-            bytes,
-            has_external_data,
-            files: reader.external.into_mapped(),
-        })
+        let bytes = reader.source_bytes();
+        Ok(Self { metadata, graph, functions, bytes, files: reader.external.into_mapped() })
     }
 
     /// As [`Self::read`]. Weights stay in a file that is mapped: see [`Self::check_unchanged`].

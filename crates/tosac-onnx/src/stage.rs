@@ -107,10 +107,10 @@ fn output<'g>(frame: &Frame<'g>, port: &Port) -> Result<Data<Value<'g>>> {
 
 /// With one graph for all runs.
 impl Model {
-    /// Each input's shape: the one that is asked for, or the file's if that is fixed.
+    /// Each input's shape: the one that is asked for, or the file's usual one.
     fn input_types(&self, wanted: &[(String, Vec<usize>)]) -> Result<Vec<TensorType>> {
         let ports: Vec<&Port> = self.inputs().collect();
-        let mut shapes: Vec<_> = ports.iter().map(|port| port.fixed_shape()).collect();
+        let mut shapes: Vec<_> = ports.iter().map(|port| port.usual_shape()).collect();
         for (name, shape) in wanted {
             let position = (ports.iter().position(|port| port.name == *name))
                 .or_else(|| name.parse().ok().filter(|&position| position < ports.len()))

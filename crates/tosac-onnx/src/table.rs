@@ -186,8 +186,10 @@ operators! {
         "Col2Im" => pool::columns_to_image(cx);
         "Attention" => attention::attention(cx);
         "com.microsoft.Attention" => attention::with_projections(cx);
+        "com.microsoft.MultiHeadAttention" => attention::multi_head(cx);
+        "com.microsoft.EmbedLayerNormalization" => normalize::embed_layer(cx);
         "RotaryEmbedding" => attention::rotary(cx);
-        "RNN" | "GRU" | "LSTM" => recurrent::recurrent(cx);
+        "RNN" | "GRU" | "LSTM" | "com.microsoft.DynamicQuantizeLSTM" => recurrent::recurrent(cx);
         "DFT" => signal::dft(cx);
         "STFT" => signal::stft(cx);
         "ScatterElements" | "Scatter" => gather::scatter_elements(cx);
@@ -262,6 +264,7 @@ operators! {
         "MatMulInteger" => quantized::matmul_integer(cx);
         "com.microsoft.MatMulIntegerToFloat" => quantized::matmul_to_float(cx);
         "com.microsoft.DynamicQuantizeMatMul" => quantized::dynamic_matmul(cx);
+        "com.microsoft.QAttention" => quantized::attention(cx);
         "QLinearConv" => quantized::conv(cx);
         "QLinearMatMul" => quantized::matmul(cx);
         "com.microsoft.QGemm" => quantized::gemm(cx);

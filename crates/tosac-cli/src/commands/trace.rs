@@ -174,8 +174,8 @@ fn expand_folders(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
         }
         let entries = path.read_dir().with_context(|| format!("cannot read {}", path.display()))?;
         let mut models = entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-        models.retain(|model| has_extension(model, &["tflite", "tosa", "mlir"]));
-        ensure!(!models.is_empty(), "{} holds no .tflite, .tosa or .mlir file", path.display());
+        models.retain(|model| has_extension(model, &["tflite", "onnx", "tosa", "mlir"]));
+        ensure!(!models.is_empty(), "{} holds no .tflite, .onnx, .tosa or .mlir file", path.display());
         models.sort();
         files.append(&mut models);
     }

@@ -45,16 +45,19 @@ fn is_earlier(scores: Value, past: usize) -> Result<Value> {
     scores.graph.iota(queries, 0, 2)?.plus(past as i64)?.at_least(scores.graph.iota(keys, 1, 2)?)
 }
 
+/// Keys or values, after those of the input at `past` if that is present.
+fn after_past<'g>(cx: Context<'g>, past: usize, new: Value<'g>) -> Result<Value<'g>> {
+    cx.optional(past)?.map_or(Ok(new), |past| join(&[past, new], past.axis(2)?))
+}
+
 pub fn attention(cx: Context) -> Result<Vec<Value>> {
     let is_flat = cx.shape(0)?.len() == 3;
     let heads = |position: usize, name: &str| match is_flat {
         true => split_heads(cx.input(position)?, cx.count(name, None)?),
         false => cx.optional_int(name).and(cx.input(position)),
     };
-    let after =
-        |past: usize, new| cx.optional(past)?.map_or(Ok(new), |past| join(&[past, new], past.axis(2)?));
     let (queries, new_keys) = (heads(0, "q_num_heads")?, heads(1, "kv_num_heads")?);
-    let (keys, values) = (after(4, new_keys)?, after(5, heads(2, "kv_num_heads")?)?);
+    let (keys, values) = (after_past(cx, 4, new_keys)?, after_past(cx, 5, heads(2, "kv_num_heads")?)?);
     let products = scores(queries, keys, cx.optional_float("scale")?)?;
     let (length, mut masked) = (keys.shape()[2], products);
     if let Some(mask) = cx.optional(3)? {
@@ -97,29 +100,73 @@ pub fn attention(cx: Context) -> Result<Vec<Value>> {
 
 /// ONNX Runtime's own self-attention, which includes the projections.
 pub fn with_projections(cx: Context) -> Result<Value> {
-    let (projected, heads) = (multiply(cx.input(0)?, cx.input(1)?)?, cx.count("num_heads", None)?);
-    let projected = cx.optional(2)?.map_or(Ok(projected), |bias| projected.plus(bias))?;
-    let [batch, tokens, width] = projected.extents("the projections")?;
+    let projected = multiply(cx.input(0)?, cx.input(1)?)?;
+    of_projections(
+        cx,
+        cx.optional(2)?.map_or(Ok(projected), |bias| projected.plus(bias))?,
+        3,
+        cx.optional(5)?,
+    )
+}
+
+/// Self-attention of queries, keys and values that lie side by side. `mask` is the position of an input.
+pub fn of_projections<'g>(
+    cx: Context<'g>,
+    projected: Value<'g>,
+    mask: usize,
+    bias: Option<Value<'g>>,
+) -> Result<Value<'g>> {
+    let ([.., width], heads) = (projected.extents::<3>("the projections")?, cx.count("num_heads", None)?);
     let widths = cx.ints("qkv_hidden_sizes")?.unwrap_or(vec![width as i64 / 3; 3]);
     ensure!(widths.len() == 3, "it has the widths {widths:?}; expected three");
     let parts = cut(projected, 2, &tosac_legalize::sizes(&widths, "a width")?)?;
     let [queries, keys, values] = [0, 1, 2].map(|at| split_heads(parts[at], heads));
-    let mut scores = scores(queries?, keys?, cx.optional_float("scale")?.filter(|&scale| scale != 0.0))?;
+    attend(cx, [queries?, keys?, values?], cx.optional(mask)?, bias, 0)
+}
+
+/// Attention with ONNX Runtime's attributes, where the mask counts each row's keys or has a number for each.
+fn attend<'g>(
+    cx: Context<'g>,
+    [queries, keys, values]: [Value<'g>; 3],
+    mask: Option<Value<'g>>,
+    bias: Option<Value<'g>>,
+    past: usize,
+) -> Result<Value<'g>> {
+    let mut scores = scores(queries, keys, cx.optional_float("scale")?.filter(|&scale| scale != 0.0))?;
+    let [batch, _, tokens, length] = scores.extents("the scores")?;
     let penalty = cx.graph.scalar(DType::F32, cx.float("mask_filter_value", -10_000.0)?);
-    if let Some(mask) = cx.optional(3)? {
+    if let Some(mask) = mask {
         let is_seen = match mask.shape()[..] {
-            [count] if count == batch => cx.graph.iota(tokens, 3, 4)?.less(mask.along(0, 4)?)?,
-            [_, _] => mask.reshape(&[batch, 1, 1, tokens])?.greater(0)?,
-            [_, _, _] => mask.reshape(&[batch, 1, tokens, tokens])?.greater(0)?,
+            [count] if count == batch => cx.graph.iota(length, 3, 4)?.less(mask.along(0, 4)?)?,
+            [_, _] => mask.reshape(&[batch, 1, 1, length])?.greater(0)?,
+            [_, _, _] => mask.reshape(&[batch, 1, tokens, length])?.greater(0)?,
             _ => unsupported!("a mask of {}", mask.ty()),
         };
         scores = scores.plus(is_seen.select(cx.graph.scalar(DType::F32, 0), penalty)?)?;
     }
-    scores = cx.optional(5)?.map_or(Ok(scores), |bias| scores.plus(bias))?;
-    if cx.flag("unidirectional", false)? {
-        scores = is_earlier(scores, 0)?.select(scores, f32::MIN)?;
+    scores = bias.map_or(Ok(scores), |bias| scores.plus(bias))?;
+    if cx.flag("unidirectional", false)? && tokens > 1 {
+        scores = is_earlier(scores, past)?.select(scores, f32::MIN)?;
     }
-    merge_heads(by_head(softmax(scores, 3)?, values?)?)
+    merge_heads(by_head(softmax(scores, 3)?, values)?)
+}
+
+/// The result, and the keys and values with the past ones before them.
+pub fn multi_head(cx: Context) -> Result<Vec<Value>> {
+    let (heads, bias, mut start) = (cx.count("num_heads", None)?, cx.optional(3)?, 0);
+    let mut operand = |position: usize| {
+        if !cx.has(position) || cx.shape(position)?.len() != 3 && (position == 0 || bias.is_some()) {
+            unsupported!("packed operands, or a bias for operands that have heads");
+        }
+        let x = cx.input(position)?;
+        let [_, _, width] = x.shape()[..] else { return Ok(x) };
+        start += width;
+        split_heads(bias.map_or(Ok(x), |bias| x.plus(bias.slice_axis(0, start - width, width)?))?, heads)
+    };
+    let (queries, new_keys, new_values) = (operand(0)?, operand(1)?, operand(2)?);
+    let (keys, values) = (after_past(cx, 6, new_keys)?, after_past(cx, 7, new_values)?);
+    let past = keys.extents::<4>("the keys")?[2] - new_keys.shape()[2];
+    Ok(vec![attend(cx, [queries, keys, values], cx.optional(4)?, cx.optional(5)?, past)?, keys, values])
 }
 
 pub fn rotary(cx: Context) -> Result<Value> {

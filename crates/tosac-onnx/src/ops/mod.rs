@@ -28,6 +28,7 @@ pub mod sequence;
 pub mod shape;
 pub mod signal;
 pub mod slice;
+mod tabulate;
 mod window;
 
 use tosac_ir::{DType, Op};

@@ -1,7 +1,7 @@
 //! Softmax, and the normalizations by mean and variance.
 
 use tosac_ir::{DType, NanMode, Op};
-use tosac_legalize::Value;
+use tosac_legalize::{Value, checked_indices};
 
 use super::reduce::Reduction;
 use super::shape::as_matrix;
@@ -154,6 +154,27 @@ pub fn skip_layer(cx: Context, centres: bool) -> Result<Vec<Value>> {
     let standard = Standardized::new(sum, vec![sum.axis(-1)?], cx.float("epsilon", 1e-12)?, centres)?;
     let result = scale_and_shift(standard.values, cx.input(2)?, shift)?;
     Ok(vec![result, standard.mean, standard.inverse_deviation, sum])
+}
+
+/// BERT's first layer. The further results are the length of each row's mask, and the sum of the embeddings.
+pub fn embed_layer<'g>(cx: Context<'g>) -> Result<Vec<Value<'g>>> {
+    let [batch, tokens] = cx.input(0)?.extents("the tokens")?;
+    let embed = |ids: Value<'g>, table: usize| {
+        let table = cx.input(table)?;
+        table.take(0, checked_indices(ids, &table.extents::<2>("a table")?[..1])?)
+    };
+    let positions = cx.optional(8)?.map_or_else(|| cx.graph.iota(tokens, 1, 2), Ok)?;
+    let mut sum = embed(cx.input(0)?, 2)?.plus(embed(positions, 3)?)?;
+    if let Some(segments) = cx.optional(1)? {
+        sum = sum.plus(embed(segments, 4)?)?;
+    }
+    cx.ignore(&["mask_index_type"]);
+    let lengths = match cx.optional(7)? {
+        Some(mask) => mask.equal(1)?.cast(DType::I32)?.sum(1)?.reshape(&[batch])?,
+        None => super::zeros(cx.graph, DType::I32, &[batch])?,
+    };
+    let standard = Standardized::new(sum, vec![sum.axis(2)?], cx.float("epsilon", 1e-12)?, true)?;
+    Ok(vec![scale_and_shift(standard.values, cx.input(5)?, cx.optional(6)?)?, lengths, sum])
 }
 
 pub fn mean_variance(cx: Context) -> Result<Value> {

@@ -1,10 +1,11 @@
 //! From real numbers to integers, and back.
 
-use tosac_ir::{DType, Op};
+use tosac_ir::{DType, NanMode, Op};
 use tosac_legalize::Value;
 
 use super::elementwise::map;
 use super::reduce::Reduction;
+use super::tabulate::tabulated;
 use crate::context::Context;
 use crate::item::{Item, Scaling, dequantize};
 use crate::layout::elementwise;
@@ -63,29 +64,48 @@ impl<'g> Grid<'g> {
         dequantize(steps, self.scale, self.zero)
     }
 
-    /// Numbers of steps from the zero point, rounded to even and limited to the type.
-    pub fn store(self, steps: Value<'g>) -> Result<Value<'g>> {
+    /// Numbers of steps from the zero point, none of them a NaN, rounded to even and limited to the type.
+    fn store(self, steps: Value<'g>) -> Result<Value<'g>> {
         let ((least, greatest), dtype) = (self.element.range()?, self.element.holder()?);
         elementwise([steps, self.zero], |[steps, zero]| {
-            let moved = steps.unary(Op::RoundEven)?;
-            let moved = if zero.known() == Some(0) && zero.elements() == 1 {
-                moved
-            } else {
-                moved.plus(zero.cast(DType::F32)?)?
+            if dtype.bits() > 16 {
+                return steps
+                    .cast(DType::I64)?
+                    .clamp(-1 << 40, 1 << 40)?
+                    .plus(zero.cast(DType::I64)?)?
+                    .saturate(dtype);
+            }
+            // Adding this rounds a small number, and leaves it in the low bits. Larger ones keep their order.
+            const ROUNDER: f32 = 12_582_912.0;
+            let (bits, centre) = (steps.plus(ROUNDER)?.bitcast(DType::I32)?, i64::from(ROUNDER.to_bits()));
+            let stored = match zero.known().filter(|_| zero.elements() == 1) {
+                Some(zero) => {
+                    bits.clamp(centre - zero + least, centre - zero + greatest)?.minus(centre - zero)?
+                }
+                None => {
+                    let near = bits.clamp(centre - (1 << 17), centre + (1 << 17))?;
+                    near.minus(zero.cast(DType::I32)?.subtracted_from(centre)?)?.clamp(least, greatest)?
+                }
             };
-            moved.cast(dtype)?.clamp(least, greatest)
+            tabulated(stored.cast(dtype)?)
         })
     }
 
+    /// As [`Self::store`], where a NaN gives the least step.
+    fn store_any(self, steps: Value<'g>) -> Result<Value<'g>> {
+        self.store(map(steps, |steps| steps.binary(Op::Maximum { nan_mode: NanMode::Ignore }, f32::MIN))?)
+    }
+
     pub fn quantize(self, real: Value<'g>) -> Result<Value<'g>> {
-        self.store(elementwise([real, self.scale], |[real, scale]| real.cast(DType::F32)?.over(scale))?)
+        self.store_any(elementwise([real, self.scale], |[real, scale]| real.cast(DType::F32)?.over(scale))?)
     }
 
     /// Integer sums in units of `scale`, taken here by one `f32` multiplier.
     pub fn requantize(self, sums: Value<'g>, scale: Value<'g>) -> Result<Value<'g>> {
-        self.store(elementwise([sums, scale.over(self.scale)?], |[sums, by]| {
-            sums.cast(DType::F32)?.times(by)
-        })?)
+        let multipliers = scale.over(self.scale)?;
+        let is_finite = multipliers.data().is_some_and(|data| data.floats().iter().all(|it| it.is_finite()));
+        let steps = elementwise([sums, multipliers], |[sums, by]| sums.cast(DType::F32)?.times(by))?;
+        if is_finite { self.store(steps) } else { self.store_any(steps) }
     }
 }
 
@@ -104,7 +124,7 @@ pub fn quantize_linear(cx: Context<'_>) -> Result<Item<Value<'_>>> {
     let steps = match cx.scaled(0) {
         _ if precision != DType::F32 => {
             let operands = [cx.input(0)?, grid.scale];
-            grid.store(elementwise(operands, |[x, scale]| {
+            grid.store_any(elementwise(operands, |[x, scale]| {
                 x.cast(precision)?.over(scale.cast(precision)?)?.cast(DType::F32)
             })?)?
         }
@@ -143,8 +163,8 @@ pub fn dynamic(x: Value<'_>) -> Result<[Value<'_>; 3]> {
     let rows = super::shape::as_matrix(stored, stored.rank() - 1)?;
     let end =
         |op: fn(usize) -> Op| rows.unary(op(1))?.reshape(&[rows.shape()[0]])?.unary(op(0))?.reshape(&[]);
-    let least = end(|axis| Op::ReduceMin { axis, nan_mode: tosac_ir::NanMode::Ignore })?.min(0)?;
-    let greatest = end(|axis| Op::ReduceMax { axis, nan_mode: tosac_ir::NanMode::Ignore })?.max(0)?;
+    let least = end(|axis| Op::ReduceMin { axis, nan_mode: NanMode::Ignore })?.min(0)?;
+    let greatest = end(|axis| Op::ReduceMax { axis, nan_mode: NanMode::Ignore })?.max(0)?;
     let scale = greatest.greater(least)?.select(greatest.minus(least)?.over(255)?, 1)?;
     let zero = least.over(scale)?.negated()?.cast(DType::U8)?;
     Ok([Grid { scale, zero, element: Element::of(DType::U8) }.quantize(x)?, scale, zero])

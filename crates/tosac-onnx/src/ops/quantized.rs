@@ -46,9 +46,10 @@ fn integer_product<'g>(left: Value<'g>, zero: Value<'g>, right: Factor<'g>) -> R
     let Some(columns) = columns.filter(|_| zero.data().is_none() && zero.rank() == 0) else {
         return multiply(Factor::bytes(left, zero)?, right);
     };
-    let mut totals = vec![0; columns.shape()[1]];
-    for row in columns.ints().chunks(totals.len()) {
-        totals.iter_mut().zip(row).for_each(|(total, weight)| *total += weight - right.zero);
+    let (mut totals, mut column) = (vec![0; columns.shape()[1]], 0);
+    for weight in columns.parts().flat_map(|part| part.ints()) {
+        totals[column] += weight - right.zero;
+        column = if column + 1 < totals.len() { column + 1 } else { 0 };
     }
     let sums = multiply(Factor::bytes(left, left.graph.scalar(left.dtype(), 0))?, right)?;
     sums.minus(left.graph.list::<i64>(DType::I32, &totals)?.times(zero.cast(DType::I32)?)?)
@@ -68,9 +69,28 @@ pub fn matmul_to_float(cx: Context) -> Result<Value> {
     real_product(sums, [cx.input(2)?, cx.input(3)?], cx.optional(6)?)
 }
 
+/// Floats, which are quantized by their own range, times weights that have a scale and a zero point.
+pub fn dynamic_product<'g>(
+    x: Value<'g>,
+    [weights, scales, zeros]: [Value<'g>; 3],
+    bias: Option<Value<'g>>,
+) -> Result<Value<'g>> {
+    let [steps, scale, zero] = dynamic(x)?;
+    real_product(integer_product(steps, zero, Factor::bytes(weights, zeros)?)?, [scale, scales], bias)
+}
+
 pub fn dynamic_matmul(cx: Context) -> Result<Value> {
-    let [steps, scale, zero] = dynamic(cx.input(0)?)?;
-    real_product(integer_product(steps, zero, factor(cx, 1, 3, 1)?)?, [scale, cx.input(2)?], cx.optional(4)?)
+    dynamic_product(cx.input(0)?, [cx.input(1)?, cx.input(2)?, zero_points(cx, 1, 3, 1)?], cx.optional(4)?)
+}
+
+pub fn attention(cx: Context) -> Result<Value> {
+    let sums = integer_product(cx.input(0)?, zero_points(cx, 0, 6, 2)?, factor(cx, 1, 7, 1)?)?;
+    super::attention::of_projections(
+        cx,
+        real_product(sums, [cx.input(3)?, cx.input(4)?], cx.optional(2)?)?,
+        5,
+        None,
+    )
 }
 
 pub fn matmul(cx: Context) -> Result<Value> {

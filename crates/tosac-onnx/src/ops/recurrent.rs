@@ -5,6 +5,7 @@ use tosac_legalize::{Value, checked_indices, dense_sums};
 
 use super::elementwise::Activation;
 use super::gather::{part, reverse_rows};
+use super::quantized::dynamic_product;
 use super::shape::{join, with_axis};
 use super::zeros;
 use crate::context::Context;
@@ -29,15 +30,54 @@ struct Cell<'a> {
 
 /// What each step reads.
 struct Weights<'g> {
-    recurrent: Value<'g>,
+    recurrent: Matrix<Value<'g>>,
     bias: Value<'g>,
     peepholes: Option<Value<'g>>,
 }
 
-/// `rows` times the transpose of `weights`, plus `bias`.
-fn dense<'g>(rows: Value<'g>, weights: Value<'g>, bias: Value<'g>) -> Result<Value<'g>> {
-    dense_sums(rows, weights, bias, [rows.graph.single(DType::F32, 0); 2])?
-        .reshape(&[rows.shape()[0], weights.shape()[0]])
+#[derive(Clone, Copy)]
+enum Matrix<V> {
+    /// With a row for each result.
+    Real(V),
+    /// Bytes with a column for each result, their scales and their zero points.
+    Quantized([V; 3]),
+}
+
+impl<V> Matrix<V> {
+    fn map<W>(&self, mut change: impl FnMut(&V) -> W) -> Matrix<W> {
+        match self {
+            Self::Real(weights) => Matrix::Real(change(weights)),
+            Self::Quantized(parts) => Matrix::Quantized(parts.each_ref().map(change)),
+        }
+    }
+}
+
+impl<'g> Matrix<Value<'g>> {
+    /// One direction of the input at `position`, which has `width` results from rows of `depth`.
+    fn read(cx: Context<'g>, position: usize, direction: usize, [width, depth]: [usize; 2]) -> Result<Self> {
+        let own = |position: usize| part(cx.input(position)?, 0, direction);
+        let (weights, is_real) = (own(position)?, cx.input(position)?.dtype().is_float());
+        let expected = if is_real { [width, depth] } else { [depth, width] };
+        ensure!(weights.shape() == expected, "its weights are {}; expected {expected:?}", weights.ty());
+        Ok(if is_real {
+            Self::Real(weights)
+        } else {
+            Self::Quantized([weights, own(6 + 2 * position)?, own(7 + 2 * position)?])
+        })
+    }
+
+    /// The results from `first` on, as many as `bias` has.
+    fn apply(self, rows: Value<'g>, first: usize, bias: Value<'g>) -> Result<Value<'g>> {
+        match self {
+            Self::Real(weights) => {
+                let (weights, zero) =
+                    (weights.slice_axis(0, first, bias.elements())?, rows.graph.single(DType::F32, 0));
+                dense_sums(rows, weights, bias, [zero; 2])?.reshape(&[rows.shape()[0], bias.elements()])
+            }
+            // Only an LSTM is quantized, and that asks for all its results at once.
+            Self::Quantized(parts) => dynamic_product(rows, parts, Some(bias)),
+        }
+    }
 }
 
 impl Cell<'_> {
@@ -57,11 +97,7 @@ impl Cell<'_> {
             all.slice_axis(all.rank() - 1, first * units, count * units)
         };
         let recur = |x, first: usize, count: usize| {
-            dense(
-                x,
-                weights.recurrent.slice_axis(0, first * units, count * units)?,
-                gates(weights.bias, first, count)?,
-            )
+            weights.recurrent.apply(x, first * units, gates(weights.bias, first, count)?)
         };
         match self.kind {
             Kind::Plain => Ok(vec![self.activate(0, input.plus(recur(hidden, 0, 1)?)?)?]),
@@ -104,8 +140,8 @@ impl Cell<'_> {
     ) -> Result<Vec<Value<'g>>> {
         let ([steps, batch, _], count, mut shared) =
             (inputs.extents("the input")?, states.len(), Passing::default());
-        let [inputs_slot, recurrent, bias] =
-            [inputs, weights.recurrent, weights.bias].map(|value| shared.slot(value));
+        let [inputs_slot, bias] = [inputs, weights.bias].map(|value| shared.slot(value));
+        let recurrent = weights.recurrent.map(|&value| shared.slot(value));
         let [peepholes, lengths] =
             [weights.peepholes, lengths].map(|value| value.map(|value| shared.slot(value)));
         let blank = zeros(inputs.graph, DType::F32, &[steps, batch, self.units])?;
@@ -114,7 +150,7 @@ impl Cell<'_> {
                 let (states, shared) = carried[1..].split_at(count);
                 let enter = |slot: &crate::Slot| slot.enter(step.graph, shared);
                 let weights = Weights {
-                    recurrent: enter(&recurrent),
+                    recurrent: recurrent.map(enter),
                     bias: enter(&bias),
                     peepholes: peepholes.as_ref().map(enter),
                 };
@@ -164,7 +200,10 @@ pub fn recurrent<'g>(cx: Context<'g>) -> Result<Vec<Value<'g>>> {
     };
     let (directions, batch_first) = (backwards.len(), cx.flag("layout", false)?);
     let batch_second = |x: Value<'g>| move_axis(x, 0, usize::from(batch_first));
-    let (x, [.., units]) = (batch_second(cx.input(0)?)?, cx.input(2)?.extents::<3>("the recurrent weights")?);
+    let (x, [ways, rows, columns]) =
+        (batch_second(cx.input(0)?)?, cx.input(2)?.extents("the recurrent weights")?);
+    ensure!(ways == directions, "it has weights for {ways} directions; expected {directions}");
+    let units = rows.min(columns);
     let ([steps, batch, depth], width) = (x.extents("the input")?, gates * units);
     ensure!(
         cx.count("hidden_size", Some(units))? == units,
@@ -184,8 +223,6 @@ pub fn recurrent<'g>(cx: Context<'g>) -> Result<Vec<Value<'g>>> {
         Some(value) => shaped(turn(value)?, shape),
         None => zeros(cx.graph, DType::F32, &[&[directions], shape].concat()),
     };
-    let (input_weights, recurrent) =
-        (shaped(cx.input(1)?, &[width, depth])?, shaped(cx.input(2)?, &[width, units])?);
     let (biases, is_lstm) = (given(3, &[2 * width], &Ok)?, matches!(kind, Kind::Lstm { .. }));
     let initial = (5..6 + usize::from(is_lstm))
         .map(|at| given(at, &[batch, units], &batch_second))
@@ -207,9 +244,13 @@ pub fn recurrent<'g>(cx: Context<'g>) -> Result<Vec<Value<'g>>> {
             None => x.unary(Op::Reverse { axis: 0 }),
         };
         let bias = |half: usize| own(biases)?.slice_axis(0, half * width, width);
-        let inputs = dense(x.reshape(&[steps * batch, depth])?, own(input_weights)?, bias(0)?)?;
+        let inputs = Matrix::read(cx, 1, direction, [width, depth])?.apply(
+            x.reshape(&[steps * batch, depth])?,
+            0,
+            bias(0)?,
+        )?;
         let weights = Weights {
-            recurrent: own(recurrent)?,
+            recurrent: Matrix::read(cx, 2, direction, [width, units])?,
             bias: bias(1)?,
             peepholes: peepholes.map(own).transpose()?,
         };

@@ -37,6 +37,8 @@ fn transform(x: Value, bins: usize, inverse: bool) -> Result<Value> {
         let (row, column) = (at / (2 * bins), at % (2 * bins));
         let turns = (row / parts * (column / 2) % length) as f64 / length as f64;
         let (sin, cos) = (if inverse { TAU * turns } else { -TAU * turns }).sin_cos();
+        // At a quarter turn one of them is exactly 0, which decides the sign of a phase.
+        let [sin, cos] = [sin, cos].map(|part| if part.abs() < 1e-12 { 0.0 } else { part });
         [[cos, sin], [-sin, cos]][row % parts][column % 2]
     };
     let matrix = x.graph.generate(DType::F32, &[length * parts, 2 * bins], entry)?;
