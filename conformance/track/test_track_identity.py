@@ -162,7 +162,9 @@ def test_two_boards_do_not_become_one(track, shared):
     for board in ["n150", "p100a"]:
         (folder := track.folder / "workflow" / board / "small").mkdir(parents=True)
         shutil.copy(run, folder)
+        shutil.copy(run, track.folder / f"workflow/latest_{board}_small.json")
     assert 'merge "n150" and "p100a"' in track("import", "workflow", "--machine", "lab", status=1).stderr
+    assert track.json("import", "workflow")["new_runs"] == 2
 
 
 def test_hyperfines_parameters_tell_commands_apart(track):

@@ -64,12 +64,15 @@ pub fn build_flags(compiling: &CompileArguments) -> String {
     let given = |flag: &Option<String>, variable| {
         flag.clone().or(std::env::var(variable).ok()).filter(|it| !it.is_empty())
     };
+    // Native code is the default wherever it exists, and `$CC` means nothing to it.
+    let backend = compiling.backend.as_ref().and_then(spelled).filter(|name| name != "native");
     let flags = [
         ("match", spelled(&compiling.matching).filter(|name| name != "litert")),
+        ("backend", backend.clone()),
         ("optimize", compiling.optimize.as_ref().and_then(spelled)),
         ("tune", compiling.tune.then(String::new)),
         ("gpu-limits", given(&compiling.gpu_limits, "TOSAC_GPU_LIMITS")),
-        ("cc", given(&compiling.cc, "CC")),
+        ("cc", if backend.is_some() { given(&compiling.cc, "CC") } else { compiling.cc.clone() }),
         ("cflags", compiling.cflags.clone()),
         ("float-abi", compiling.float_abi.clone().filter(|abi| abi != "hard")),
     ];

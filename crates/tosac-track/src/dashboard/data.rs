@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::summary::summary;
-use crate::commits::Repository;
+use crate::commits::{self, Repository};
 use crate::config::Config;
 use crate::detect::Analysis;
 use crate::findings::{Review, Reviewed, handling_edits};
@@ -47,6 +47,9 @@ impl Site {
         let now = Timestamp::now();
         let writes = Some(self.store.db().pragma_query_value(None, "data_version", |row| row.get(0))?);
         if self.writes_seen.is_none() || self.review.is_stale(self.store.db(), now)? {
+            if let Some(repository) = &self.repository {
+                self.store.write(|db| commits::learn_order(db, repository.path()))?;
+            }
             self.review = Review::load(&mut self.store, &self.config, &Selection::everything(), now)?;
             self.repository.iter_mut().for_each(Repository::forget);
         } else if writes != self.writes_seen {

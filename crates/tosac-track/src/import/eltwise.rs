@@ -15,13 +15,19 @@ use crate::table::{Header, TableReader};
 const FORMAT: &str = "Eltwise tracker";
 const AVERAGE: &str = "average_duration_ns";
 
-/// The board and the shape are recorded only in the path: `workflow/BOARD/SHAPE/FILE`.
+/// The board and the shape are recorded only in the path: `workflow/BOARD/SHAPE/FILE`, or for the
+/// copy of the newest run `latest_BOARD_SHAPE.json`.
 fn draft(input: &Input, results: Vec<Measurement>) -> Draft {
     let path = std::path::absolute(input.name).unwrap_or_default();
     let parts: Vec<&str> = Path::iter(&path).filter_map(|part| part.to_str()).collect();
     let (board, shape) = match parts[..] {
         [.., "workflow", board, shape, _] => (board, shape),
-        _ => ("", ""),
+        [.., file] => {
+            let place =
+                file.strip_prefix("latest_").and_then(|rest| rest.rsplit_once('.')?.0.split_once('_'));
+            place.unwrap_or_default()
+        }
+        [] => ("", ""),
     };
     Draft {
         machine: Some(Machine::named(board)),

@@ -240,6 +240,9 @@ impl Batch {
     }
 
     fn check_machines(&self, db: &Connection, options: &Options) -> Result<()> {
+        if self.runs.iter().all(|run| !run.machine.cpu.is_empty()) {
+            return Ok(());
+        }
         let processors = Processors::load(db)?;
         let mut other_source = db.prepare_cached(
             "SELECT source FROM machines JOIN runs ON machine_id = machines.id CROSS JOIN results ON run_id = runs.id

@@ -9,7 +9,7 @@ use super::headings::{
     STATISTICS, VALUE, may_be_parameter,
 };
 use super::keys::plain;
-use super::units::{split_cell, split_heading};
+use super::units::{is_unit, split_cell, split_heading};
 use crate::table::{DecimalMark, Header, Row, simplify};
 
 /// Whether a row can be the header of a table of results.
@@ -126,10 +126,13 @@ impl Layout {
             free.retain(|&column| !DATE.iter().any(|name| simplify(name) == simplify(heading(column))));
             let is_named = |column: usize, name: &str| simplify(stem(heading(column))) == simplify(name);
             let named = VALUE.iter().find_map(|name| free.iter().copied().find(|&it| is_named(it, name)));
-            let figures = free
-                .iter()
-                .copied()
-                .filter(|&column| free.len() == 1 || !LIKELY_PARAMETERS.has(heading(column)));
+            // Beside a column that has a unit, `size` is a setting. Otherwise it may be the figure.
+            let has_unit =
+                |&column: &usize| split_heading(heading(column)).1.is_some() || is_unit(heading(column));
+            let is_setting = |column| {
+                LIKELY_PARAMETERS.has(heading(column)) && (is_word(column) || free.iter().any(has_unit))
+            };
+            let figures = free.iter().copied().filter(|&column| !is_setting(column));
             let days: Vec<usize> =
                 free.iter().copied().filter(|&column| is_date(split_day(heading(column)).0)).collect();
             match (named, figures.collect::<Vec<_>>().as_slice()) {

@@ -63,9 +63,9 @@ fn is_total(row: Row, layout: &Layout) -> bool {
 
 /// A second line of headings, which gives the columns' units.
 fn is_row_of_units(row: Row) -> bool {
-    (0..row.width())
-        .map(|column| row.text(column))
-        .all(|cell| cell.is_empty() || is_unit(cell.trim_matches(BRACKETS)))
+    let cells = || (0..row.width()).map(|column| row.text(column));
+    (cells().any(|cell| is_unit(cell.trim_matches(BRACKETS))) || cells().all(|cell| matches!(cell, "" | "-")))
+        && !cells().any(|cell| cell.contains(char::is_numeric))
 }
 
 /// East Asian keyboards have their own forms of brackets, letters and digits. Separators stay as they are.
@@ -301,7 +301,7 @@ fn read_results(mut table: TableReader, source: &Source) -> Result<Batch> {
     let names = header.find_any(BENCHMARK);
     let is_left_out = |row: Row| {
         is_comment(row)
-            || is_row_of_units(row) && names.is_none_or(|column| row.text(column).is_empty())
+            || row.text(names.unwrap_or(0)).is_empty() && is_row_of_units(row)
             || is_google && AGGREGATES.iter().any(|end| row.text(0).ends_with(end))
     };
     let mut units: Vec<String> = Vec::new();
@@ -325,7 +325,10 @@ fn read_results(mut table: TableReader, source: &Source) -> Result<Batch> {
     let column = |(index, heading): (usize, &String)| {
         Column::new(
             heading,
-            units.get(index).filter(|unit| !unit.is_empty()).map_or(default_unit, |unit| unit),
+            units
+                .get(index)
+                .filter(|unit| !matches!(unit.as_str(), "" | "-"))
+                .map_or(default_unit, |unit| unit),
         )
     };
     let mut gatherer = Gatherer {

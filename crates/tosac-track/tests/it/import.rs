@@ -42,6 +42,14 @@ fn repeated_rows_are_samples_and_commits_need_no_dates() {
 }
 
 #[test]
+fn the_column_with_a_unit_is_the_figure() {
+    assert_eq!(
+        read("op,size,rate (TOPS)\na,1,30\na,2,40\n"),
+        "-  a/size=1 [30.0] TOPS; a/size=2 [40.0] TOPS;"
+    );
+}
+
+#[test]
 fn bad_input_names_its_place() {
     for (text, message) in [
         ("date,benchmark,value\n2026-01-01,a,1\nsoon,a,2\n", r#"in, line 3: "soon" is not a date"#),
