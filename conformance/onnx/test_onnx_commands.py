@@ -41,6 +41,11 @@ def test_a_profile_names_the_models_operators(tosac, network):
     assert "MaxPool" in tosac("profile", network, "--shape=1x8x4x4", "--seconds=0.01").stdout
 
 
+def test_a_trace_keeps_the_models_layers(tosac, network, tmp_path):
+    tosac("trace", "--db", tmp_path / "lab.db", "add", network, "--shape=1x8x4x4")
+    assert "network" in tosac("trace", "--db", tmp_path / "lab.db", "list").stdout
+
+
 def test_inspect_names_open_extents(tosac, network):
     assert "f32[batch,8,height,width]" in tosac("inspect", network).stdout
     assert json.loads(tosac("inspect", network, "--json").stdout)["inputs"][0]["shape"][:2] == ["batch", 8]
