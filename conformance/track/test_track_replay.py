@@ -92,3 +92,9 @@ def test_a_nightly_that_stops_is_reported_and_sent_once(track, hook):
     assert "Stopped" not in track("report", "--date", today - timedelta(days=3)).stdout
     import_rows(track, ["date", "commit", "b"], [[today, "c0", 100]])
     assert track.json("alerts") == []
+
+
+def test_a_night_without_any_result_is_an_alert(track):
+    for day, value in [(1, 100), (2, "")]:
+        import_rows(track, ["date", "commit", "b"], [[f"2026-03-0{day}", f"c{day}", value]])
+    assert [alert["summary"] for alert in track.json("alerts")] == ["no results in 1 run"]

@@ -344,10 +344,14 @@ fn read_results(mut table: TableReader, source: &Source) -> Result<Batch> {
             gatherer.add(row)?;
         }
     }
+    // A night on which nothing ran is a row of empty cells, and is news.
+    let may_be_empty = matches!(gatherer.layout.shape, Shape::Wide { .. })
+        && gatherer.layout.run.date.is_some()
+        && gatherer.columns.iter().all(|column| column.others == 0);
     warnings.extend(gatherer.settle_columns()?);
     let Gatherer { layout, groups: Groups { mut groups, .. }, .. } = gatherer;
     ensure!(
-        groups.iter().any(|(_, _, results)| !results.is_empty()),
+        may_be_empty || groups.iter().any(|(_, _, results)| !results.is_empty()),
         "{} has no number in any row",
         input.name
     );
