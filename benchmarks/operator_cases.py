@@ -10,8 +10,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
-from tflite_builder import ABSENT, RELU, SAME, TANH, VALID, Array, Graph, Quant, options, schema, type_code
+from tflite_builder import ABSENT, RELU, SAME, TANH, VALID, Array, Graph, Quant, options, type_code
 from tflite_random import DTYPES, Case, Shape
 
 GROWTH = 10

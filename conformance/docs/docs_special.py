@@ -53,6 +53,7 @@ SPECIAL: dict[str, Long | RunBy | NotRun] = {
     r"python conformance/elementwise/eltwise_table.py$": Long(),
     # Its exit status judges times, which no test may depend on.
     r"python3 benchmarks/models/outside_timer.py ": Long("| grep 'they differ by'"),
+    r"python benchmarks/operators.py$": Long("'RESHAPE *' | grep 'of 1 cases'"),
     r"python3 -m venv peers ": Long(),
     r"peers/bin/python benchmarks/models/compare.py ": Long("--seconds 0.1 examples/digits/digits.tflite"),
     r"podman build ": NotRun("it needs a container engine and a registry"),

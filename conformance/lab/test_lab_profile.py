@@ -87,3 +87,17 @@ def test_bench_and_profile_record_into_one_database(tosac, kws, tmp_path, stored
     values = stored(tmp_path / "lab.db")
     assert values[kws.name] == pytest.approx(1000 * bench["median_us"])
     assert values[f"{kws.name}/total"] == profile["total_ns"]
+
+
+def test_winograd_counts_its_own_multiplications_and_roofs_need_no_compiler(profile, tmp_path, monkeypatch):
+    graph = Graph()
+    shapes = [(1, 32, 32, 32), (32, 3, 3, 32), (32,)]
+    image, *constants = (np.random.default_rng(0).random(shape, np.float32) for shape in shapes)
+    table = options("Conv2D", strideH=1, strideW=1)
+    graph.ending_in("CONV_2D", [graph.input(image), *map(graph.constant, constants)], np.float32, table=table)
+    (tmp_path / "layer.tflite").write_bytes(serialize(graph))
+    monkeypatch.setenv("CC", "false")
+    found = profile(tmp_path / "layer.tflite", "--measure-roofs")
+    layer = max(found["ops"], key=lambda op: op["macs"])
+    assert layer["roofline"]["gmacs"] * layer["duration_ns"] == pytest.approx(layer["macs"] * 4 / 9)
+    assert [roof["name"] for roof in found["roofs"]["compute"]] == ["f32", "integer"]

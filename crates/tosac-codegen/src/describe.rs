@@ -1,7 +1,7 @@
 //! A call in the terms of the user's model.
 
 use tosac_opt::expr::Kind;
-use tosac_opt::kernel::{Anchor, Home, Kernel, KernelGraph};
+use tosac_opt::kernel::{Anchor, Home, Kernel, KernelGraph, TensorId};
 
 use crate::lower::Needs;
 use crate::pack::Piece;
@@ -11,8 +11,18 @@ use crate::plan::{Layer, SourceOperator};
 pub fn describe(graph: &KernelGraph, kernels: &[&Kernel], needs: &Needs) -> Layer {
     let (last, edges) = (kernels[kernels.len() - 1], || needs.reads.iter().map(|&tensor| graph.edge(tensor)));
     let (output, points) = (graph.edge(last.destination), last.shape.iter().product::<usize>());
+    // A slice or a gather reads only a part of its tensor.
+    let part = |&tensor: &TensorId| {
+        let loads =
+            last.terms().into_iter().filter(|&id| last.body.term(id).tensor() == Some(tensor)).count();
+        let edge = graph.edge(tensor);
+        match last.anchor {
+            Anchor::None => edge.bytes().min(loads * points * edge.layout.storage.size()),
+            _ => edge.bytes(),
+        }
+    };
     let (read, written) =
-        (edges().map(|edge| edge.bytes()).sum::<usize>(), points * output.layout.storage.size());
+        (needs.reads.iter().map(part).sum::<usize>(), points * output.layout.storage.size());
     let (bytes, float) = match &last.anchor {
         Anchor::Halo(_) => (output.bytes() - written, false),
         Anchor::Contraction(it) | Anchor::Window(it) => (read + written, it.kind == Kind::F32),
@@ -32,6 +42,7 @@ pub fn describe(graph: &KernelGraph, kernels: &[&Kernel], needs: &Needs) -> Laye
         inputs: inputs.collect(),
         outputs: vec![output.ty.to_string()],
         macs: kernels.iter().map(|kernel| kernel.macs()).sum(),
+        multiplications: needs.multiplications,
         float,
         scalar: needs.scalar,
         fallback: None,

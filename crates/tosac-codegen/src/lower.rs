@@ -57,6 +57,7 @@ pub struct Needs {
     pub may_overwrite: Vec<TensorId>,
     /// Whether the target's vectors cannot hold its values.
     pub scalar: bool,
+    pub multiplications: u64,
     /// Rough processor cycles.
     pub cycles: u64,
 }
@@ -108,6 +109,8 @@ pub fn lower(setting: Setting, kernels: &[&Kernel], variant: Variant) -> (Functi
     };
     let plans = alone.iter().map(|it| &**it).chain(banded.iter().map(|it| &**it as &dyn Schedule));
 
+    let multiplications = plans.clone().zip(&jobs).map(|(plan, &job)| plan.multiplications(job)).sum();
+
     let (mut b, mut weights) = (Builder::default(), Vec::new());
     let mut place = |(plan, (&job, layer)): (&dyn Schedule, (&Job, &Layer))| -> Vec<Place> {
         let recipes = plan.recipes(job).into_iter().zip(layer.filters.iter().cycle());
@@ -151,6 +154,7 @@ pub fn lower(setting: Setting, kernels: &[&Kernel], variant: Variant) -> (Functi
     let needs = Needs {
         may_overwrite: alone.map(|plan| overwritable(&frame(0), &*plan)).unwrap_or_default(),
         scalar: scalar.is_some(),
+        multiplications,
         cycles: jobs.iter().map(|&job| cycles(job)).sum::<u64>() + constant_bytes as u64 / 32,
         reserved,
         weights,

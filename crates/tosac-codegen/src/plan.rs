@@ -117,6 +117,9 @@ pub struct Layer {
     pub inputs: Vec<String>,
     pub outputs: Vec<String>,
     pub macs: u64,
+    /// The multiplications that it does, which some algorithms make fewer than `macs`.
+    #[serde(default)]
+    pub multiplications: u64,
     /// Whether the arithmetic is floating point.
     pub float: bool,
     /// Whether it runs on the scalar core, because the target's vectors cannot hold its values.

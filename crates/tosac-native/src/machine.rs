@@ -78,6 +78,9 @@ pub trait Selector {
     fn gather(&mut self, _storage: DType, _address: Address, _offsets: Reg, _bytes: usize) -> Option<Reg> {
         None
     }
+    fn packed_table(&mut self, _table: Address, _indices: Reg, _bytes: usize) -> Option<Reg> {
+        None
+    }
     fn table_pair(&mut self, _table: Address, _indices: [Reg; 2], _bytes: usize) -> Option<Reg> {
         None
     }

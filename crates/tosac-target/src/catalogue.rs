@@ -73,6 +73,7 @@ impl Target {
                 whole_accesses: false,
                 pair_order: PairOrder::Halves,
                 shuffled_table_lanes: None,
+                packed_tables: false,
             },
             multiplies: Multiplies {
                 products: Products::Repeated,
@@ -126,7 +127,7 @@ impl Target {
     /// x86-64 with AVX-512 and VNNI.
     pub fn x86_avx512() -> Self {
         let (Self { multiplies, caches, .. }, avx2) = (Self::x86_avxvnni(), Self::x86_avx2());
-        let vectors = Vectors { lanes: vec![16, 8, 4], registers: 32, ..avx2.vectors };
+        let vectors = Vectors { lanes: vec![16, 8, 4], registers: 32, packed_tables: true, ..avx2.vectors };
         let mut target =
             Self { name: "x86-avx512".to_owned(), isa: Isa::Avx512, vectors, multiplies, caches, ..avx2 };
         let extensions = ["f", "bw", "dq", "vl", "vnni"];

@@ -54,6 +54,8 @@ pub struct Vectors {
     pub pair_order: PairOrder,
     /// The length at which a pair of vectors reads a table of bytes faster by shuffles than by gathers.
     pub shuffled_table_lanes: Option<usize>,
+    /// Whether a few permutes look up all the bytes of the widest vector in a table.
+    pub packed_tables: bool,
 }
 
 /// What decides the inner loop of a convolution.

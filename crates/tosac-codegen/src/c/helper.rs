@@ -38,6 +38,7 @@ pub enum Helper {
     Packed(Op, DType, usize),
     Instruction(Instruction),
     Table(usize),
+    PackedTable(usize),
     TablePair(usize),
     Extend {
         storage: DType,
@@ -131,6 +132,7 @@ impl Helper {
             Self::Extend { storage, part, lanes } => format!("extend{part}_{storage}{}", times(lanes)),
             Self::Any(lanes) => format!("any{}", times(lanes)),
             Self::Table(lanes) => format!("table{}", times(lanes)),
+            Self::PackedTable(lanes) => format!("packed_table{}", times(lanes)),
             Self::TablePair(lanes) => format!("table_pair{}", times(lanes)),
             Self::Dot(dot, lanes) => format!("dot_{dot:?}{}", times(lanes)).to_lowercase(),
             Self::CrossedDot(lanes) => format!("crossed_dot{}", times(lanes)),
@@ -152,7 +154,10 @@ impl Helper {
             | Self::Interleave { lanes, .. }
             | Self::InterleaveBytes { lanes, .. } => (Kind::I32, lanes),
             Self::Instruction(instruction) => return Some(instruction.operands()[0]),
-            Self::Table(lanes) | Self::TablePair(lanes) | Self::Extend { lanes, .. } => (Kind::I32, lanes),
+            Self::Table(lanes)
+            | Self::PackedTable(lanes)
+            | Self::TablePair(lanes)
+            | Self::Extend { lanes, .. } => (Kind::I32, lanes),
             Self::Any(_) => (Kind::I32, 1),
             Self::Store { .. } => return None,
         };
@@ -168,7 +173,10 @@ impl Helper {
             Self::Any(lanes) => words(lanes, 1),
             Self::Load { .. } => Vec::new(),
             Self::Store { ty, parts, .. } => vec![ty; parts],
-            Self::Gather { lanes, .. } | Self::Table(lanes) | Self::Extend { lanes, .. } => words(lanes, 1),
+            Self::Gather { lanes, .. }
+            | Self::Table(lanes)
+            | Self::PackedTable(lanes)
+            | Self::Extend { lanes, .. } => words(lanes, 1),
             Self::Dot(_, lanes) | Self::CrossedDot(lanes) => words(lanes, 3),
             Self::Packed(.., lanes)
             | Self::Interleave { lanes, .. }
@@ -235,7 +243,11 @@ impl<'a> Library<'a> {
         if self.helpers.insert(helper) {
             let result = helper.result().map_or_else(|| "void".to_owned(), |ty| self.ty(ty));
             let mut parameters = match helper {
-                Helper::Load { .. } | Helper::Gather { .. } | Helper::Table(_) | Helper::TablePair(_) => {
+                Helper::Load { .. }
+                | Helper::Gather { .. }
+                | Helper::Table(_)
+                | Helper::PackedTable(_)
+                | Helper::TablePair(_) => {
                     vec!["const char *p".to_owned()]
                 }
                 Helper::CrossedDot(_) => vec!["const char *p, const char *q".to_owned()],

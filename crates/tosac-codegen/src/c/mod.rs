@@ -220,6 +220,9 @@ impl Printer<'_, '_> {
             Expr::Table { place, indices } => {
                 (Helper::Table(ty.lanes), format!("{}, {indices}", self.address(place)))
             }
+            Expr::PackedTable { place, indices } => {
+                (Helper::PackedTable(ty.lanes), format!("{}, {indices}", self.address(place)))
+            }
             Expr::TablePair { place, indices } => {
                 (Helper::TablePair(ty.lanes), format!("{}, {}", self.address(place), Var::list(indices)))
             }

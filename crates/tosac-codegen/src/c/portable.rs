@@ -69,6 +69,9 @@ pub fn spell(library: &mut Library, helper: Helper) -> String {
             &format!("((const {} *)&a)[{} + i]", aliasing(library, storage), part * lanes),
         ),
         Helper::Table(lanes) => each_lane(result, lanes, "(uint8_t)p[a[i] & 255]"),
+        Helper::PackedTable(_) => "unsigned char *bytes = (unsigned char *)&a;\n\
+             for (size_t i = 0; i < sizeof a; i++) bytes[i] = (unsigned char)p[bytes[i]];\nreturn a;"
+            .to_owned(),
         Helper::TablePair(lanes) => table_pair(library, result, lanes),
         Helper::Dot(dot, 1) => {
             let (activation, weight) = match dot {

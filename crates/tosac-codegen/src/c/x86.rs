@@ -119,6 +119,7 @@ fn spell(library: &mut Library, helper: Helper) -> Option<String> {
                 },
             )
         }
+        Helper::PackedTable(16) => packed_table(),
         Helper::TablePair(8) => table_pair(),
         Helper::Packed(op @ (Op::Min | Op::Max), dtype, _) if lanes < 16 => {
             (String::new(), format!("{mm}_{}_ep{dtype}(({int})a, ({int})b)", op.name()))
@@ -224,6 +225,30 @@ fn table_pair() -> Spelling {
     }
     before += "__m256i other = _mm256_unpackhi_epi8(found, zero);\n";
     (before, "(_mm256_unpacklo_epi8(found, zero) ^ _mm256_permute2x128_si256(other, other, 1))".to_owned())
+}
+
+/// The even and the odd bytes each fetch the pair of entries that holds theirs, from both halves of the table.
+fn packed_table() -> Spelling {
+    let pairs = |shift: u8, sign: u16| {
+        let [low, high] = [0, 128].map(|at| {
+            let [first, second] = [at, at + 64].map(|at| format!("_mm512_loadu_si512(p + {at})"));
+            format!("_mm512_permutex2var_epi16({first}, _mm512_srli_epi16(at, {shift}), {second})")
+        });
+        format!(
+            "_mm512_mask_blend_epi16(_mm512_test_epi16_mask(at, _mm512_set1_epi16((short){sign})), {low}, {high})"
+        )
+    };
+    let before = format!(
+        "__m512i at = (__m512i)a, even = {};\n__m512i odd = {};\n\
+         __m512i picks = _mm512_set4_epi32(0x0e0e0c0c, 0x0a0a0808, 0x06060404, 0x02020000) | (at & _mm512_set1_epi8(1));\n",
+        pairs(1, 0x80),
+        pairs(9, 0x8000)
+    );
+    (
+        before,
+        "_mm512_mask_shuffle_epi8(_mm512_shuffle_epi8(even, picks), 0xaaaaaaaaaaaaaaaa, odd, picks)"
+            .to_owned(),
+    )
 }
 
 fn widening_load(storage: DType, format: Format, lanes: usize) -> Option<Spelling> {

@@ -72,6 +72,35 @@ impl Frame<'_> {
         Some(Lookup { index, shift, entries })
     }
 
+    /// The low bytes of a gather from at most 256 constants, given those of its offsets.
+    pub(super) fn packed_lookup(&self, b: &mut Builder, id: Id, indices: Var) -> Option<Var> {
+        let body = &self.kernel.body;
+        let Term::Gather { tensor, base, offset } = body.term(id) else { return None };
+        let (Home::Constant(table), Range(least, most)) = (&self.edge(*tensor).home, body.range(*offset))
+        else {
+            return None;
+        };
+        let first =
+            base.as_constant().filter(|_| self.target.vectors.packed_tables && most - least <= 255)? + least;
+        let place =
+            b.shared_table(table.bytes().as_ptr().addr(), [first as usize, least as usize, 256], |b| {
+                let entries = stored_elements(table);
+                let entry = |byte: i64| {
+                    entries.get((first + (byte - least).rem_euclid(256)) as usize).map_or(0, |it| *it)
+                };
+                self.table(b, DType::U8, (0..256).map(entry))
+            });
+        Some(b.value(b.ty(indices), Expr::PackedTable { place, indices }))
+    }
+
+    /// Whether the kernel looks up in a table that pairs of vectors can shuffle.
+    pub fn shuffles_lookups(&self) -> bool {
+        let is_shuffled = |id| self.lookup(&mut Builder::default(), &self.kernel.body, id).is_some();
+        self.target.vectors.shuffled_table_lanes == Some(self.target.widest())
+            && self.result_storage().size() <= 2
+            && self.kernel.terms().into_iter().any(is_shuffled)
+    }
+
     /// A gather from at most 256 constants, one byte of the entries at a time, for a target with byte tables.
     pub(super) fn byte_table(&self, b: &mut Builder, body: &Body, id: Id, offsets: Var) -> Option<Var> {
         let Term::Gather { tensor, base, offset } = body.term(id) else { return None };

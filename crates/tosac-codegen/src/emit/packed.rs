@@ -151,6 +151,9 @@ impl Frame<'_> {
                 }
                 Some(value)
             }
+            Term::Gather { offset, .. } if packing.bits() == 8 => {
+                self.packed_lookup(b, id, *packing.values.get(offset)?)
+            }
             Term::Apply(op, operands) => self.packed_operation(b, packing, *op, operands),
             _ => None,
         }

@@ -107,6 +107,11 @@ pub enum Expr {
         place: Place,
         indices: Var,
     },
+    /// Replaces each of the bytes that are packed in the lanes by its entry in a table of 256.
+    PackedTable {
+        place: Place,
+        indices: Var,
+    },
     /// Saturates a pair of vectors to `i8`, and gives their entries in a table of bytes as packed `u16`.
     /// The table has eight rows of 32 bytes: 16 entries from -128 on, then 16 from 0 on. Each row is stored as its
     /// exclusive or with the row before.
@@ -233,6 +238,7 @@ impl Expr {
             | Self::Splat(a)
             | Self::Lane(a, _)
             | Self::Table { indices: a, .. }
+            | Self::PackedTable { indices: a, .. }
             | Self::Extend { words: a, .. } => vec![*a],
             Self::Assemble(all) | Self::Apply(_, all) | Self::Instruction(_, all) => all.clone(),
             Self::Shuffle(a, b, _) | Self::Interleave { a, b, .. } | Self::InterleaveBytes { a, b, .. } => {

@@ -62,6 +62,7 @@ fn expression(expr: &Expr, ty: Type) -> String {
         }
         Expr::Gather { place, offsets } => format!("gather {place} at {offsets}"),
         Expr::Table { place, indices } => format!("table {place} at {indices}"),
+        Expr::PackedTable { place, indices } => format!("packed table {place} at {indices}"),
         Expr::TablePair { place, indices } => format!("table {place} at {}", Var::list(indices)),
         Expr::Extend { storage, part, words } => format!("extend {storage} {words} part {part}"),
         Expr::Apply(op, operands) => format!("{} {}", op.name(), Var::list(operands)),

@@ -118,7 +118,9 @@ impl Verifier<'_> {
                 self.place(place)?;
                 self.ty(*indices)? == words
             }
-            Expr::TablePair { place, .. } => self.place(place).map(|()| all(words))?,
+            Expr::TablePair { place, .. } | Expr::PackedTable { place, .. } => {
+                self.place(place).map(|()| all(words))?
+            }
             Expr::CrossedDot { weights: [first, second], .. } => {
                 self.place(first).and(self.place(second)).map(|()| all(words))?
             }

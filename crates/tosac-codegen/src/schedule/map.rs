@@ -117,12 +117,17 @@ impl Schedule for Map {
                 cells.iter().for_each(|(at, span)| f.finish(b, at, 3, *span, &[]));
             });
         }
-        let axis = f.kernel.shape.len() - 1;
+        let (axis, in_pairs) = (f.kernel.shape.len() - 1, f.kernel.scatter.is_none() && f.shuffles_lookups());
         let packed = f.packed_width(axis).map_or(0, |width| width * self.packed_vectors);
         spread(f.kernel, b, (axis, packed.max(f.target.widest() * self.vectors)), &mut |b, first, count| {
             let mut done = 0;
             while let Some(packed) = f.finish_packed(b, &moved(first, axis, done), axis, count - done) {
                 done += packed;
+            }
+            let pair = Span { lanes: f.target.widest(), count: 2 * f.target.widest(), parts: 2 };
+            while in_pairs && count - done >= pair.count {
+                f.finish(b, &moved(first, axis, done), axis, pair, &[]);
+                done += pair.count;
             }
             self.in_lanes(f, b, (&moved(first, axis, done), axis), count - done);
         });

@@ -38,6 +38,11 @@ pub trait Schedule {
     /// Writes the tasks that compute the whole kernel.
     fn emit(&self, f: &Frame, b: &mut Builder);
 
+    /// The multiplications that feed its sums.
+    fn multiplications(&self, job: Job) -> u64 {
+        job.kernel.macs()
+    }
+
     /// Whether the anchor has read its input wherever the result would cover it.
     fn overwrites_input(&self, _: &Frame) -> bool {
         false

@@ -328,6 +328,11 @@ impl<'a> Winograd<'a> {
 }
 
 impl Schedule for Winograd<'_> {
+    fn multiplications(&self, job: Job) -> u64 {
+        let each = POSITIONS * self.it.input.shape[3] * job.kernel.shape[3];
+        self.grid.iter().product::<usize>() as u64 * each as u64
+    }
+
     fn recipes(&self, job: Job) -> Vec<Recipe> {
         let (panels, inputs) =
             (self.panels.channels(job.target, job.kernel.shape[3]), self.it.input.shape[3]);

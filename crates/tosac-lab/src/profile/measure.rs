@@ -10,6 +10,7 @@ use tosac_runtime::{Cache, Key, Toolchain};
 use tosac_target::Target;
 use tosac_track::machine::Machine;
 
+use super::peaks;
 use super::roofs::{ComputeRoof, MemoryRoof, Roofs};
 
 pub(super) const FLOAT: &str = "f32";
@@ -28,17 +29,26 @@ pub fn measure_roofs(model: &Model, options: &Options, threads: usize, again: bo
     if unit != tosac_launch::Unit::Nanoseconds || model.adapter().is_some() {
         return Ok(Roofs::default());
     }
-    let target = if device == Device::Local { Target::host() } else { tosac::generate::target(options)? };
-    let toolchain = Toolchain::new(target, options)?;
+    let target = Target::by_name(model.target()).unwrap_or_else(Target::host);
+    // Only another machine, or a target without machine code, needs a C compiler.
+    let is_native = device == Device::Local && tosac_native::runs_here(&target);
+    let toolchain = (!is_native).then(|| Toolchain::new(target.clone(), options)).transpose()?;
+    let (source, maker) = match &toolchain {
+        Some(toolchain) => (SOURCE, toolchain.identity().to_string()),
+        None => (include_str!("peaks.rs"), target.name.clone()),
+    };
     let threads = threads.min(std::thread::available_parallelism().map_or(1, usize::from));
-    let key =
-        Key::of([SOURCE, &format!("{} {device} {} {threads}", Machine::current(), toolchain.identity())]);
+    let key = Key::of([source, &format!("{} {device} {maker} {threads}", Machine::current())]);
     let cache = Cache::for_user(None).ok();
     let stored = cache.as_ref().filter(|_| !again).and_then(|cache| cache.get(key));
     if let Some(roofs) = stored.and_then(|text| serde_json::from_slice(&text).ok()) {
         return Ok(roofs);
     }
-    let roofs = roofs_from(&run(toolchain, device, threads)?, threads);
+    let figures = match toolchain {
+        Some(toolchain) => run(toolchain, device, threads)?,
+        None => peaks::measure(&target, threads)?,
+    };
+    let roofs = roofs_from(&figures, threads);
     if let Some(cache) = cache {
         cache.put(key, &[&serde_json::to_vec(&roofs)?]);
     }

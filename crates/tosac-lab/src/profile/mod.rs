@@ -8,6 +8,7 @@ mod measure;
 mod model;
 mod native;
 mod page;
+mod peaks;
 mod perfetto;
 mod roofs;
 mod shown;

@@ -112,6 +112,7 @@ fn work_of_each_call(plan: &Plan) -> Vec<Layer> {
     plan.calls().into_iter().for_each(|call| calls[call.layer] += 1);
     let share = |(layer, calls): (&Layer, u64)| Layer {
         macs: layer.macs / calls,
+        multiplications: layer.multiplications / calls,
         bytes: layer.bytes / calls,
         ..layer.clone()
     };
@@ -164,7 +165,7 @@ fn timed(profile: &Profile, layer: &Layer, call: &CallProfile) -> Op {
     Op {
         duration_ns,
         roofline: Roofline::new(
-            layer.macs,
+            layer.multiplications,
             layer.bytes,
             duration_ns,
             compute,

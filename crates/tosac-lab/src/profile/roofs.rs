@@ -95,15 +95,28 @@ impl Roofs {
         self.compute.iter().find(|roof| roof.name == name).map(|roof| roof.gmacs)
     }
 
-    /// The bandwidth of the fastest memory that `bytes` fit in.
+    /// The bandwidth for `bytes`, if each level of memory holds as many of them as it can.
     pub(super) fn gbs(&self, bytes: u64) -> Option<f64> {
-        self.memory.iter().find(|roof| roof.capacity.is_none_or(|most| bytes <= most)).map(|roof| roof.gbs)
+        let (bytes, mut placed, mut time) = (bytes.max(1), 0, 0.0);
+        for roof in &self.memory {
+            let held = roof.capacity.map_or(bytes - placed, |most| most.min(bytes - placed));
+            (placed, time) = (placed + held, time + held as f64 / roof.gbs);
+        }
+        (placed == bytes).then(|| bytes as f64 / time)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn bytes_spill_from_one_level_of_memory_to_the_next() {
+        let level = |gbs, capacity| MemoryRoof { name: String::new(), gbs, capacity };
+        let roofs = Roofs { memory: vec![level(8.0, Some(64)), level(2.0, None)], ..Roofs::default() };
+        assert_eq!([32, 96].map(|bytes| roofs.gbs(bytes)), [Some(8.0), Some(4.0)]);
+        assert_eq!(Roofs::default().gbs(32), None);
+    }
 
     #[test]
     fn the_roof_that_is_nearest_binds() {

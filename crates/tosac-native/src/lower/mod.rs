@@ -282,6 +282,10 @@ impl<'a, S: Selector> Lowering<'a, S> {
                 let address = self.plain_address(place);
                 self.table(address, self.value(*indices))
             }
+            Expr::PackedTable { place, indices } => {
+                let address = self.plain_address(place);
+                self.packed_table(address, self.value(*indices))
+            }
             Expr::TablePair { place, indices } => {
                 let address = self.plain_address(place);
                 self.table_pair(address, indices.map(|var| self.value(var)))

@@ -108,6 +108,17 @@ impl<S: Selector> Lowering<'_, S> {
         self.gather_by_lanes(table, DType::U8, offsets)
     }
 
+    pub(super) fn packed_table(&mut self, table: Address, indices: Value) -> Value {
+        if let Some(reg) = self.isa.packed_table(table, indices.reg, indices.bytes()) {
+            return Value::new(indices.ty, reg);
+        }
+        let entries = [0, 1, 2, 3].map(|number| {
+            let offsets = self.field(indices, DType::U8, number);
+            self.gather_by_lanes(table, DType::U8, offsets)
+        });
+        self.join(&entries)
+    }
+
     pub(super) fn table_pair(&mut self, table: Address, indices: [Value; 2]) -> Value {
         let (ty, bytes) = (indices[0].ty, indices[0].bytes());
         if let Some(reg) = self.isa.table_pair(table, indices.map(|it| it.reg), bytes) {

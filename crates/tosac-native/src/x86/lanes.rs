@@ -168,6 +168,26 @@ impl X86 {
         Some(packed)
     }
 
+    /// The even and the odd bytes each fetch the pair of entries that holds theirs, from both halves of the table.
+    pub(super) fn permuted_table(&mut self, table: Address, indices: Reg) -> Reg {
+        let quarters = [0, 64, 128, 192].map(|at| self.code.load(Access::Vector(64), table.plus(at), 64));
+        let (ones, even_bytes) = (self.code.repeated(1, 1, 64), self.code.repeated(255, 2, 64));
+        let starts = self.code.table((0..16).map(|lane| 0x0202_0000 + 0x0404_0404 * (lane % 4)));
+        let parities = self.emit(AND, 64, &[indices, ones]);
+        let picks = self.emit(OR, 64, &[parities, starts]);
+        let [even, odd] = [0, 8].map(|low| {
+            let (at, sign) =
+                (self.with(SHR_UNSIGNED[0], 64, &[indices], low + 1), self.code.repeated(0x80 << low, 2, 64));
+            let halves =
+                [0, 2].map(|it| self.emit(PERMUTE_TWO_NARROW, 64, &[at, quarters[it], quarters[it + 1]]));
+            self.code.push(self.inst(TEST_NARROW, 64, &[indices, sign], 0));
+            let pairs = self.emit(BLEND_NARROW_BY_MASK, 64, &halves);
+            self.emit(SHUFFLE_BYTES, 64, &[pairs, picks])
+        });
+        // This truth table is `c ? b : a`.
+        self.with(LOGIC, 64, &[odd, even, even_bytes], 0xd8)
+    }
+
     /// Each half of a register gets all 16 indices, and looks them up in its own half of the table. A shuffle gives
     /// zero for a negative index, so an index collects the rows up to its own, and nothing from the other half.
     pub(super) fn shuffled_table(&mut self, table: Address, indices: [Reg; 2]) -> Reg {

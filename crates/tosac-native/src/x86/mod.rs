@@ -311,6 +311,10 @@ impl Selector for X86 {
         Some(self.code.define(GATHER.class, self.at(GATHER, bytes, &sources, log(storage.size()), address)))
     }
 
+    fn packed_table(&mut self, table: Address, indices: Reg, bytes: usize) -> Option<Reg> {
+        (bytes == 64).then(|| self.permuted_table(table, indices))
+    }
+
     fn table_pair(&mut self, table: Address, indices: [Reg; 2], bytes: usize) -> Option<Reg> {
         (bytes == 32).then(|| self.shuffled_table(table, indices))
     }

@@ -255,8 +255,12 @@ pub const TO_HALVES: Opcode = int3a(0x1d).form(Form::Out).part(2);
 pub const BLEND_BY_SIGN: Opcode = int3a(0x4a).form(Form::Blend);
 pub const BLEND: Opcode = int3a(0x02);
 pub const BLEND_BY_MASK: Opcode = int38(0x65).words().masked();
+pub const BLEND_NARROW_BY_MASK: Opcode = int38(0x66).wide().masked();
+pub const TEST_NARROW: Opcode = int38(0x26).wide().form(Form::ToMask);
 pub const PERMUTE: Opcode = int38(0x36);
 pub const PERMUTE_TWO: Opcode = int38(0x7e).form(Form::Ternary);
+/// Elements of 16 bits, with the indices as the first source.
+pub const PERMUTE_TWO_NARROW: Opcode = int38(0x75).form(Form::Ternary).wide();
 pub const PERMUTE_HALVES: Opcode = int3a(0x46);
 /// Two blocks of 16 bytes from each source.
 pub const PERMUTE_BLOCKS: Opcode = int3a(0x43);

@@ -167,3 +167,17 @@ fn sums_and_searches_of_few_columns() {
         check(&module, &target, 2, "shuffle");
     }
 }
+
+#[test]
+fn tables_of_bytes_need_no_gather() {
+    let mut b = Builder::new();
+    let results = [DType::I8, DType::U8].map(|dtype| {
+        let (x, table) = (b.input(TensorType::new(dtype, [3001])).unwrap(), noise(&mut b, DType::I8, &[256]));
+        b.op(Op::Table, &[x, table]).unwrap()
+    });
+    let module = Module::new(b.finish(&results));
+    let Target { machine, isa, c_flags, .. } = Target::generic();
+    let mut targets = vec![avx2(), Target { machine, isa, c_flags, ..Target::x86_avx512() }];
+    targets.extend(Some(Target::x86_avx512()).filter(Target::runs_here));
+    targets.iter().for_each(|target| check(&module, target, 1, "table p"));
+}

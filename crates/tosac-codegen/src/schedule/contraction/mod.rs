@@ -76,6 +76,10 @@ struct Strip<'a> {
 type Block<'a> = (&'a Index, usize);
 
 impl Schedule for Contraction<'_> {
+    fn multiplications(&self, job: Job) -> u64 {
+        job.kernel.macs() - job.kernel.macs() / self.steps().max(1) as u64 * self.crossed() as u64
+    }
+
     fn recipes(&self, job: Job) -> Vec<Recipe> {
         let narrow = self.it.kind == Kind::F32 && self.storage != DType::F32;
         let recipe = || Recipe {

@@ -73,11 +73,40 @@ impl<'w> Search<'w> {
         best
     }
 
+    /// Raises the floor by bisection, until not many more keys than are wanted reach it. Vectors count them quicker
+    /// than one could sort even a few.
+    fn guess_floor(&self, lanes: usize) {
+        let Self { w, keys, length, count, floor, .. } = *self;
+        let (ceiling, reached, sums) =
+            (w.variable(self.range.1), w.variable(length), w.scratch(DType::I32, lanes));
+        let is_open = || floor.get().less(ceiling.get()) & w.int(count + count / 4).less(reached.get());
+        w.as_long_as(is_open, || {
+            let (low, high) = (floor.get(), ceiling.get());
+            let (middle, tally) = ((low | high) - ((low ^ high) >> 1), w.variable(w.int(0).splat(lanes)));
+            let bar = middle.splat(lanes);
+            w.each(length / (2 * lanes), |at| {
+                let [first, second] =
+                    [0, lanes].map(|skip| bar.at_most(keys.vector(at * (2 * lanes) + skip, lanes)));
+                tally.set(tally.get() - (first + second));
+            });
+            sums.put(0, tally.get());
+            let total = (1..lanes).fold(sums.at(0), |total, lane| total + sums.at(lane));
+            let is_enough = w.int(count).at_most(total);
+            floor.set(is_enough.select(middle, low));
+            ceiling.set(is_enough.select(high, middle - 1));
+            reached.set(is_enough.select(total, reached.get()));
+        });
+    }
+
     /// Gathers a few times as many as are wanted, sorts them, keeps the best, and goes on.
     fn by_sorting(&self) -> Entries<'w> {
         let Self { w, keys, length, count, held, .. } = *self;
         let full = (3 * count).max(BUCKETS).min(length);
-        let half = full + w.lanes(keys.storage, length);
+        let lanes = w.lanes(keys.storage, length);
+        if lanes > 1 && length > full {
+            self.guess_floor(lanes);
+        }
+        let half = full + lanes;
         // The list is in one half of these, and each pass moves it to the other.
         let (both, start) = (Entries::new(w, keys.storage, 2 * half), w.variable(0));
         let append = |position| {
