@@ -1,7 +1,7 @@
 //! Padding, and the moves between space and batch, which pad or crop.
 
 use tosac_ir::{DType, Op};
-use tosac_legalize::{Value, crop, dilate_axis, element, sizes, spread_and_pad};
+use tosac_legalize::{Value, crop, dilate_axis, element, sizes};
 
 use crate::tflite::context::Context;
 use crate::tflite::{Result, ensure};
@@ -72,10 +72,17 @@ pub fn stablehlo_pad(cx: Context) -> Result<Value> {
     let between = sizes(&cx.option_list::<i64>("interior_padding")?, "a padding")?;
     let fits = [before.len(), after.len(), between.len()] == [x.rank(); 3];
     ensure!(fits, "it does not have one of each padding for each axis of {}", x.ty());
+    // All axes are padded at once, so that the tensor is copied once.
+    let (mut added, mut cropped) = (Vec::new(), Vec::new());
     for axis in 0..x.rank() {
-        x = spread_and_pad(x, axis, between[axis] + 1, [before[axis], after[axis]], filler)?;
+        x = dilate_axis(x, axis, between[axis] + 1, filler)?;
+        for (amounts, sign) in [(&mut added, 1), (&mut cropped, -1)] {
+            let sides = [before[axis], after[axis]].map(|side| side.saturating_mul(sign).max(0));
+            let sides = sizes(&sides, "a padding")?;
+            amounts.push([sides[0], sides[1]]);
+        }
     }
-    Ok(x)
+    cropped.into_iter().enumerate().try_fold(x.pad(&added, filler)?, |x, (axis, sides)| crop(x, axis, sides))
 }
 
 /// The block's extent along each spatial axis. Those follow the batch, and at least one axis follows them.
