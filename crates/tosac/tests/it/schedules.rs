@@ -179,5 +179,5 @@ fn tables_of_bytes_need_no_gather() {
     let Target { machine, isa, c_flags, .. } = Target::generic();
     let mut targets = vec![avx2(), Target { machine, isa, c_flags, ..Target::x86_avx512() }];
     targets.extend(Some(Target::x86_avx512()).filter(Target::runs_here));
-    targets.iter().for_each(|target| check(&module, target, 1, "table p"));
+    targets.iter().for_each(|target| check(&module, target, 1, "table u8 p"));
 }
