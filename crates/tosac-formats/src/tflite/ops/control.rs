@@ -75,17 +75,11 @@ pub fn branch(cx: Context) -> Result<Vec<Value>> {
         let results = cx.frame.session.call(&region, subgraph, &arguments.inside(&region)?)?;
         Ok(Arc::new(region.finish(&results)))
     };
-    let (then_graph, else_graph) = (region(branches[0])?, region(branches[1])?);
-    let [first, second] = [&then_graph, &else_graph].map(|graph| graph.types(graph.outputs()));
-    if first != second {
-        unsupported!("branches whose results differ: {} and {}", describe(&first), describe(&second));
-    }
     let operands = [vec![condition], arguments.passed(&arguments.values)].concat();
-    cx.graph.push(Op::CondIf { then_graph, else_graph }, &operands)
+    cx.graph.push(either(region(branches[0])?, region(branches[1])?)?, &operands)
 }
 
-/// An index that is out of range chooses the last branch. Each branch in turn replaces the results if it is the
-/// chosen one, so regions do not nest however many there are.
+/// An index that is out of range chooses the last branch.
 pub fn case(cx: Context) -> Result<Vec<Value>> {
     let (index, values) = (cx.scalar_input(0)?, cx.inputs()?.split_off(1));
     let branches = sizes(&cx.option_list::<i32>("branch_subgraph_indices")?, "a subgraph")?;
@@ -95,26 +89,38 @@ pub fn case(cx: Context) -> Result<Vec<Value>> {
         return cx.frame.session.call(cx.graph, branches[chosen.get(0).as_int() as usize], &values);
     }
     let arguments = Arguments { copied: values.iter().map(|value| value.data().is_some()).collect(), values };
-    let (passed, mut results) = (arguments.passed(&arguments.values), Vec::new());
-    for (number, &subgraph) in branches.iter().enumerate() {
-        let (taken, skipped) = (cx.graph.nested(), cx.graph.nested());
-        let made = cx.frame.session.call(&taken, subgraph, &arguments.inside(&taken)?)?;
-        if number == 0 {
-            let zeros = |value: &Value| cx.graph.scalar(value.dtype(), 0).broadcast_to(&value.shape());
-            results = made.iter().map(zeros).collect::<Result<_>>()?;
-        }
-        let [first, second] = [types(&results), types(&made)];
-        if first != second {
-            unsupported!("branches whose results differ: {} and {}", describe(&first), describe(&second));
-        }
-        taken.mirror(&results)?;
-        skipped.mirror(&passed)?;
-        let (then_graph, else_graph) =
-            (taken.finish(&made).into(), skipped.finish(&skipped.mirror(&results)?).into());
-        let operands = [&[chosen.equal(number as i64)?], &passed[..], &results].concat();
-        results = cx.graph.push(Op::CondIf { then_graph, else_graph }, &operands)?;
+    choose(cx, chosen, &branches, &arguments)
+}
+
+/// Runs the one of `branches` that has the number `chosen`. They are halved, so that regions nest only a little.
+fn choose<'g>(
+    cx: Context<'g>,
+    chosen: Value<'g>,
+    branches: &[usize],
+    arguments: &Arguments<'g>,
+) -> Result<Vec<Value<'g>>> {
+    if let &[only] = branches {
+        return cx.frame.session.call(chosen.graph, only, &arguments.values);
     }
-    Ok(results)
+    let (lower, upper) = branches.split_at(branches.len() / 2);
+    let region = |branches: &[usize], skipped: usize| -> Result<Arc<Graph>> {
+        let region = chosen.graph.nested();
+        let chosen = region.input(chosen.ty())?.minus(skipped as i64)?;
+        let arguments = Arguments { values: arguments.inside(&region)?, copied: arguments.copied.clone() };
+        Ok(Arc::new(region.finish(&choose(cx, chosen, branches, &arguments)?)))
+    };
+    let op = either(region(lower, 0)?, region(upper, lower.len())?)?;
+    let operands =
+        [vec![chosen.less(lower.len() as i64)?, chosen], arguments.passed(&arguments.values)].concat();
+    chosen.graph.push(op, &operands)
+}
+
+fn either(then_graph: Arc<Graph>, else_graph: Arc<Graph>) -> Result<Op> {
+    let [first, second] = [&then_graph, &else_graph].map(|graph| graph.types(graph.outputs()));
+    if first != second {
+        unsupported!("branches whose results differ: {} and {}", describe(&first), describe(&second));
+    }
+    Ok(Op::CondIf { then_graph, else_graph })
 }
 
 /// A loop stays a loop if its shapes are the same in every round. Otherwise it is written out, which needs
