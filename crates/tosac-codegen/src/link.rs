@@ -14,7 +14,7 @@ use crate::loops::Function;
 use crate::lower::{Needs, Placed, Setting, lower};
 use crate::memory::{self, Request};
 use crate::pack::{Constants, Filters, Piece, Pieces};
-use crate::plan::{Address, Call, Dispatch, Layer, Plan, Step, Window};
+use crate::plan::{Address, Call, Dispatch, Layer, Plan, Portion, Step};
 use crate::schedule::bands;
 
 /// Cycles in a nanosecond, for estimates.
@@ -56,7 +56,7 @@ pub fn link(graph: &KernelGraph, target: &Target, options: &Options) -> Result<L
     let Linker { plan, pieces, functions, .. } = linker;
     // A binding is never empty, and ends on a whole unit.
     let whole =
-        if target.gpu.is_some() { (pieces.end() + 1).next_multiple_of(Window::UNIT) } else { pieces.end() };
+        if target.gpu.is_some() { (pieces.end() + 1).next_multiple_of(Portion::UNIT) } else { pieces.end() };
     let constants = pieces.store(whole + over_read_bytes(target))?;
     let mut functions: Vec<(Function, usize)> = functions.into_iter().collect();
     functions.sort_by_key(|(_, number)| *number);

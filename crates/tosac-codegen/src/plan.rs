@@ -71,12 +71,12 @@ pub struct Call {
 pub struct Dispatch {
     pub threads: usize,
     /// What the kernel binds or, if its layer falls back to the CPU, every argument in order.
-    pub windows: Vec<Window>,
+    pub windows: Vec<Portion>,
 }
 
 /// The part of an argument that a call uses.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Window {
+pub struct Portion {
     /// A position in [`Call::arguments`], and the number of the binding.
     pub argument: usize,
     /// From the argument's address.
@@ -85,7 +85,7 @@ pub struct Window {
     pub bytes: usize,
 }
 
-impl Window {
+impl Portion {
     /// The widest access of a shader.
     pub const UNIT: usize = 16;
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tosac_codegen::Program;
-use tosac_codegen::plan::{Address, Call, Plan, Step, Window};
+use tosac_codegen::plan::{Address, Call, Plan, Portion, Step};
 use tosac_runtime::Library;
 
 use crate::adapter::check_process;
@@ -51,7 +51,7 @@ impl Executable {
         check_process()?;
         let (plan, largest) = (&program.plan, adapter.gpu.buffer_bytes);
         let buffers = [&[plan.arena_bytes], &inputs[..], &outputs].concat();
-        if let Some(at) = buffers.iter().position(|&bytes| bytes.next_multiple_of(Window::UNIT) > largest) {
+        if let Some(at) = buffers.iter().position(|&bytes| bytes.next_multiple_of(Portion::UNIT) > largest) {
             let what = if at == 0 { "the tensors between layers take" } else { "an input or output takes" };
             return Err(Error::Memory(format!(
                 "{what} {} bytes, and its largest buffer has {largest}",
@@ -110,7 +110,7 @@ impl Binder<'_> {
             Address::Input(number) => (1 + number, start),
             Address::Output(number) => (1 + self.inputs + number, start),
             Address::Constant(offset) => {
-                let (start, end) = (offset + start, offset + start + bytes.next_multiple_of(Window::UNIT));
+                let (start, end) = (offset + start, offset + start + bytes.next_multiple_of(Portion::UNIT));
                 let has_room = |held: &Range<usize>| held.start <= start && end - held.start <= self.largest;
                 let number = self.constants.iter().position(has_room).unwrap_or_else(|| {
                     self.constants.push(start..end);
@@ -156,7 +156,7 @@ impl Binder<'_> {
             self.fallbacks.push(fallback);
             return Ok(Work::Host(self.fallbacks.len() - 1));
         }
-        let bind = |&Window { argument, start, bytes }: &Window| {
+        let bind = |&Portion { argument, start, bytes }: &Portion| {
             let address = call.arguments[argument];
             Binding {
                 number: argument,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use tosac_codegen::plan::{Call, Window};
+use tosac_codegen::plan::{Call, Portion};
 use tosac_runtime::{CallProfile, Profile, Span};
 
 use crate::adapter::check_process;
@@ -25,7 +25,7 @@ impl Executor {
     pub fn new(executable: Arc<Executable>) -> Result<Self> {
         check_process()?;
         let sizes: Vec<usize> =
-            executable.buffers.iter().map(|&it| it.max(1).next_multiple_of(Window::UNIT)).collect();
+            executable.buffers.iter().map(|&it| it.max(1).next_multiple_of(Portion::UNIT)).collect();
         let instance = Some(executable.module.instance(&sizes, &executable.dispatches)?);
         let hosts =
             executable.fallbacks.iter().map(|it| tosac_runtime::Executor::new(it.executable.clone(), 1));

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use tosac_codegen::Program;
-use tosac_codegen::plan::{Address, Plan, Step, Window};
+use tosac_codegen::plan::{Address, Plan, Portion, Step};
 use tosac_target::Language;
 
 use crate::Result;
@@ -59,7 +59,7 @@ pub fn export(program: &Program, format: Format, mut header: Value) -> Result<Ve
         });
     }
     let names: Vec<&str> = files.iter().map(|file| &*file.0).collect();
-    header["arena_bytes"] = plan.arena_bytes.max(1).next_multiple_of(Window::UNIT).into();
+    header["arena_bytes"] = plan.arena_bytes.max(1).next_multiple_of(Portion::UNIT).into();
     header["reset"] = steps(plan, &names, &plan.reset);
     header["run"] = steps(plan, &names, &plan.steps);
     files.push(("plan.json".to_owned(), format!("{header:#}\n").into_bytes()));
@@ -82,7 +82,7 @@ fn steps(plan: &Plan, files: &[&str], all: &[Step]) -> Value {
     let step = |step: &Step| match step {
         Step::Call(call) => {
             let dispatch = call.dispatch.as_ref().expect("the plan is for a GPU");
-            let binding = |window: &Window| {
+            let binding = |window: &Portion| {
                 let address = call.arguments[window.argument];
                 let mut binding = place(address, window.start);
                 binding["binding"] = window.argument.into();

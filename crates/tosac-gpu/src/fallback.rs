@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tosac_codegen::Program;
-use tosac_codegen::plan::{Address, Call, Plan, Step, Window};
+use tosac_codegen::plan::{Address, Call, Plan, Portion, Step};
 use tosac_runtime::{Executable, Library};
 
 use crate::Result;
@@ -21,12 +21,12 @@ impl Fallback {
         library: Library,
         program: &Program,
         call: &Call,
-        windows: &[Window],
+        windows: &[Portion],
         mut slice: impl FnMut(Address, usize) -> Slice,
     ) -> Result<Self> {
         let mut slices = Vec::new();
         let (destination, written) = (call.arguments[windows.len() - 1], windows[windows.len() - 1].bytes);
-        let own = |(&address, window): (&Address, &Window)| match address {
+        let own = |(&address, window): (&Address, &Portion)| match address {
             _ if address == destination => Address::Output(0),
             Address::Constant(_) => address,
             _ => {
@@ -39,7 +39,7 @@ impl Fallback {
             steps: vec![Step::Call(Call { kernel: 0, arguments, layer: 0, dispatch: None, ..call.clone() })],
             kernels: vec![program.plan.kernels[call.kernel].clone()],
             layers: vec![program.plan.layers[call.layer].clone()],
-            alignment: Window::UNIT,
+            alignment: Portion::UNIT,
             scratch_bytes: program.plan.scratch_bytes,
             ..Plan::default()
         };

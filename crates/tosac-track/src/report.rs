@@ -195,7 +195,7 @@ pub fn report(
         .filter_map(|it| silence(it, config, moment))
         .for_each(|text| document.paragraph(text));
     let testbeds = analyses.iter().map(|analysis| testbed_row(analysis, period, config));
-    let headings = ["Machine", ">Runs", ">Benchmarks", ">Typical change", ">Not running", "Newest commit"];
+    let headings = ["Machine", ">Runs", ">Benchmarks", ">Typical slowdown", ">Not running", "Newest commit"];
     document.table(&headings, testbeds, usize::MAX);
     for alert in alerts.iter().rev() {
         describe(&mut document, alert, config, usize::MAX);
@@ -214,7 +214,12 @@ fn testbed_row(analysis: &Analysis, period: Period, config: &Config) -> Vec<Text
         };
         let Some(last) = last_before(runs.end).filter(|point| point.run >= runs.start) else { continue };
         measured += 1;
-        changes.extend(last_before(runs.start).map(|first| relative_change(first.value, last.value) * 100.0));
+        // A rate that falls counts with a time that rises.
+        let slowdown = |first: f64| match series.higher_is_better {
+            true => relative_change(last.value, first),
+            false => relative_change(first, last.value),
+        };
+        changes.extend(last_before(runs.start).map(|first| slowdown(first.value) * 100.0));
     }
     let out = (analysis.outages.iter())
         .filter(|outage| outage.run < runs.end && outage.recovered_run.is_none_or(|run| run >= runs.end));

@@ -25,7 +25,7 @@ use tosac_target::Target;
 use crate::job::Job;
 use crate::loops::{Builder, Place};
 use crate::pack::Filters;
-use crate::plan::Window;
+use crate::plan::Portion;
 
 /// Where a job's operands are in the function that is being written.
 #[derive(Clone, Copy)]
@@ -67,7 +67,7 @@ impl<'a> Deref for Frame<'a> {
 /// The alignment of a table of this type.
 pub fn table_alignment(target: &Target, storage: DType) -> usize {
     match target.widest() {
-        _ if target.gpu.is_some() => Window::UNIT,
+        _ if target.gpu.is_some() => Portion::UNIT,
         1 => storage.size().max(4),
         _ => target.alignment(),
     }

@@ -7,7 +7,7 @@ use tosac_opt::index::{Counter, Index};
 use tosac_target::Gpu;
 
 use crate::loops::{Binding, Expr, Function, Place, SCRATCH, Statement};
-use crate::plan::{Dispatch, Window};
+use crate::plan::{Dispatch, Portion};
 
 /// Beyond this, the shaders would take longer to compile than the CPU takes to do their work.
 const MOST_PIECES: usize = 256;
@@ -24,8 +24,8 @@ pub struct Argument {
 }
 
 impl Argument {
-    pub fn whole(self, argument: usize) -> Window {
-        Window { argument, start: 0, bytes: self.bytes.max(1).next_multiple_of(Window::UNIT) }
+    pub fn whole(self, argument: usize) -> Portion {
+        Portion { argument, start: 0, bytes: self.bytes.max(1).next_multiple_of(Portion::UNIT) }
     }
 }
 
@@ -53,16 +53,18 @@ pub fn split(
     }
 
     let (threads, mut pieces) = (function.threads(), Vec::new());
-    let bound = |function: Function, windows: Vec<Window>| {
-        let binding =
-            |&Window { argument, .. }: &Window| Binding { argument, writable: arguments[argument].writable };
+    let bound = |function: Function, windows: Vec<Portion>| {
+        let binding = |&Portion { argument, .. }: &Portion| Binding {
+            argument,
+            writable: arguments[argument].writable,
+        };
         (
             Function { bindings: windows.iter().map(binding).collect(), ..function },
             Dispatch { threads, windows },
         )
     };
-    let windows: Vec<Window> = used.iter().map(|&argument| arguments[argument].whole(argument)).collect();
-    let fits = |windows: &[Window]| windows.iter().all(|window| window.bytes <= gpu.binding_bytes);
+    let windows: Vec<Portion> = used.iter().map(|&argument| arguments[argument].whole(argument)).collect();
+    let fits = |windows: &[Portion]| windows.iter().all(|window| window.bytes <= gpu.binding_bytes);
     if fits(&windows) && function.tasks <= gpu.groups {
         return Ok(vec![bound(function, windows)]);
     }
@@ -106,7 +108,7 @@ fn piece(
     tasks: Range<usize>,
     arguments: &[Argument],
     gpu: &Gpu,
-) -> (Function, Vec<Window>) {
+) -> (Function, Vec<Portion>) {
     let mut piece = Function { tasks: tasks.len(), ..function.clone() };
     let [Statement::Tasks { counter, body }] = &mut piece.body[..] else {
         unreachable!("a shader is its tasks")
@@ -121,9 +123,9 @@ fn piece(
     take_decided_branches(body);
     let window = |(argument, bytes): (usize, Range<usize>)| {
         let start = bytes.start / gpu.alignment * gpu.alignment;
-        Window { argument, start, bytes: (bytes.end - start).next_multiple_of(Window::UNIT) }
+        Portion { argument, start, bytes: (bytes.end - start).next_multiple_of(Portion::UNIT) }
     };
-    let windows: Vec<Window> = reach(&piece, arguments).into_iter().map(window).collect();
+    let windows: Vec<Portion> = reach(&piece, arguments).into_iter().map(window).collect();
     change(&mut piece.body, &|_| {}, &|place| {
         if let Some(window) = windows.iter().find(|window| window.argument == place.argument) {
             place.bytes = place.bytes.clone() - window.start;

@@ -5,7 +5,7 @@ use tosac_opt::index::Index;
 use tosac_opt::layout::border;
 
 use super::Schedule;
-use crate::emit::run::Origin;
+use crate::emit::run::Content;
 use crate::emit::{Frame, Point, Span};
 use crate::loops::Builder;
 
@@ -33,7 +33,7 @@ impl Schedule for Halo {
                         return f.write_run(
                             b,
                             &f.destination(&at(Index::default())),
-                            Origin::Literal(*bits),
+                            Content::Literal(*bits),
                             run,
                         );
                     }

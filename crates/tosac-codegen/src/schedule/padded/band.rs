@@ -7,7 +7,7 @@ use tosac_opt::index::Index;
 
 use super::{Image, Pixels};
 use crate::emit::Frame;
-use crate::emit::run::Origin;
+use crate::emit::run::Content;
 use crate::loops::{Builder, Place};
 
 /// Bytes after the band, for a dot product whose last activations meet weights of zero.
@@ -27,7 +27,7 @@ impl Image<'_> {
             if self.flat {
                 return b.tiles(self.length, size, &mut |b, first, count| {
                     let source = f.input(it.input.tensor, first.clone() * channels);
-                    f.write_run(b, &band, Origin::Memory(&source, self.offset), count * channels);
+                    f.write_run(b, &band, Content::Memory(&source, self.offset), count * channels);
                     let pixels = self.pixels(f.job, &Index::default(), (first, count), |number, _| {
                         band.plus(number * channels)
                     });
@@ -36,7 +36,7 @@ impl Image<'_> {
             }
             b.repeat(batch, |b, number| {
                 if it.input.pad != [0; 4] {
-                    f.write_run(b, &band, Origin::Literal(self.zero_point), bytes / self.storage.size());
+                    f.write_run(b, &band, Content::Literal(self.zero_point), bytes / self.storage.size());
                 }
                 b.repeat(shape[1], |b, y| {
                     self.advance(f, b, &band, &number, &y);
@@ -61,7 +61,7 @@ impl Image<'_> {
         let ([_, rows, columns, channels], [top, _, left, _]) = (it.input.shape, it.input.pad);
         let kept = if y.as_constant().is_some() { 0 } else { span.saturating_sub(it.stride[0]) };
         let (margin, lower) = (left * channels, band.plus(it.stride[0] * self.pitch));
-        f.write_run(b, band, Origin::Memory(&lower, 0), kept * self.pitch);
+        f.write_run(b, band, Content::Memory(&lower, 0), kept * self.pitch);
         b.between(y.clamped(0, 1) * kept, span.into(), span, |b, slot| {
             let padded_row = y.clone() * it.stride[0] + slot.clone();
             let to = band.plus(slot * self.pitch + margin);
@@ -69,7 +69,7 @@ impl Image<'_> {
                 &it.input,
                 &[batch.clone(), padded_row.clone() - top, Index::default(), Index::default()],
             );
-            let write = |b: &mut Builder, origin| f.write_run(b, &to, origin, columns * channels);
+            let write = |b: &mut Builder, content| f.write_run(b, &to, content, columns * channels);
             // Above the image the band still holds the padding that it started with.
             b.branch(
                 &padded_row,
@@ -79,8 +79,8 @@ impl Image<'_> {
                     b.branch(
                         &padded_row,
                         top + rows,
-                        |b| write(b, Origin::Memory(&from, self.offset)),
-                        |b| write(b, Origin::Literal(self.zero_point)),
+                        |b| write(b, Content::Memory(&from, self.offset)),
+                        |b| write(b, Content::Literal(self.zero_point)),
                     );
                 },
             );
