@@ -96,11 +96,7 @@ def check_family(runner: Runner, family: Family, seeds: range) -> None:
 
 @pytest.mark.parametrize("seeds", [range(8), pytest.param(range(8, 60), marks=pytest.mark.long)], ids=str)
 @pytest.mark.parametrize("name", FLOAT_FAMILIES)
-def test_legalized(request: pytest.FixtureRequest, interpreter: Runner, name: str, seeds: range) -> None:
-    if name == "power" and seeds.start:
-        request.applymarker(
-            pytest.mark.xfail(strict=True, reason="a power that is the largest f32 overflows")
-        )
+def test_legalized(interpreter: Runner, name: str, seeds: range) -> None:
     check_family(interpreter, FLOAT_FAMILIES[name], seeds)
 
 

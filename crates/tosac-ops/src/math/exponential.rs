@@ -149,7 +149,8 @@ pub fn pow<'s>(x: Expr<'s>, y: Expr<'s>) -> Expr<'s> {
     let signed = (integer & half.floor().lt(half)).select(times_sign(magnitude, x), magnitude);
     let undefined = x.lt(0.0) & x.gt(-INFINITY) & !integer;
     let one = y.eq(0.0) | x.eq(1.0) | (base.eq(1.0) & y.abs().eq(INFINITY));
-    one.select(1.0, undefined.select(NAN, signed))
+    // The exponential's last bit could take the largest number to infinity.
+    one.select(1.0, y.eq(1.0).select(x, undefined.select(NAN, signed)))
 }
 
 /// A modified Bessel function of `|x|`, given its value for `|x| < 6`.
