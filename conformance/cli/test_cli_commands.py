@@ -165,7 +165,11 @@ def test_a_killed_compile_leaves_no_compiler_and_no_folder(tosac, adder, cache, 
     command = [tosac, "run", adder, "--cc", script(tmp_path / "slow", stall)]
     with (
         subprocess.Popen(
-            command, env={**os.environ, "TMPDIR": str(temporary)}, start_new_session=True
+            command,
+            env={**os.environ, "TMPDIR": str(temporary)},
+            start_new_session=True,
+            # A shell starts its background jobs with this signal ignored.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         ) as process,
         open(alive) as compiler,
     ):

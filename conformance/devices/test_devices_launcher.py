@@ -153,7 +153,7 @@ def test_hexagons_own_arithmetic_is_correctly_rounded(tosac, tmp_path):
     operands = [graph.input(x), graph.input(y)]
     with np.errstate(all="ignore"):
         expected = {
-            "DIV": x / y,
+            "DIV": np.clip(x / y, np.finfo(np.float32).min, np.finfo(np.float32).max),  # As LiteRT limits it.
             "SQRT": np.sqrt(x),
             "FLOOR": np.floor(x),
             "CEIL": np.ceil(x),

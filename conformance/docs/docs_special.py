@@ -38,7 +38,7 @@ SPECIAL: dict[str, Long | RunBy | NotRun] = {
     r"tosac .*--device ssh://": RunBy(
         "devices/test_devices_launcher.py", "test_a_remote_device_runs_checks_and_times"
     ),
-    r"tosac track serve$": RunBy("track/test_track_dashboard.py", "test_the_upload_api"),
+    r"tosac track serve$": RunBy("track/test_track_server.py", "test_the_upload_api"),
     r"tosac sweep run .*--cluster": CLUSTER,
     r"kubectl apply -f deploy/kubernetes/": CLUSTER,
     r"python conformance/converted/convert_keras.py": RunBy(CONVERTED, "test_keras_models_match_litert"),

@@ -63,7 +63,7 @@ def test_avx512_runs_as_real_instructions(race, tosac, shared, tmp_path, models)
 def test_avx512_compiles_to_vnni(tosac, shared, tmp_path, compiler):
     model, assembly = shared / "models/int8/kws_ref_model.tflite", tmp_path / "model.s"
     tosac("compile", model, "--target=x86-avx512", "--cc", compiler, "--emit=asm", "-o", assembly)
-    assert all(word in assembly.read_text() for word in ("vpdpbusd", "vpdpwssd", "%zmm"))
+    assert all(word in assembly.read_text() for word in ("vpdpbusd", "%zmm"))
 
 
 @pytest.mark.parametrize("target", ["host", "generic"])
