@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from onnx_support import Graph
 
@@ -408,3 +409,82 @@ def rounding_to_steps(g):
     odd = [0.5, 1.5, 2.5, -0.5, 300.5, -4e6, 4e6, -1.3e7, 1.3e7, 1e30, -1e30, np.inf, -np.inf]
     x, zero = g.given(np.float32([*odd, *g.rng.integers(-600, 600, 20) / 2])), g.noise((), dtype)
     return g.op("QuantizeLinear", x, g.const(g.pick(1, 0.5), "f"), g.pick(g.const, g.given)(zero))
+
+
+def nibbles(g, shape, signed):
+    kind = ml_dtypes.int4 if signed else ml_dtypes.uint4
+    return g.const((g.rng.integers(0, 16, shape) - 8 * signed).astype(kind))
+
+
+@case
+def weights_in_blocks(g):
+    bits, size, units, depth = g.pick(4, 4, 8), g.pick(16, 32, 64), g.pick(3, 40), g.pick(64, 192, 72)
+    blocks, level = -(-depth // size), g.pick(0, 4)
+    zeros = g.pick("", g.weights(units, -(-blocks * bits // 8), dtype=np.uint8))
+    packed = g.weights(units, blocks, size * bits // 8, dtype=np.uint8), g.weights(units, blocks), zeros
+    # Rounding to bytes leaves these as they are, so it does not matter whether a kernel takes up that offer.
+    x = g.rng.integers(-127, 128, [g.int(1, 2), g.pick(1, 7), depth]).astype("f") / 64
+    x[..., ::size] = 127 / 64
+    attributes = {"K": depth, "N": units, "bits": bits, "block_size": size, "accuracy_level": level}
+    return g.op(
+        "com.microsoft.MatMulNBits", g.given(x), *packed, "", g.pick("", g.weights(units)), **attributes
+    )
+
+
+@case
+def embeddings_in_blocks(g):
+    size, depth, bits, signed = g.pick(16, 32), g.pick(64, 96), g.pick(4, 8), g.int(0, 1)
+    ids, blocks = g.given(g.rng.integers(-37, 37, [2, 3])), depth // size
+    steps, zeros = (g.weights(37, -(-count * bits // 8), dtype=np.uint8) for count in (depth, blocks))
+    kind, scales = "com.microsoft.GatherBlockQuantized", g.weights(37, blocks)
+    narrow = nibbles(g, [37, depth], signed), ids, scales, g.pick("", nibbles(g, [37, blocks], signed))
+    return [
+        g.op(kind, steps, ids, scales, g.pick("", zeros), bits=bits, block_size=size),
+        g.op(kind, *narrow, block_size=size),
+    ]
+
+
+@case
+def dequantized_blocks(g):
+    size, axis, signed = g.pick(8, 32), g.int(0, 1), g.int(0, 1)
+    shape = [g.pick(64, 70), g.pick(32, 5)]
+    blocks = [-(-extent // size) if at == axis else extent for at, extent in enumerate(shape)]
+    make = g.pick(lambda it: nibbles(g, it, signed), lambda it: g.weights(*it, dtype="Bb"[signed]))
+    operands = make(shape), g.weights(*blocks), g.pick("", make(blocks))
+    weights = g.op("DequantizeLinear", *operands, axis=axis, block_size=size)
+    return g.op("MatMul", g.input([3, shape[0]]), weights)
+
+
+@case
+def grouped_attention(g):
+    shared, size, tokens, past = g.int(1, 2), g.pick(16, 32), g.pick(1, 1, 5, 18), g.pick(0, 4, 21)
+    heads, batch, total = shared * g.pick(1, 3), g.int(1, 2) if tokens == 1 or past == 0 else 1, past + tokens
+    operands = [g.input([batch, tokens, count * size]) for count in (heads, shared, shared)]
+    operands = g.pick(operands, [g.input([batch, tokens, (heads + 2 * shared) * size]), "", ""])
+    lengths = total - 1 - np.arange(batch) * (tokens == 1 and past > 0)
+    for _ in range(2):
+        cache = g.noise([batch, shared, past, size])
+        cache[1:, :, past - 1 :] = 0
+        operands.append(g.given(cache))
+    operands += [g.given(lengths.astype(np.int32)), g.const(total, np.int32)]
+    attributes = {"num_heads": heads, "kv_num_heads": shared, "softcap": g.pick(0.0, 2.0)}
+    attributes |= {"do_rotary": g.int(0, 1), "rotary_interleaved": g.int(0, 1), "scale": g.pick(0.0, 0.3)}
+    pairs = g.pick(8, size // 2)
+    operands += [g.weights(50, pairs) if attributes["do_rotary"] else "" for _ in range(2)]
+    operands.append(g.pick("", g.given(g.rng.integers(0, 30, [batch, tokens]))))
+    operands.append(g.pick("", g.input([g.pick(1, batch), g.pick(1, heads), tokens, total])))
+    window = g.pick(-1, 3, 20)
+    return g.op(
+        "com.microsoft.GroupQueryAttention", *operands, outputs=3, local_window_size=window, **attributes
+    )
+
+
+@case
+def microsoft_rotary(g):
+    turned, positions = g.pick(0, 4), g.pick(np.int64([2]), g.rng.integers(0, 9, [2, 5]))
+    x, tables = (
+        g.input(g.pick([2, 5, 24], [2, 3, 5, 8])),
+        [g.weights(9, (turned or 8) // 2) for _ in range(2)],
+    )
+    attributes = {"interleaved": g.int(0, 1), "rotary_embedding_dim": turned, "num_heads": 3 * (turned > 0)}
+    return g.op("com.microsoft.RotaryEmbedding", x, g.given(positions), *tables, **attributes)

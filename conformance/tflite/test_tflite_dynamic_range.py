@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
-from tflite_builder import ABSENT, NO_ACTIVATION, RELU, SAME, VALID, Graph, Quant, options
-from tflite_oracle import Runner
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import OpResolverType
+from tflite_builder import ABSENT, NO_ACTIVATION, RELU, SAME, VALID, Graph, Quant, options, serialize
+from tflite_oracle import Runner, litert_steps
 from tflite_random import Case, Shape
 
 
@@ -41,9 +43,7 @@ def fully_connected(case: Case) -> None:
         weights(case, [units, depth], 0, case.flip(), case.pick("", "", "INT4")),
         case.pick(bias(case, units), ABSENT),
     ]
-    case.finish(
-        inputs, options("FullyConnected", keepNumDims=case.flip(), asymmetricQuantizeInputs=case.flip())
-    )
+    case.finish(inputs, options("FullyConnected", keepNumDims=case.flip(), asymmetricQuantizeInputs=True))
 
 
 def batch_matmul(case: Case) -> None:
@@ -58,16 +58,14 @@ def batch_matmul(case: Case) -> None:
     right = weights(
         case, [columns, depth] if swap_right else [depth, columns], 0 if swap_right else 1, case.flip()
     )
-    table = options("BatchMatMul", adjX=swap_left, adjY=swap_right, asymmetricQuantizeInputs=case.flip())
+    table = options("BatchMatMul", adjX=swap_left, adjY=swap_right, asymmetricQuantizeInputs=True)
     case.finish([left, right], table)
 
 
 def conv_2d(case: Case) -> None:
     groups, depth, share = case.pick(1, 1, 2), case.integer(1, 9), case.integer(2, 9)
     image = activations(case, [case.integer(1, 2), 7, 6, groups * depth])
-    kernel = weights(
-        case, [groups * share, case.integer(1, 3), case.integer(1, 3), depth], 0, groups > 1 or case.flip()
-    )
+    kernel = weights(case, [groups * share, case.integer(1, 3), case.integer(1, 3), depth], 0, True)
     case.finish([image, kernel, bias(case, groups * share)], options("Conv2D", **window(case)))
 
 
@@ -110,6 +108,47 @@ def test_signed_weights_in_an_unsigned_tensor(runner: Runner) -> None:
     graph = Graph()
     stored = graph.constant(np.int8([[-1, 2]]).view(np.uint8), Quant(0.5))
     graph.output(graph.tensor(np.float32))
-    inputs = [graph.input(np.float32([[127, 1]])), stored, ABSENT]
+    inputs = [graph.input(np.float32([[255, 1]])), stored, ABSENT]
+    graph.operator(
+        "FULLY_CONNECTED", inputs, graph.outputs, options("FullyConnected", asymmetricQuantizeInputs=True)
+    )
+    assert runner.check(graph)[0].tolist() == [[-126.5]]
+
+
+def default_kernels(graph: Graph) -> list[np.ndarray]:
+    return litert_steps(serialize(graph), [graph.samples], OpResolverType.AUTO)[0]
+
+
+def test_a_file_that_asks_for_a_symmetric_range_is_as_accurate_as_in_xnnpack(runner: Runner) -> None:
+    rng, graph = np.random.default_rng(0), Graph()
+    x, steps = rng.uniform(0, 6, [40, 64]).astype("f"), rng.integers(-127, 128, [50, 64], np.int8)
+    graph.output(graph.tensor(np.float32))
+    inputs = [graph.input(x), graph.constant(steps, Quant(rng.uniform(0.01, 0.0101, 50))), ABSENT]
     graph.operator("FULLY_CONNECTED", inputs, graph.outputs, options("FullyConnected"))
-    assert runner.check(graph)[0].tolist() == [[-62.5]]
+    meant = x @ steps.T * graph.tensors[inputs[1]].quantization.scale
+    ours, theirs = runner.run(serialize(graph), [x], 1)[0], default_kernels(graph)[0]
+    assert np.linalg.norm(ours - meant) < 1.05 * np.linalg.norm(theirs - meant)
+
+
+@pytest.mark.parametrize("size", [32, 64])
+def test_weights_in_blocks(runner: Runner, size: int) -> None:
+    rng, graph = np.random.default_rng(size), Graph()
+    steps, scales = rng.integers(-8, 8, [40, 128], np.int8), rng.integers(8, 64, [40, 128 // size]) / 512
+    table, blocks = graph.constant(steps, Quant(), "INT4"), schema.BlockwiseQuantizationT()
+    blocks.scales, blocks.zeroPoints, blocks.blockSize = graph.constant(scales.astype("e")), -1, size
+    quantization = graph.tensors[table].quantization = schema.QuantizationParametersT()
+    quantization.detailsType, quantization.details = schema.QuantizationDetails.BlockwiseQuantization, blocks
+    x, offsets = rng.uniform(-2, 3, [5, 128]).astype("f"), rng.normal(size=40).astype("f")
+    graph.output(product := graph.tensor(np.float32), rows := graph.tensor(np.float32))
+    inputs = [graph.input(x), table, graph.constant(offsets)]
+    graph.operator("FULLY_CONNECTED", inputs, [product], options("FullyConnected"))
+    graph.operator("EMBEDDING_LOOKUP", [graph.input(np.int32([39, 0, 17])), table], [rows])
+    ours, theirs = runner.run(serialize(graph), graph.samples, 2), default_kernels(graph)
+    np.testing.assert_array_equal(ours[1], theirs[1])
+    # Each rounds the activations in its own way.
+    meant = x @ (steps * scales.repeat(size, 1)).T + offsets
+    assert (
+        np.linalg.norm(ours[0] - meant)
+        < 1.3 * np.linalg.norm(theirs[0] - meant)
+        < np.linalg.norm(meant) / 100
+    )

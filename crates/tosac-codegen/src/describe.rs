@@ -1,7 +1,7 @@
 //! A call in the terms of the user's model.
 
 use tosac_opt::expr::Kind;
-use tosac_opt::kernel::{Anchor, Home, Kernel, KernelGraph, TensorId};
+use tosac_opt::kernel::{Anchor, Home, Kernel, KernelGraph, TableUse, TensorId};
 
 use crate::lower::Needs;
 use crate::pack::Piece;
@@ -26,6 +26,7 @@ pub fn describe(graph: &KernelGraph, kernels: &[&Kernel], needs: &Needs) -> Laye
     let (bytes, float) = match &last.anchor {
         Anchor::Halo(_) => (output.bytes() - written, false),
         Anchor::Contraction(it) | Anchor::Window(it) => (read + written, it.kind == Kind::F32),
+        Anchor::Table(it) => (read + written, !matches!(it.usage, TableUse::Rounded { .. })),
         _ => (read + written, edges().chain([output]).any(|edge| edge.ty.dtype.is_float())),
     };
     let origins = kernels.iter().flat_map(|kernel| &kernel.origins);

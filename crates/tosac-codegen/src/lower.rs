@@ -113,6 +113,15 @@ pub fn lower(setting: Setting, kernels: &[&Kernel], variant: Variant) -> (Functi
 
     let (mut b, mut weights) = (Builder::default(), Vec::new());
     let mut place = |(plan, (&job, layer)): (&dyn Schedule, (&Job, &Layer))| -> Vec<Place> {
+        if let (Some(recipe), Anchor::Table(it)) = (plan.table(), &job.kernel.anchor) {
+            weights.push(Piece::Table(it.weights.clone(), recipe));
+            return vec![Place {
+                argument: weights.len(),
+                storage: DType::U8,
+                bytes: Index::default(),
+                offset: None,
+            }];
+        }
         let recipes = plan.recipes(job).into_iter().zip(layer.filters.iter().cycle());
         recipes.map(|(recipe, filters)| place_weights(job, &mut b, &mut weights, filters, recipe)).collect()
     };
@@ -237,7 +246,7 @@ fn has_only_words(kernel: &Kernel) -> bool {
     words(&kernel.body, kernel.terms())
         && match &kernel.anchor {
             Anchor::Reduction(it) => words(&it.body, it.body.needed(&[it.term, it.combine])),
-            Anchor::Routine(_) => false,
+            Anchor::Routine(_) | Anchor::Attention(_) | Anchor::Table(_) => false,
             _ => true,
         }
 }
@@ -288,7 +297,8 @@ fn cycles(Job { kernel, target, .. }: Job) -> u64 {
                 + if matches!(it.op, tosac_ir::Op::RunningSum { .. }) { 0 } else { 50 * points };
         }
         Anchor::Contraction(it) => kernel.macs() / (2 * it.dot.map_or(1, |dot| dot.group() as u64)),
-        Anchor::Window(_) => kernel.macs() * 3 / 4,
+        Anchor::Window(_) | Anchor::Attention(_) => kernel.macs() * 3 / 4,
+        Anchor::Table(_) => kernel.macs() / 4 + 16 * points,
         Anchor::Reduction(it) => {
             points
                 * (it.extents.iter().product::<usize>() * (1 + it.body.needed(&[it.term]).len() / 3)) as u64

@@ -27,10 +27,12 @@ impl<'a> Folding<'a> {
         let written: usize = results.iter().map(TensorType::elements).sum();
         // Padded weights must stay constants, and neither kernels nor TOSA take an empty operand.
         let must = *op == Op::Pad && written <= read.saturating_mul(64)
-            || operands.iter().any(|data| data.elements() == 0 && data.dtype() != DType::Shape);
+            || operands.iter().any(|data| data.elements() == 0 && data.dtype() != DType::Shape)
+                && !matches!(op, Op::Attention { .. });
         let slow = matches!(op, Op::Conv2d { .. } | Op::Conv3d { .. } | Op::DepthwiseConv2d { .. })
             || matches!(op, Op::TransposeConv2d { .. } | Op::AvgPool2d { .. } | Op::MaxPool2d { .. })
-            || matches!(op, Op::MatMul { .. } | Op::Fft2d { .. } | Op::Rfft2d { .. });
+            || matches!(op, Op::MatMul { .. } | Op::Fft2d { .. } | Op::Rfft2d { .. })
+            || matches!(op, Op::Attention { .. } | Op::RoundedDense { .. });
         let cheap = written <= grown.max(2 * read) && !(slow && read.saturating_mul(written) > MAX_WORK);
         Ok((must || cheap).then_some(Self { op, operands, results }))
     }

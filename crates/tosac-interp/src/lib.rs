@@ -23,6 +23,7 @@ pub mod random;
 mod ranking;
 mod reduce;
 mod resize;
+mod transformer;
 mod window;
 
 pub use fold::Folding;

@@ -182,6 +182,9 @@ fn compute(op: &Op, inputs: &[&Tensor], ty: TensorType) -> Tensor {
         Op::MaxPool2d { nan_mode, .. } => window::max_pool(op, inputs[0], *nan_mode, ty),
         Op::Resize { mode } => resize::resize(*mode, inputs, ty),
 
+        Op::Attention { .. } => crate::transformer::attention(op, inputs, ty),
+        Op::RoundedDense { block } => crate::transformer::rounded_dense(inputs[0], inputs[1], *block, ty),
+
         Op::ArgMax { axis, nan_mode } => reduce::argmax(inputs[0], *axis, *nan_mode, ty),
         Op::ReduceAll { axis }
         | Op::ReduceAny { axis }

@@ -10,7 +10,7 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
 use crate::file::Mapping;
-use crate::{DType, Op, Tensor, TensorType};
+use crate::{Blocks, DType, Op, Tensor, TensorType};
 
 /// Smaller results are worked out at once.
 const LEAST_ELEMENTS: usize = 1 << 8;
@@ -36,6 +36,7 @@ pub(crate) enum Source {
         signed: bool,
     },
     Widened(Narrow),
+    Blocks(Blocks),
     /// `matrices` holds matrices of `rows` by `columns`, and each is transposed.
     Transposed {
         matrices: Tensor,
@@ -103,6 +104,7 @@ impl Source {
                 }
             }
             Self::Widened(narrow) => narrow.write(range, bytemuck::cast_slice_mut(into)),
+            Self::Blocks(blocks) => blocks.write(range, bytemuck::cast_slice_mut(into)),
             &Self::Transposed { ref matrices, rows, columns } => {
                 let transpose = match size {
                     1 => transpose::<1>,
@@ -131,6 +133,10 @@ impl Source {
                 release(packed, range.start * *bits as usize / 8..range.end * *bits as usize / 8)
             }
             Self::Widened(narrow) => release(&narrow.stored, range),
+            Self::Blocks(blocks) => {
+                blocks.zeros.iter().chain([&blocks.scales]).for_each(|it| release(it, blocks.around(&range)));
+                release(&blocks.steps, range)
+            }
             Self::Transposed { matrices, rows, columns } => {
                 let each = rows * columns;
                 release(matrices, range.start.next_multiple_of(each)..range.end / each * each)
@@ -202,6 +208,9 @@ impl Tensor {
                 Source::Widened(Narrow { scales: scales.as_slice().into(), run, ..narrow })
             }
             Op::Transpose { perms } => match swapped_groups(first.shape(), perms) {
+                Some(sides) if let Some(matrices) = first.untransposed(sides) => {
+                    return Some(matrices.reshaped(ty.shape.as_slice()));
+                }
                 Some([rows, columns]) => first.transposed(rows, columns),
                 None if perms.iter().filter(|&&axis| first.shape()[axis] != 1).is_sorted() => {
                     return Some(first.reshaped(ty.shape.as_slice()));
@@ -211,6 +220,12 @@ impl Tensor {
             _ => return None,
         };
         Some(Self::from_source(ty.clone(), source))
+    }
+
+    /// What this is the transpose of, if it is matrices with these sides.
+    fn untransposed(&self, sides: [usize; 2]) -> Option<&Self> {
+        let Source::Transposed { matrices, rows, columns } = self.source()? else { return None };
+        ([*columns, *rows] == sides && matrices.dtype() == self.dtype()).then_some(matrices)
     }
 
     /// Narrow elements are moved before they are widened, where their scales can follow.
@@ -233,6 +248,11 @@ impl Tensor {
     pub fn narrow(&self) -> Option<Narrow> {
         let (DType::F32, Some(Source::Widened(narrow))) = (self.dtype(), self.source()) else { return None };
         Some(Narrow { stored: narrow.stored.reshaped(self.shape()), ..narrow.clone() })
+    }
+
+    /// The bytes that these were unpacked from, two from each.
+    pub fn nibbles(&self) -> Option<&Self> {
+        if let Source::Unpacked { packed, bits: 4, .. } = self.source()? { Some(packed) } else { None }
     }
 
     /// The same numbers as `i4`, if they are bytes that were unpacked from four signed bits or fewer.
@@ -281,6 +301,12 @@ impl Tensor {
                 (2u8, stored.dtype(), bytemuck::cast_slice::<f32, u8>(scales), run).hash(hasher);
                 stored
             }
+            Some(Source::Blocks(Blocks { steps, bits, size, scales, zeros })) => {
+                (4u8, steps.dtype(), bits, size, zeros.is_some()).hash(hasher);
+                zeros.iter().chain([scales]).for_each(|it| it.hash_source(hasher));
+                steps
+            }
+            Some(Source::Part { whole, start: 0 }) if whole.elements() == self.elements() => whole,
             Some(Source::Transposed { matrices, rows, columns }) => {
                 (3u8, matrices.dtype(), rows, columns).hash(hasher);
                 matrices

@@ -21,6 +21,7 @@
 //! ```
 
 mod attribute;
+mod blocks;
 mod builder;
 mod error;
 mod file;
@@ -35,6 +36,7 @@ mod text;
 mod types;
 
 pub use attribute::Attribute;
+pub use blocks::Blocks;
 pub use builder::Builder;
 pub use error::{Error, Result};
 pub use file::FileBytes;

@@ -13,7 +13,7 @@
 use std::sync::Arc;
 
 use crate::attribute::{Field, take};
-use crate::infer::{Operand, control, elementwise, layout, ranking, reduce, window};
+use crate::infer::{Operand, control, elementwise, layout, ranking, reduce, transformer, window};
 use crate::{Attribute, DType, Graph, Result, Scalar, Tensor, TensorType, bail};
 
 /// What an operator that compares does with a NaN.
@@ -259,6 +259,18 @@ define_ops! {
 
     /// Not TOSA. Stops the run with `message` unless every element is true. No result.
     Assert "assert" (condition) { message: String } => control::assert;
+    /// Not TOSA. For each of the `f32[B, H, T, D]` queries, the values weighted by the softmax of its scores, as
+    /// `[B, T, H, E]`. Keys are `[B, G, N, D]` and values `[B, G, N, E]`; `H / G` neighbouring heads share each.
+    ///
+    /// They come after the first `past[b]` of the `C` past ones, and query `t` has the position `past[b] + t`. It
+    /// sees no later key if `causal`, and none that is `window` or more before it, unless that is 0.
+    ///
+    /// A score is the dot product times `scale`, then `cap * tanh(score / cap)` if `cap` is above 0, plus the bias,
+    /// and then within the finite `f32`s if `limited`. The bias broadcasts to `[B, H, C + N, T]`, by the keys'
+    /// positions. A query whose weights are not numbers gives NaNs, or zeros if `zero_nans`.
+    Attention "attention" (queries, keys, values, past_keys, past_values, past; ..bias)
+        { scale: Scalar, cap: Scalar, causal: bool, window: usize, limited: bool, zero_nans: bool }
+        => transformer::attention;
     /// Not TOSA. The same bits as another type of 8, 16 or 32 bits.
     Bitcast "bitcast" (input) { to: DType } => elementwise::bitcast;
     /// Not TOSA. IEEE division.
@@ -270,6 +282,9 @@ define_ops! {
     HeapSelect "heap_select" (input) { count: usize } => ranking::select;
     /// Not TOSA. `table[index]` for each index, clamped to the table, which has rank 1 and any type and length.
     Lookup "lookup" (table, index) => elementwise::lookup;
+    /// Not TOSA. `f32[M, K]` times the transpose of `f32[N, K]`, after each `block` of the input has been rounded to
+    /// whole steps of 1/127 of its largest magnitude.
+    RoundedDense "rounded_dense" (input, weight) { block: usize } => transformer::rounded_dense;
     /// Not TOSA. The nearest whole number, with ties to even.
     RoundEven "round_even" (input1) => elementwise::floats;
     /// Not TOSA. The sums so far along the middle axis of `[N, K, C]`, which is `i32`, `i64` or `f32`. They start
@@ -299,6 +314,9 @@ define_ops! {
 }
 
 impl Op {
+    /// [`Op::RoundedDense`] finds its steps as if no block's largest magnitude were below this.
+    pub const LEAST_ROUNDED: f32 = 1e-35;
+
     pub fn int_clamp(min: i64, max: i64) -> Self {
         Self::Clamp { min: min.into(), max: max.into(), nan_mode: NanMode::Propagate }
     }

@@ -58,6 +58,11 @@ impl Tensor {
         Self { ty, data: Arc::new(Data { words: OnceLock::new(), source: Some(source) }) }
     }
 
+    /// The same for all clones and reshapes of a tensor, and for no other that is alive.
+    pub fn identity(&self) -> usize {
+        Arc::as_ptr(&self.data).addr()
+    }
+
     pub(crate) fn source(&self) -> Option<&Source> {
         self.data.source.as_ref()
     }

@@ -25,6 +25,7 @@ mod ordered;
 mod padding;
 mod products;
 mod region;
+mod transformer;
 mod value;
 
 pub use emitter::{Budget, Emitter};
@@ -32,6 +33,7 @@ pub use error::{Error, Lacking, Result};
 pub use indexing::{checked_indices, element, every, flat_indices, sizes};
 pub use ordered::{bisect, running_sum, take_from_rows, top_k, without_nans};
 pub use padding::{crop, dilate_axis, spread_and_pad};
-pub use products::{batch_sums, dense_sums};
+pub use products::{batch_sums, dense_sums, totals};
 pub use region::Constant;
+pub use transformer::{Attending, append_rows, decompose};
 pub use value::{Term, Value, broadcast_shapes, resolve_axis};

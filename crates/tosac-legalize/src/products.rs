@@ -1,6 +1,6 @@
 //! Matrix products.
 
-use tosac_ir::{DType, Op};
+use tosac_ir::{DType, Op, Tensor, TensorType};
 
 use crate::{Result, Value, broadcast_shapes, ensure};
 
@@ -21,6 +21,33 @@ pub fn dense_sums<'g>(
     let op = Op::Conv2d { pad: [0; 4], stride: [1; 2], dilation: [1; 2], acc_type, local_bound: false };
     let (x, weights) = (x.reshape(&[1, 1, rows, depth])?, weights.reshape(&[units, 1, 1, weight_depth])?);
     x.graph.op(op, &[x, weights, bias, zeros[0], zeros[1]])
+}
+
+/// The wrapping sums along `axis` of a matrix of `i8`, `u8` or `i16`. With them, a zero point that is known only at
+/// run time comes off after a product, which stays one of bytes.
+pub fn totals(matrix: &Tensor, axis: usize) -> Tensor {
+    const ELEMENTS_AT_ONCE: usize = 1 << 16;
+    fn add<T: Copy + Into<i32>>(rows: &[T], columns: usize, axis: usize, totals: &mut [i32]) {
+        let add = |sum: i32, element: &T| sum.wrapping_add((*element).into());
+        for (number, row) in rows.chunks(columns).enumerate() {
+            match axis {
+                0 => totals.iter_mut().zip(row).for_each(|(sum, element)| *sum = add(*sum, element)),
+                _ => totals[number] = row.iter().fold(0, add),
+            }
+        }
+    }
+    let (columns, mut totals) = (matrix.shape()[1].max(1), vec![0; matrix.shape()[1 - axis]]);
+    let step = ELEMENTS_AT_ONCE.next_multiple_of(columns);
+    for start in (0..matrix.elements()).step_by(step) {
+        let (part, totals) =
+            (matrix.part(start..matrix.elements().min(start + step)), &mut totals[axis * start / columns..]);
+        match matrix.dtype() {
+            DType::I8 => add(part.as_slice::<i8>(), columns, axis, totals),
+            DType::U8 => add(part.bytes(), columns, axis, totals),
+            _ => add(part.as_slice::<i16>(), columns, axis, totals),
+        }
+    }
+    Tensor::from_slice(TensorType::new(DType::I32, [totals.len()]), &totals)
 }
 
 /// `finish` of the products of two stacks of matrices, whose leading axes broadcast.

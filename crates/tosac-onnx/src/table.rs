@@ -8,9 +8,9 @@ use crate::item::Item;
 use crate::model::Node;
 use crate::ops::reduce::Reduction;
 use crate::ops::{
-    arithmetic, attention, branch, convolution, einsum, elementwise, gather, generate, loops, loss,
-    normalize, pool, product, quantize, quantized, random, recurrent, reduce, resize, sample, select,
-    sequence, shape, signal, slice,
+    arithmetic, attention, blocks, branch, convolution, einsum, elementwise, gather, generate, grouped,
+    loops, loss, normalize, pool, product, quantize, quantized, random, recurrent, reduce, resize, rotary,
+    sample, select, sequence, shape, signal, slice,
 };
 use crate::{OPSETS, Result, ensure, unsupported};
 
@@ -188,14 +188,15 @@ operators! {
         "com.microsoft.Attention" => attention::with_projections(cx);
         "com.microsoft.MultiHeadAttention" => attention::multi_head(cx);
         "com.microsoft.EmbedLayerNormalization" => normalize::embed_layer(cx);
-        "RotaryEmbedding" => attention::rotary(cx);
+        "com.microsoft.GroupQueryAttention" => grouped::attention(cx);
+        "RotaryEmbedding" | "com.microsoft.RotaryEmbedding" => rotary::embedding(cx);
         "RNN" | "GRU" | "LSTM" | "com.microsoft.DynamicQuantizeLSTM" => recurrent::recurrent(cx);
         "DFT" => signal::dft(cx);
         "STFT" => signal::stft(cx);
         "ScatterElements" | "Scatter" => gather::scatter_elements(cx);
         "ScatterND" => gather::scatter_nd(cx);
         "NonMaxSuppression" => select::non_max_suppression(cx);
-        "com.microsoft.MatMulNBits" => quantized::matmul_n_bits(cx);
+        "com.microsoft.MatMulNBits" => blocks::matmul_n_bits(cx);
     }
     Moves {
         "Identity" => Ok(cx.item(0));
@@ -262,6 +263,7 @@ operators! {
         "DynamicQuantizeLinear" => cx.input(0).and_then(quantize::dynamic).map(Vec::from);
         "ConvInteger" => quantized::conv_integer(cx);
         "MatMulInteger" => quantized::matmul_integer(cx);
+        "com.microsoft.GatherBlockQuantized" => blocks::gather(cx);
         "com.microsoft.MatMulIntegerToFloat" => quantized::matmul_to_float(cx);
         "com.microsoft.DynamicQuantizeMatMul" => quantized::dynamic_matmul(cx);
         "com.microsoft.QAttention" => quantized::attention(cx);

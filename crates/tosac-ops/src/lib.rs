@@ -30,6 +30,7 @@ pub use expand::{expand, is_expanded};
 pub use expr::{Expr, Operand, Scope};
 pub use function::{Argument, Function, Parameter, ParameterKind};
 pub use library::{Family, families, find, functions};
+pub use math::coefficients::EXP2;
 pub use spec::{module, parse_dtype};
 use tosac_ir::{Builder, DType, Result, ValueId};
 use tosac_legalize::Value;

@@ -83,6 +83,8 @@ pub enum Anchor {
     /// Every channel sums over a window of its own input channel.
     Window(Convolution),
     Reduction(Reduction),
+    Attention(Box<Attention>),
+    Table(Table),
     /// Stores the result in this much of the destination's halo, and nowhere else.
     Halo([usize; 4]),
     /// Writes the whole destination by itself. The kernel's body only hands its value on.
@@ -95,6 +97,91 @@ pub struct Routine {
     pub op: tosac_ir::Op,
     /// Each with the shape that the operator sees it in.
     pub operands: Vec<(TensorId, Vec<usize>)>,
+}
+
+/// Four axes of a dense tensor. Along the third the elements are evenly spaced, and along the last they are neighbours.
+#[derive(Clone, Debug)]
+pub struct View {
+    pub tensor: TensorId,
+    pub shape: [usize; 4],
+    /// In terms of the counters 0 to 3.
+    pub position: Index,
+}
+
+/// See [`tosac_ir::Op::Attention`], whose result has the kernel's shape.
+#[derive(Clone, Debug)]
+pub struct Attention {
+    pub queries: View,
+    pub keys: View,
+    pub values: View,
+    pub past: Option<Past>,
+    /// Its last axis may also repeat one element.
+    pub bias: Option<View>,
+    pub causal: bool,
+    pub window: usize,
+    pub body: Body,
+    /// From a dot product and the bias.
+    pub score: Id,
+    /// From a score and the largest of its query.
+    pub weight: Id,
+    /// From a weighted sum of values and the sum of the weights.
+    pub result: Id,
+}
+
+#[derive(Clone, Debug)]
+pub struct Past {
+    pub keys: View,
+    pub values: View,
+    /// How many count in each row of the batch, if not all.
+    pub count: Option<TensorId>,
+}
+
+/// A matrix of weights that stay in their [`tosac_ir::Blocks`]. The kernel's shape is a matrix too.
+#[derive(Clone, Debug)]
+pub struct Table {
+    pub weights: Tensor,
+    /// Dense rows of `f32`, or `i32` indices.
+    pub operand: TensorId,
+    pub usage: TableUse,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum TableUse {
+    /// The operand times the table's transpose, from the bits of a bias for each column.
+    Product { bias: Vec<i64> },
+    /// See [`tosac_ir::Op::RoundedDense`].
+    Rounded { block: usize },
+    /// The rows that the operand names.
+    Rows,
+}
+
+impl Table {
+    /// What the size of a block is a multiple of, and the same in a rounded product.
+    pub const LEAST_BLOCK: usize = 8;
+    pub const LEAST_ROUNDED: usize = 16;
+}
+
+impl Attention {
+    pub fn tensors_mut(&mut self) -> Vec<&mut TensorId> {
+        let views = [&mut self.queries, &mut self.keys, &mut self.values].into_iter().chain(&mut self.bias);
+        let mut tensors: Vec<_> = views.map(|view| &mut view.tensor).collect();
+        if let Some(Past { keys, values, count }) = &mut self.past {
+            tensors.extend([&mut keys.tensor, &mut values.tensor].into_iter().chain(count));
+        }
+        tensors
+    }
+
+    fn reads(&self) -> Vec<TensorId> {
+        let views = [&self.queries, &self.keys, &self.values].into_iter().chain(&self.bias);
+        let past =
+            self.past.iter().flat_map(|it| [it.keys.tensor, it.values.tensor].into_iter().chain(it.count));
+        views.map(|view| view.tensor).chain(past).collect()
+    }
+
+    /// The most keys that a query can meet.
+    pub fn length(&self) -> usize {
+        self.past.as_ref().map_or(0, |past| past.keys.shape[2]) + self.keys.shape[2]
+    }
 }
 
 /// An NHWC tensor that is read through a sliding window.
@@ -228,6 +315,8 @@ impl Anchor {
                 body.needed(&[*term]).into_iter().filter_map(|id| body.term(id).tensor()).collect()
             }
             Self::Routine(it) => it.operands.iter().map(|(tensor, _)| *tensor).collect(),
+            Self::Attention(it) => it.reads(),
+            Self::Table(it) => vec![it.operand],
             Self::None | Self::Halo(_) => Vec::new(),
         }
     }
@@ -239,6 +328,8 @@ impl Anchor {
             Self::Contraction(_) => "contraction",
             Self::Window(_) => "window",
             Self::Reduction(_) => "reduction",
+            Self::Attention(_) => "attention",
+            Self::Table(_) => "table",
             Self::Halo(_) => "halo",
             Self::Routine(it) => it.op.name(),
         }
@@ -299,6 +390,12 @@ impl Kernel {
         let each = match &self.anchor {
             Anchor::Contraction(it) => it.kernel[0] * it.kernel[1] * it.input.shape[3],
             Anchor::Window(it) => it.kernel[0] * it.kernel[1],
+            Anchor::Attention(it) => {
+                let (size, width) = (it.keys.shape[3], it.values.shape[3]);
+                return (it.length() * (size + width)) as u64
+                    * self.shape[..3].iter().product::<usize>() as u64;
+            }
+            Anchor::Table(it) if it.usage != TableUse::Rows => it.weights.shape()[1],
             Anchor::Reduction(it) if it.body.as_apply(it.term, crate::expr::Op::Mul).is_some() => {
                 it.extents.iter().product()
             }

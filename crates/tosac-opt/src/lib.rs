@@ -22,7 +22,7 @@ use tosac_target::Target;
 
 /// Decides which kernels compute `module` on `target`, and how their tensors lie in memory.
 pub fn kernel_graph(module: &Module, target: &Target) -> Result<kernel::KernelGraph> {
-    let graph = simplify(&module.graph)?;
+    let graph = rewrite::simplify_for(&module.graph, target.is_general())?;
     let mut kernels = fuse::fuse(&graph, &module.variables, target)?;
     if target.is_roomy() && target.widest() >= 8 {
         side_by_side::pair_pixels(&mut kernels.steps, target.widest());

@@ -76,6 +76,11 @@ impl Placer<'_> {
                 self.settled[tensor.0] = Settled { storage: true, dense: true };
             }
         }
+        if let Anchor::Attention(_) | Anchor::Table(_) = kernel.anchor {
+            for tensor in kernel.anchor.reads() {
+                self.settled[tensor.0] = Settled { storage: true, dense: true };
+            }
+        }
         self.settled[kernel.destination.0].dense |= kernel.scatter.is_some();
     }
 
@@ -175,7 +180,8 @@ impl Placer<'_> {
                     reduction.window = Some(window);
                 }
             }
-            Anchor::None | Anchor::Halo(_) | Anchor::Routine(_) => {}
+            Anchor::None | Anchor::Halo(_) | Anchor::Routine(_) | Anchor::Attention(_) | Anchor::Table(_) => {
+            }
         }
         before
     }
@@ -242,7 +248,7 @@ impl Placer<'_> {
         let dtype = self.graph.edge(convolution.input.tensor).ty.dtype;
         let least = Range::stored(dtype).0;
         match convolution.dot {
-            Some(Dot::U8) => Some((DType::U8, least)),
+            Some(Dot::U8 | Dot::Halves) => Some((DType::U8, least)),
             Some(Dot::I8) => Some((DType::I8, least + 128)),
             Some(Dot::I16) => Some((DType::I16, convolution.input.fill)),
             None => (self.target.layouts.widen && dtype.size() == 1)

@@ -99,7 +99,8 @@ fn kernel(f: &mut Formatter<'_>, kernel: &Kernel, indent: &str) -> fmt::Result {
         Anchor::None => {}
         Anchor::Contraction(it) | Anchor::Window(it) => write!(f, " of {}", convolution(it))?,
         Anchor::Reduction(it) => write!(f, " over {:?}", it.extents)?,
-        Anchor::Routine(_) => write!(f, " of {}", list(kernel.anchor.reads()))?,
+        Anchor::Table(it) => write!(f, " of {} by {}", it.operand, it.weights.ty())?,
+        Anchor::Routine(_) | Anchor::Attention(_) => write!(f, " of {}", list(kernel.anchor.reads()))?,
         Anchor::Halo(sides) => write!(f, " {sides:?}")?,
     }
     match &kernel.origins[..] {

@@ -106,7 +106,7 @@ impl Target {
                 shuffled_table_lanes: Some(8),
                 ..generic.vectors
             },
-            multiplies: Multiplies { dots: vec![Dot::I16], fma: true, ..generic.multiplies },
+            multiplies: Multiplies { dots: vec![Dot::I16, Dot::Halves], fma: true, ..generic.multiplies },
             rescales: Rescales { in_floats: true, ..generic.rescales },
             layouts: Layouts { widen: true, block: None },
             caches: Caches { l2_bytes: 512 << 10, streams_from_bytes: Some(32 << 20), ..generic.caches },

@@ -172,6 +172,8 @@ pub enum Dot {
     U8,
     /// Four signed 8-bit activations by four signed 8-bit weights.
     I8,
+    /// As `U8`, but each 16-bit half of the lane gains two of the products, whose sum must fit it.
+    Halves,
 }
 
 impl Dot {
@@ -179,7 +181,7 @@ impl Dot {
     pub fn group(self) -> usize {
         match self {
             Self::I16 => 2,
-            Self::U8 | Self::I8 => 4,
+            Self::U8 | Self::I8 | Self::Halves => 4,
         }
     }
 }
@@ -237,11 +239,14 @@ impl Target {
             && (self.small || matches!(self.multiplies.products, Products::Across | Products::Unpacked))
     }
 
-    /// Whether code is made for speed on a processor that could run tosac itself, with its caches and its memory.
+    /// Whether it is a processor that could run tosac itself.
+    pub fn is_general(&self) -> bool {
+        matches!(self.machine, Machine::Any | Machine::X86_64 | Machine::Aarch64) && self.gpu.is_none()
+    }
+
+    /// Whether code is made for speed on such a processor, with its caches and its memory.
     pub fn is_roomy(&self) -> bool {
-        matches!(self.machine, Machine::Any | Machine::X86_64 | Machine::Aarch64)
-            && self.gpu.is_none()
-            && !self.small
+        self.is_general() && !self.small
     }
 
     /// Whether four vectors become one of bytes, and back, in their pair order, with registers enough to work so.

@@ -146,6 +146,9 @@ impl Printer<'_, '_> {
                 format!("{var} = {};", self.expression(expr, self.function.ty(*var)))
             }
             Statement::Threads { .. } | Statement::Barrier => unreachable!("a task in C has one thread"),
+            // Vectors need the extensions of GNU C anyway.
+            Statement::Prefetch(_) if self.library.target.widest() == 1 => ";".to_owned(),
+            Statement::Prefetch(place) => format!("__builtin_prefetch({});", self.address(place)),
             Statement::Pin(var) => format!("TOSAC_PIN({var});"),
             Statement::Store { place, values, count, clamp } => {
                 self.written.insert(place.argument);

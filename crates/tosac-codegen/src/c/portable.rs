@@ -73,10 +73,14 @@ pub fn spell(library: &mut Library, helper: Helper) -> String {
              for (size_t i = 0; i < sizeof a; i++) bytes[i] = (unsigned char)p[bytes[i]];\nreturn a;"
             .to_owned(),
         Helper::TablePair(lanes) => table_pair(library, result, lanes),
+        Helper::Dot(Dot::Halves, 1) => "u32 halves[2] = {(u32)a, (u32)a >> 16};\n\
+             for (int i = 0; i < 32; i += 8) halves[i / 16] += (u32)((uint8_t)(b >> i) * (int8_t)(c >> i));\n\
+             return (i32)((halves[0] & 0xffff) | halves[1] << 16);"
+            .to_owned(),
         Helper::Dot(dot, 1) => {
             let (activation, weight) = match dot {
                 Dot::I16 => ("int16_t", "int16_t"),
-                Dot::U8 => ("uint8_t", "int8_t"),
+                Dot::U8 | Dot::Halves => ("uint8_t", "int8_t"),
                 Dot::I8 => ("int8_t", "int8_t"),
             };
             let product = format!("(u32)(({activation})(b >> i) * ({weight})(c >> i))");

@@ -135,6 +135,9 @@ fn spell(library: &mut Library, helper: Helper) -> Option<String> {
         Helper::Dot(Dot::I16, _) if !vnni => {
             (format!("{int} product;\nTOSAC_DOT(a, b, c, product);\n"), "a".to_owned())
         }
+        Helper::Dot(Dot::Halves, _) => {
+            (String::new(), format!("{mm}_add_epi16(({int})a, {mm}_maddubs_epi16(({int})b, ({int})c))"))
+        }
         Helper::CrossedDot(_) if !vnni => (
             format!(
                 "{int} left, right;\nTOSAC_CROSSED_DOT(a, b, c, (const {int}_u *)p, (const {int}_u *)q, left, right);\n"

@@ -1,5 +1,7 @@
 //! Moves lanes between vectors, by the shuffles that every instruction set has as one instruction.
 
+use tosac_opt::expr::Op;
+
 use crate::loops::{Builder, Expr, Var};
 
 /// The lanes within which shuffles are cheapest.
@@ -28,8 +30,20 @@ fn transpose_blocks(b: &mut Builder, rows: &[Var]) -> [Var; BLOCK] {
     [c0, c1, c2, c3]
 }
 
+/// `op` of all lanes, in every lane. The order of folding must not matter.
+pub fn across(b: &mut Builder, op: Op, vector: Var) -> Var {
+    let lanes = b.ty(vector).lanes;
+    (0..lanes.ilog2()).fold(vector, |vector, level| {
+        let other = b.shuffle(vector, vector, (0..lanes).map(|lane| lane ^ 1 << level).collect());
+        b.apply(op, &[vector, other])
+    })
+}
+
 /// The columns of a square whose rows are vectors.
 pub fn transpose(b: &mut Builder, rows: &[Var]) -> Vec<Var> {
+    if let [only] = *rows {
+        return vec![only];
+    }
     let mut vectors: Vec<Var> = rows.chunks(BLOCK).flat_map(|rows| transpose_blocks(b, rows)).collect();
     for distance in (BLOCK.ilog2()..rows.len().ilog2()).map(|level| 1 << level) {
         for at in (0..rows.len()).filter(|at| at & distance == 0) {

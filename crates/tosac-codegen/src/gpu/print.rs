@@ -196,7 +196,7 @@ impl Printer<'_> {
                 }
             }
             Statement::Barrier => self.line(self.syntax.barrier()),
-            Statement::Pin(_) => {}
+            Statement::Pin(_) | Statement::Prefetch(_) => {}
         }
     }
 

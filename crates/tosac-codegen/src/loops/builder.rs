@@ -162,6 +162,32 @@ impl Builder {
         self.define(self.ty(initial), Expr::Copy(initial), true)
     }
 
+    /// What an accumulator holds now.
+    pub fn current(&mut self, accumulator: Var) -> Var {
+        self.value(self.ty(accumulator), Expr::Copy(accumulator))
+    }
+
+    /// Sets an accumulator to `op` of `value` and itself.
+    pub fn update(&mut self, accumulator: Var, op: Op, value: Var) {
+        let operands = vec![self.splat(value, self.ty(accumulator).lanes), accumulator];
+        self.push(Statement::Set(accumulator, Expr::Apply(op, operands)));
+    }
+
+    /// Writes every lane of `value`.
+    pub fn store(&mut self, place: Place, value: Var) {
+        self.push(Statement::Store { place, values: vec![value], count: self.ty(value).lanes, clamp: None });
+    }
+
+    /// The place that is `count`, a scalar, times `stride` elements after one that has no offset.
+    pub fn further(&mut self, place: &Place, count: Var, stride: usize) -> Place {
+        let offset = match stride {
+            0 => None,
+            1 => Some(count),
+            _ => Some(self.with(Op::Mul, count, stride as i64)),
+        };
+        Place { offset, ..place.clone() }
+    }
+
     pub fn literal(&mut self, ty: Type, bits: i64) -> Var {
         self.value(ty, Expr::Literal(bits))
     }
@@ -275,6 +301,7 @@ fn remove_unused(statements: &mut Vec<Statement>, used: &mut [bool]) {
             Statement::Set(var, expr) => [expr.operands(), vec![*var]].concat(),
             Statement::Pin(var) => vec![*var],
             Statement::Store { place, values, .. } => values.iter().copied().chain(place.offset).collect(),
+            Statement::Prefetch(place) => place.offset.into_iter().collect(),
             Statement::Barrier => Vec::new(),
             Statement::For { body, .. } | Statement::Tasks { body, .. } | Statement::Threads { body, .. } => {
                 remove_unused(body, used);

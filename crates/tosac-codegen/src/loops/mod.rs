@@ -167,6 +167,8 @@ pub enum Statement {
         count: usize,
         clamp: Option<Range>,
     },
+    /// Asks for the cache line, which need not exist. A target may ignore it.
+    Prefetch(Place),
     /// Runs `counter` over `start..end`.
     For {
         counter: Counter,

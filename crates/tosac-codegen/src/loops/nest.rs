@@ -1,8 +1,9 @@
 //! Loops, tiles and tasks.
 
+use tosac_opt::expr::Op;
 use tosac_opt::index::Index;
 
-use super::{Builder, Statement};
+use super::{Builder, Expr, Statement, Var};
 
 /// What runs for a tile: it gets the tile's first position and its size.
 pub type Tile<'a> = &'a mut dyn FnMut(&mut Builder, Index, usize);
@@ -39,6 +40,28 @@ impl Builder {
         self.repeat(extent / size, |b, tile| body(b, tile * size, size));
         if !extent.is_multiple_of(size) {
             body(self, Index::from(extent / size * size), extent % size);
+        }
+    }
+
+    /// Walks from one scalar towards another in steps of each of `sizes` in turn, for as long as they fit.
+    pub fn steps(
+        &mut self,
+        [start, end]: [Var; 2],
+        sizes: &[usize],
+        body: &mut dyn FnMut(&mut Self, Var, usize),
+    ) {
+        let at = self.accumulator(start);
+        for &size in sizes {
+            let (last, step) = (self.with(Op::Sub, end, size as i64), self.literal(self.ty(at), size as i64));
+            let fits = self.apply(Op::LessEqual, &[at, last]);
+            let condition = self.accumulator(fits);
+            let body = self.block(|b| {
+                let first = b.current(at);
+                body(b, first, size);
+                b.update(at, Op::Add, step);
+                b.push(Statement::Set(condition, Expr::Apply(Op::LessEqual, vec![at, last])));
+            });
+            self.push(Statement::While { condition, body });
         }
     }
 

@@ -88,6 +88,7 @@ impl Function {
                     writeln!(f, "{var}: {} = {}", self.ty(*var), expression(expr, self.ty(*var)))
                 }
                 Statement::Set(var, expr) => writeln!(f, "{var} = {}", expression(expr, self.ty(*var))),
+                Statement::Prefetch(place) => writeln!(f, "prefetch {place}"),
                 Statement::Pin(var) => writeln!(f, "pin {var}"),
                 Statement::Store { place, values, count, clamp } => {
                     let clamp =

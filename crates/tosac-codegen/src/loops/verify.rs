@@ -84,6 +84,7 @@ impl Verifier<'_> {
                 require(self.visible[var.0 as usize].replace(true).is_none(), "a value is defined twice")
             }
             Statement::Set(var, expr) => self.expression(expr, self.ty(*var)?),
+            Statement::Prefetch(place) => self.place(place),
             Statement::Pin(var) => self.ty(*var).map(drop),
             Statement::Store { place, values, count, .. } => {
                 self.place(place)?;

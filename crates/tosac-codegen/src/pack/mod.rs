@@ -4,9 +4,11 @@
 
 mod filters;
 mod store;
+mod table;
 
 pub use filters::{Filters, Summary, narrowest};
 pub use store::{Constants, Piece, Pieces};
+pub use table::TableRecipe;
 use tosac_ir::DType;
 
 /// Panel after panel. In each, for every `group` slots in turn, that many weights for each of the panel's lanes.

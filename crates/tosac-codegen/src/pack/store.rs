@@ -11,7 +11,7 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
 use memmap2::MmapMut;
 use tosac_ir::{Error, Result, Tensor};
 
-use super::{Filters, Recipe};
+use super::{Filters, Recipe, TableRecipe};
 
 /// No target's vectors ask for more alignment, or read further past a constant.
 const ALIGNMENT: usize = 128;
@@ -31,6 +31,7 @@ pub enum Piece {
     Bytes(Vec<u8>),
     Tensor(Tensor),
     Packed(Filters, Recipe),
+    Table(Tensor, TableRecipe),
 }
 
 /// Feeds derived hashes to a digest that no model can collide on purpose.
@@ -52,17 +53,22 @@ impl Piece {
             Self::Bytes(bytes) => bytes.len(),
             Self::Tensor(tensor) => tensor.ty().bytes(),
             Self::Packed(_, recipe) => recipe.bytes(),
+            Self::Table(_, recipe) => recipe.offsets()[2],
         }
     }
 
     fn key(&self) -> Key {
         let mut digest = Digest(blake3::Hasher::new());
-        matches!(self, Self::Packed(..)).hash(&mut digest);
+        std::mem::discriminant(self).hash(&mut digest);
         match self {
             Self::Bytes(bytes) => digest.write(bytes),
             Self::Tensor(tensor) => tensor.hash_source(&mut digest),
             Self::Packed(Filters { tensor, reading }, recipe) => {
                 (recipe, reading, tensor.dtype()).hash(&mut digest);
+                tensor.hash_source(&mut digest);
+            }
+            Self::Table(tensor, recipe) => {
+                recipe.hash(&mut digest);
                 tensor.hash_source(&mut digest);
             }
         }
@@ -71,7 +77,8 @@ impl Piece {
 
     /// Lets go of the pages of the model's file that the piece is made from.
     fn release(&self) {
-        if let Self::Tensor(tensor) | Self::Packed(Filters { tensor, .. }, _) = self {
+        if let Self::Tensor(tensor) | Self::Table(tensor, _) | Self::Packed(Filters { tensor, .. }, _) = self
+        {
             tensor.release();
         }
     }
@@ -88,6 +95,7 @@ impl Piece {
                 }
             }
             Self::Packed(filters, recipe) => recipe.pack(filters, into),
+            Self::Table(tensor, recipe) => recipe.pack(tensor, into),
         }
         self.release();
     }

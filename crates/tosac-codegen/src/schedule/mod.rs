@@ -4,6 +4,7 @@
 //! A plan is a small value that is made from a [`Job`] alone. It names the weights that it wants as recipes, and
 //! writes its loops into the builder of whoever asks.
 
+mod attention;
 pub mod bands;
 mod blocked;
 mod contraction;
@@ -16,6 +17,7 @@ mod panels;
 mod reduction;
 mod routine;
 mod spread;
+mod table;
 mod tile;
 mod transposed;
 mod window;
@@ -27,12 +29,17 @@ use tosac_opt::kernel::Anchor;
 use crate::emit::Frame;
 use crate::job::Job;
 use crate::loops::Builder;
-use crate::pack::Recipe;
+use crate::pack::{Recipe, TableRecipe};
 
 pub trait Schedule {
     /// How its weights are packed. [`Frame::weights`] then has a place for each.
     fn recipes(&self, _: Job) -> Vec<Recipe> {
         Vec::new()
+    }
+
+    /// The same for weights in blocks.
+    fn table(&self) -> Option<TableRecipe> {
+        None
     }
 
     /// Writes the tasks that compute the whole kernel.
@@ -59,6 +66,8 @@ pub trait Rows: Schedule {
 pub fn plan<'a>(job: Job<'a>) -> Box<dyn Schedule + 'a> {
     match &job.kernel.anchor {
         Anchor::Routine(it) => Box::new(routine::Steps(it)),
+        Anchor::Attention(it) => attention::plan(job, it),
+        Anchor::Table(it) => table::plan(job, it),
         _ if let Some(adapter) = &job.target.gpu => gpu::plan(job, adapter),
         Anchor::None if let Some(plan) = transposed::Transposed::plan(job) => Box::new(plan),
         Anchor::None => Box::new(map::Map::plan(job)),

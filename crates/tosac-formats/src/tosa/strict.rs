@@ -167,6 +167,7 @@ fn support(op: &Op) -> Support {
         HeapSelect { .. } | RunningSum { .. } | ScatterReduce { .. } | Suppress { .. } | TopK { .. } => {
             row(&[], &[], &[], false)
         }
+        Attention { .. } | RoundedDense { .. } => row(&[], &[], &[], false),
         Assert { .. } | Bitcast { .. } | Div | Fma | Lookup | RoundEven | Sqrt => row(&[], &[], &[], false),
     }
 }

@@ -54,7 +54,7 @@ fn kind(op: &Op) -> Kind {
             Kind::Accumulates
         }
         AvgPool2d { .. } | Resize { .. } | ReduceSum { .. } | ReduceProduct { .. } => Kind::Accumulates,
-        Fft2d { .. } | Rfft2d { .. } => Kind::Accumulates,
+        Fft2d { .. } | Rfft2d { .. } | Attention { .. } | RoundedDense { .. } => Kind::Accumulates,
         RunningSum { .. } | ScatterReduce { .. } => Kind::Ordered,
         _ => Kind::Exact,
     }

@@ -8,6 +8,7 @@ pub(crate) mod elementwise;
 pub(crate) mod layout;
 pub(crate) mod ranking;
 pub(crate) mod reduce;
+pub(crate) mod transformer;
 pub(crate) mod window;
 
 use crate::{DType, Op, Result, Tensor, TensorType, bail, ensure, limits};

@@ -138,6 +138,7 @@ impl<'a, S: Selector> Lowering<'a, S> {
                 Statement::Store { place, values, .. } => {
                     values.iter().copied().chain(place.offset).collect()
                 }
+                Statement::Prefetch(place) => place.offset.into_iter().collect(),
                 Statement::IfAny { mask, .. } | Statement::While { condition: mask, .. } => vec![*mask],
                 _ => Vec::new(),
             };
@@ -161,6 +162,10 @@ impl<'a, S: Selector> Lowering<'a, S> {
             Statement::Let(var, expr) => self.define(*var, expr),
             Statement::Set(var, expr) => self.set(self.value(*var), expr),
             Statement::Pin(_) => {}
+            Statement::Prefetch(place) => {
+                let address = self.address(place);
+                self.isa.prefetch(address);
+            }
             Statement::Store { place, values, count, clamp } => {
                 let values: Vec<Value> = values.iter().map(|&var| self.value(var)).collect();
                 let address = self.address(place);

@@ -55,6 +55,7 @@ impl<S: Selector> Lowering<'_, S> {
             Dot::I16 => (DType::I16, DType::I16),
             Dot::U8 => (DType::U8, DType::I8),
             Dot::I8 => (DType::I8, DType::I8),
+            Dot::Halves => unreachable!("it is used only on vectors of a target that has it"),
         };
         (0..dot.group()).fold(sum, |sum, number| {
             let factors = [sum, self.field(a, activation, number), self.field(b, weight, number)];

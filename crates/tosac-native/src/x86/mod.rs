@@ -171,6 +171,10 @@ impl Selector for X86 {
                 let products = self.emit(MUL_PAIRS, bytes, &operands[1..]);
                 Some(self.emit(ADD[2], bytes, &[operands[0], products]))
             }
+            Dot::Halves => {
+                let products = self.emit(MUL_BYTE_PAIRS, bytes, &operands[1..]);
+                Some(self.emit(ADD[1], bytes, &[operands[0], products]))
+            }
             _ => None,
         }
     }

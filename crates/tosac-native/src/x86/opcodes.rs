@@ -226,6 +226,7 @@ pub const LOGIC: Opcode = int3a(0x25).form(Form::Ternary).words();
 pub const MUL_EVEN: Opcode = int38(0x28).commuting().wide();
 pub const MUL_EVEN_UNSIGNED: Opcode = int(0xf4).commuting().wide();
 pub const MUL_PAIRS: Opcode = int(0xf5).commuting();
+pub const MUL_BYTE_PAIRS: Opcode = int38(0x04);
 pub const DOT_BYTES: Opcode = int38(0x50).form(Form::Ternary).words();
 pub const DOT_PAIRS: Opcode = int38(0x52).form(Form::Ternary).words().commuting();
 pub const SUB_BYTES_SATURATED: Opcode = int(0xe8);

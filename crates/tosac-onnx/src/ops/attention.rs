@@ -1,12 +1,11 @@
-//! Attention, and rotary position embeddings.
+//! Attention. It is the graph's own operator, unless the model asks to see the scores.
 
 use tosac_ir::{DType, Op};
-use tosac_legalize::{Value, checked_indices};
+use tosac_legalize::{Attending, Value};
 
-use super::gather::part;
 use super::normalize::softmax;
 use super::product::multiply;
-use super::shape::{join, with_axis};
+use super::shape::join;
 use super::slice::cut;
 use crate::context::Context;
 use crate::layout::{self, permute};
@@ -34,68 +33,88 @@ fn by_head<'g>(rows: Value<'g>, matrices: Value<'g>) -> Result<Value<'g>> {
         .reshape(&[batch, heads, tokens, width])
 }
 
-fn scores<'g>(queries: Value<'g>, keys: Value<'g>, scale: Option<f64>) -> Result<Value<'g>> {
-    let [.., size] = queries.extents::<4>("the queries")?;
-    by_head(queries, permute(keys, &[0, 1, 3, 2])?)?.times(scale.unwrap_or(1.0 / (size as f64).sqrt()))
+fn scale(queries: Value, given: Option<f64>) -> Result<f64> {
+    Ok(given.unwrap_or(1.0 / (queries.extents::<4>("the queries")?[3] as f64).sqrt()))
 }
 
-/// Whether each query may see each key, if the first one comes after `past` keys.
-fn is_earlier(scores: Value, past: usize) -> Result<Value> {
-    let [.., queries, keys] = scores.extents::<4>("the scores")?;
-    scores.graph.iota(queries, 0, 2)?.plus(past as i64)?.at_least(scores.graph.iota(keys, 1, 2)?)
+fn plain(scale: f64, causal: bool) -> Op {
+    Op::Attention {
+        scale: scale.into(),
+        cap: 0.0.into(),
+        causal,
+        window: 0,
+        limited: false,
+        zero_nans: false,
+    }
 }
 
-/// Keys or values, after those of the input at `past` if that is present.
-fn after_past<'g>(cx: Context<'g>, past: usize, new: Value<'g>) -> Result<Value<'g>> {
-    cx.optional(past)?.map_or(Ok(new), |past| join(&[past, new], past.axis(2)?))
+/// The past keys and values, from the input at `first` and the next.
+fn past<'g>(cx: Context<'g>, first: usize) -> Result<Option<[Value<'g>; 2]>> {
+    cx.optional(first)?.map(|keys| Ok([keys, cx.input(first + 1)?])).transpose()
 }
 
-pub fn attention(cx: Context) -> Result<Vec<Value>> {
+/// Keys and values after the past ones.
+fn after<'g>(past: Option<[Value<'g>; 2]>, new: [Value<'g>; 2]) -> Result<[Value<'g>; 2]> {
+    let joined = |at: usize| past.map_or(Ok(new[at]), |past| join(&[past[at], new[at]], past[at].axis(2)?));
+    Ok([joined(0)?, joined(1)?])
+}
+
+fn sum<'g>(terms: impl IntoIterator<Item = Option<Value<'g>>>) -> Result<Option<Value<'g>>> {
+    terms
+        .into_iter()
+        .flatten()
+        .try_fold(None, |sum: Option<Value>, term| sum.map_or(Ok(term), |it| it.plus(term)).map(Some))
+}
+
+pub fn attention<'g>(cx: Context<'g>) -> Result<Vec<Value<'g>>> {
     let is_flat = cx.shape(0)?.len() == 3;
     let heads = |position: usize, name: &str| match is_flat {
         true => split_heads(cx.input(position)?, cx.count(name, None)?),
         false => cx.optional_int(name).and(cx.input(position)),
     };
-    let (queries, new_keys) = (heads(0, "q_num_heads")?, heads(1, "kv_num_heads")?);
-    let (keys, values) = (after_past(cx, 4, new_keys)?, after_past(cx, 5, heads(2, "kv_num_heads")?)?);
-    let products = scores(queries, keys, cx.optional_float("scale")?)?;
-    let (length, mut masked) = (keys.shape()[2], products);
-    if let Some(mask) = cx.optional(3)? {
+    let (queries, past) = (heads(0, "q_num_heads")?, past(cx, 4)?);
+    let new = [heads(1, "kv_num_heads")?, heads(2, "kv_num_heads")?];
+    let ([keys, values], scale) = (after(past, new)?, scale(queries, cx.optional_float("scale")?)?);
+    let (length, is_causal) = (keys.extents::<4>("the keys")?[2], cx.flag("is_causal", false)?);
+    let as_bias = |is_seen: Value<'g>| is_seen.select(cx.graph.scalar(DType::F32, 0), NEVER);
+    let from_mask = |mask: Value<'g>| {
         let last = mask.axis(-1)?;
-        let bias = if mask.dtype() == DType::Bool {
-            mask.select(cx.graph.scalar(DType::F32, 0), NEVER)?
-        } else {
-            mask.cast(DType::F32)?
-        };
-        masked =
-            masked.plus(bias.pad_axis(last, [0, length.saturating_sub(mask.shape()[last])], NEVER)?)?;
-    }
-    let is_causal = cx.flag("is_causal", false)?;
-    if is_causal {
-        masked = is_earlier(masked, length - new_keys.shape()[2])?.select(masked, NEVER)?;
-    }
-    if let Some(counts) = cx.optional(6)? {
+        let bias = if mask.dtype() == DType::Bool { as_bias(mask)? } else { mask.cast(DType::F32)? };
+        bias.pad_axis(last, [0, length.saturating_sub(mask.shape()[last])], NEVER)
+    };
+    let from_counts = |counts: Value<'g>| {
         if is_causal {
             unsupported!("a causal mask together with counts of keys");
         }
-        masked = cx
-            .graph
-            .iota(length, 3, 4)?
-            .cast(counts.dtype())?
-            .less(counts.along(0, 4)?)?
-            .select(masked, NEVER)?;
-    }
-    let capped = match cx.float("softcap", 0.0)? {
-        cap if cap > 0.0 => masked.over(cap)?.unary(Op::Tanh)?.times(cap)?,
-        _ => masked,
+        as_bias(cx.graph.iota(length, 3, 4)?.cast(counts.dtype())?.less(counts.along(0, 4)?)?)
     };
+    let bias =
+        sum([cx.optional(3)?.map(from_mask).transpose()?, cx.optional(6)?.map(from_counts).transpose()?])?;
     // The softmax is always in `f32`, which is at least as exact as any that a file can ask for and hold.
     cx.ignore(&["softmax_precision"]);
-    let (weights, shown) = (softmax(capped, 3)?, cx.int("qk_matmul_output_mode", 0)?);
+    let (cap, shown) = (cx.float("softcap", 0.0)?, cx.int("qk_matmul_output_mode", 0)?);
     ensure!((0..4).contains(&shown), "its output mode is {shown}; expected 0 to 3");
-    let result = by_head(weights, values)?;
-    let result = if is_flat { merge_heads(result)? } else { result };
-    Ok(vec![result, keys, values, [products, masked, capped, weights][shown as usize]])
+    let shaped = |result| if is_flat { merge_heads(result) } else { Ok(result) };
+    if cap <= 0.0 && !cx.wants(3) && new[0].elements() > 0 {
+        let result = Attending { past, count: None, bias }
+            .attend(plain(scale, is_causal), [queries, new[0], new[1]])?;
+        return Ok(vec![shaped(permute(result, &[0, 2, 1, 3])?)?, keys, values]);
+    }
+
+    let products = by_head(queries, permute(keys, &[0, 1, 3, 2])?)?.times(scale)?;
+    let mut masked = bias.map_or(Ok(products), |bias| products.plus(bias))?;
+    if is_causal {
+        let positions = cx.graph.iota(queries.shape()[2], 0, 2)?.plus((length - new[0].shape()[2]) as i64)?;
+        masked = positions.at_least(cx.graph.iota(length, 1, 2)?)?.select(masked, NEVER)?;
+    }
+    let capped = if cap > 0.0 { masked.over(cap)?.unary(Op::Tanh)?.times(cap)? } else { masked };
+    let weights = softmax(capped, 3)?;
+    Ok(vec![
+        shaped(by_head(weights, values)?)?,
+        keys,
+        values,
+        [products, masked, capped, weights][shown as usize],
+    ])
 }
 
 /// ONNX Runtime's own self-attention, which includes the projections.
@@ -121,34 +140,34 @@ pub fn of_projections<'g>(
     ensure!(widths.len() == 3, "it has the widths {widths:?}; expected three");
     let parts = cut(projected, 2, &tosac_legalize::sizes(&widths, "a width")?)?;
     let [queries, keys, values] = [0, 1, 2].map(|at| split_heads(parts[at], heads));
-    attend(cx, [queries?, keys?, values?], cx.optional(mask)?, bias, 0)
+    attend(cx, [queries?, keys?, values?], cx.optional(mask)?, bias, None)
 }
 
 /// Attention with ONNX Runtime's attributes, where the mask counts each row's keys or has a number for each.
 fn attend<'g>(
     cx: Context<'g>,
-    [queries, keys, values]: [Value<'g>; 3],
+    operands @ [queries, keys, _]: [Value<'g>; 3],
     mask: Option<Value<'g>>,
     bias: Option<Value<'g>>,
-    past: usize,
+    past: Option<[Value<'g>; 2]>,
 ) -> Result<Value<'g>> {
-    let mut scores = scores(queries, keys, cx.optional_float("scale")?.filter(|&scale| scale != 0.0))?;
-    let [batch, _, tokens, length] = scores.extents("the scores")?;
+    let [batch, _, tokens, _] = queries.extents("the queries")?;
+    let count = |keys: Value| keys.extents::<4>("the keys").map(|extents| extents[2]);
+    let length = count(keys)? + past.map_or(Ok(0), |past| count(past[0]))?;
     let penalty = cx.graph.scalar(DType::F32, cx.float("mask_filter_value", -10_000.0)?);
-    if let Some(mask) = mask {
+    let penalties = |mask: Value<'g>| {
         let is_seen = match mask.shape()[..] {
             [count] if count == batch => cx.graph.iota(length, 3, 4)?.less(mask.along(0, 4)?)?,
             [_, _] => mask.reshape(&[batch, 1, 1, length])?.greater(0)?,
             [_, _, _] => mask.reshape(&[batch, 1, tokens, length])?.greater(0)?,
             _ => unsupported!("a mask of {}", mask.ty()),
         };
-        scores = scores.plus(is_seen.select(cx.graph.scalar(DType::F32, 0), penalty)?)?;
-    }
-    scores = bias.map_or(Ok(scores), |bias| scores.plus(bias))?;
-    if cx.flag("unidirectional", false)? && tokens > 1 {
-        scores = is_earlier(scores, past)?.select(scores, f32::MIN)?;
-    }
-    merge_heads(by_head(softmax(scores, 3)?, values)?)
+        is_seen.select(cx.graph.scalar(DType::F32, 0), penalty)
+    };
+    let scale = scale(queries, cx.optional_float("scale")?.filter(|&scale| scale != 0.0))?;
+    let op = plain(scale, cx.flag("unidirectional", false)? && tokens > 1);
+    let bias = sum([mask.map(penalties).transpose()?, bias])?;
+    merge_heads(permute(Attending { past, count: None, bias }.attend(op, operands)?, &[0, 2, 1, 3])?)
 }
 
 /// The result, and the keys and values with the past ones before them.
@@ -164,38 +183,11 @@ pub fn multi_head(cx: Context) -> Result<Vec<Value>> {
         split_heads(bias.map_or(Ok(x), |bias| x.plus(bias.slice_axis(0, start - width, width)?))?, heads)
     };
     let (queries, new_keys, new_values) = (operand(0)?, operand(1)?, operand(2)?);
-    let (keys, values) = (after_past(cx, 6, new_keys)?, after_past(cx, 7, new_values)?);
-    let past = keys.extents::<4>("the keys")?[2] - new_keys.shape()[2];
-    Ok(vec![attend(cx, [queries, keys, values], cx.optional(4)?, cx.optional(5)?, past)?, keys, values])
-}
-
-pub fn rotary(cx: Context) -> Result<Value> {
-    let (given, is_flat) = (cx.input(0)?, cx.shape(0)?.len() == 3);
-    let x = if is_flat {
-        split_heads(given, cx.count("num_heads", None)?)?
-    } else {
-        cx.optional_int("num_heads").and(Ok(given))?
-    };
-    let [batch, heads, tokens, size] = x.extents("the input")?;
-    let turned =
-        usize::try_from(cx.int("rotary_embedding_dim", 0)?).ok().filter(|&it| it > 0).unwrap_or(size);
-    ensure!(turned <= size && turned % 2 == 0, "it turns {turned} of {size} elements");
-    let angles = |position: usize| {
-        let mut table = cx.input(position)?;
-        if let Some(positions) = cx.optional(3)? {
-            table = table.take(0, checked_indices(positions, &table.extents::<2>("a cache")?[..1])?)?;
-        }
-        table.extents::<3>("a cache").and_then(|_| with_axis(table, 1))
-    };
-    let (cos, sin) = (angles(1)?, angles(2)?);
-    // The two parts of each pair are either neighbours, or half the length apart.
-    let (pair, axis) =
-        if cx.flag("interleaved", false)? { ([turned / 2, 2], 4) } else { ([2, turned / 2], 3) };
-    let pairs = x.slice_axis(3, 0, turned)?.reshape(&[batch, heads, tokens, pair[0], pair[1]])?;
-    let (first, second) = (part(pairs, axis, 0)?, part(pairs, axis, 1)?);
-    let parts = [first.times(cos)?.minus(second.times(sin)?)?, first.times(sin)?.plus(second.times(cos)?)?];
-    let pairs = join(&[with_axis(parts[0], axis)?, with_axis(parts[1], axis)?], axis)?;
-    let result =
-        join(&[pairs.reshape(&[batch, heads, tokens, turned])?, x.slice_axis(3, turned, size - turned)?], 3)?;
-    if is_flat { merge_heads(result) } else { Ok(result) }
+    let past = past(cx, 6)?;
+    let [keys, values] = after(past, [new_keys, new_values])?;
+    Ok(vec![
+        attend(cx, [queries, new_keys, new_values], cx.optional(4)?, cx.optional(5)?, past)?,
+        keys,
+        values,
+    ])
 }

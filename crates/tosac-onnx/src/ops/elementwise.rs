@@ -111,7 +111,7 @@ pub fn gelu(cx: Context) -> Result<Value> {
     };
     let x = cx.input(0)?;
     let x = cx.optional(1)?.map_or(Ok(x), |bias| x.plus(bias))?;
-    map(x, |x| call(if is_approximate { "gelu_tanh" } else { "gelu" }, &[x], &[]))
+    map(x, |x| if is_approximate { call("gelu_tanh", &[x], &[]) } else { tosac_ops::plain_gelu(x) })
 }
 
 pub fn clip(cx: Context) -> Result<Value> {

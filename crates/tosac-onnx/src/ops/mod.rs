@@ -4,12 +4,14 @@
 
 pub mod arithmetic;
 pub mod attention;
+pub mod blocks;
 pub mod branch;
 pub mod convolution;
 pub mod einsum;
 pub mod elementwise;
 pub mod gather;
 pub mod generate;
+pub mod grouped;
 mod layer;
 pub mod loops;
 pub mod loss;
@@ -22,6 +24,7 @@ pub mod random;
 pub mod recurrent;
 pub mod reduce;
 pub mod resize;
+pub mod rotary;
 pub mod sample;
 pub mod select;
 pub mod sequence;

@@ -1,8 +1,9 @@
 //! From real numbers to integers, and back.
 
-use tosac_ir::{DType, NanMode, Op};
+use tosac_ir::{DType, NanMode, Op, Tensor, TensorType};
 use tosac_legalize::Value;
 
+use super::blocks::along_axis;
 use super::elementwise::map;
 use super::reduce::Reduction;
 use super::tabulate::tabulated;
@@ -143,12 +144,20 @@ pub fn quantize_linear(cx: Context<'_>) -> Result<Item<Value<'_>>> {
 
 pub fn dequantize_linear(cx: Context<'_>) -> Result<Item<Value<'_>>> {
     let (steps, element) = cx.stored(0)?;
-    let grid = Grid::read(cx, &steps.shape(), element)?;
-    ensure!(grid.element == element, "its steps are {element}, but its zero point is {}", grid.element);
     let dtype = match Element(cx.int("output_dtype", 0)?) {
         Element::UNDEFINED => cx.input(1)?.dtype(),
         stated => stated.dtype()?,
     };
+    let zero = cx.has(2).then(|| cx.stored(2)).transpose()?;
+    let stated = zero.map_or(element, |(_, element)| element);
+    ensure!(stated == element, "its steps are {element}, but its zero point is {stated}");
+    let (scales, size) = (cx.input(1)?, usize::try_from(cx.int("block_size", 0)?).unwrap_or(0));
+    if size > 0 && scales.elements() > 1 && steps.dtype().size() == 1 && steps.dtype().is_integer() {
+        let none = || cx.graph.constant(Tensor::zeros(TensorType::new(steps.dtype(), scales.shape())));
+        let (axis, zeros) = (steps.axis(cx.int("axis", 1)?)?, zero.map_or_else(none, |(zeros, _)| zeros));
+        return along_axis((steps, element), (axis, size), scales, Some(zeros))?.cast(dtype).map(Item::from);
+    }
+    let grid = Grid::read(cx, &steps.shape(), element)?;
     match grid.scaling().filter(|_| dtype == DType::F32) {
         Some(scaling) => Ok(Item::Scaled(steps, scaling)),
         None => map(grid.real(steps)?, |real| real.cast(dtype)).map(Item::from),

@@ -1,7 +1,7 @@
 //! Operators whose operands are integers with their scales and zero points beside them.
 
-use tosac_ir::{DType, Op};
-use tosac_legalize::Value;
+use tosac_ir::DType;
+use tosac_legalize::{Value, totals};
 
 use super::arithmetic::Binary;
 use super::convolution::convolve;
@@ -13,7 +13,7 @@ use super::reduce::Reduction;
 use super::{normalize, pool, shape};
 use crate::context::{Context, required};
 use crate::layout::{channels_first, channels_last, elementwise};
-use crate::{Result, ensure, unsupported};
+use crate::{Result, ensure};
 
 /// A scale or zero point for all of a tensor, or a list of them along `axis` of `rank` axes. Others have their shape.
 fn laid(listed: Value, axis: usize, rank: usize) -> Result<Value> {
@@ -46,13 +46,9 @@ fn integer_product<'g>(left: Value<'g>, zero: Value<'g>, right: Factor<'g>) -> R
     let Some(columns) = columns.filter(|_| zero.data().is_none() && zero.rank() == 0) else {
         return multiply(Factor::bytes(left, zero)?, right);
     };
-    let (mut totals, mut column) = (vec![0; columns.shape()[1]], 0);
-    for weight in columns.parts().flat_map(|part| part.ints()) {
-        totals[column] += weight - right.zero;
-        column = if column + 1 < totals.len() { column + 1 } else { 0 };
-    }
     let sums = multiply(Factor::bytes(left, left.graph.scalar(left.dtype(), 0))?, right)?;
-    sums.minus(left.graph.list::<i64>(DType::I32, &totals)?.times(zero.cast(DType::I32)?)?)
+    let totals = left.graph.constant(totals(&columns, 0)).minus(right.zero * columns.shape()[0] as i64)?;
+    sums.minus(totals.times(zero.cast(DType::I32)?)?)
 }
 
 pub fn matmul_integer(cx: Context) -> Result<Value> {
@@ -192,35 +188,4 @@ pub fn choose(cx: Context) -> Result<Value> {
         condition.select(yes, no)
     })?;
     Grid::uniform(cx, 7, cx.input(1)?.dtype())?.quantize(chosen)
-}
-
-/// Floats times weights of a few bits, which have a scale for each block of a column.
-pub fn matmul_n_bits<'g>(cx: Context<'g>) -> Result<Value<'g>> {
-    // It only allows less accuracy.
-    cx.ignore(&["accuracy_level"]);
-    let (depth, units, block) = (cx.count("K", None)?, cx.count("N", None)?, cx.count("block_size", None)?);
-    let (bits, blocks) = (cx.count("bits", Some(4))?, depth.div_ceil(block));
-    if !matches!(bits, 2 | 4 | 8) {
-        unsupported!("weights of {bits} bits");
-    }
-    let unpacked = |packed: Value<'g>, count: usize| {
-        let (bytes, each) = (count.saturating_mul(bits).div_ceil(8), 8 / bits);
-        ensure!(packed.dtype() == DType::U8, "its weights are {}; expected bytes", packed.ty());
-        let packed = packed.reshape(&[units, bytes, 1])?;
-        let part = |at: usize| {
-            packed.binary(Op::LogicalRightShift, (at * bits) as i64)?.bit_and((1_i64 << bits) - 1)
-        };
-        let parts = cx.graph.concat(&(0..each).map(part).collect::<Result<Vec<_>>>()?, 2)?;
-        parts.reshape(&[units, bytes * each])?.slice_axis(1, 0, count)?.cast(DType::F32)
-    };
-    let zero = match cx.optional(3)? {
-        Some(zero) if zero.dtype().is_float() => zero.reshape(&[units, blocks, 1])?,
-        Some(packed) => unpacked(packed, blocks)?.reshape(&[units, blocks, 1])?,
-        None => cx.graph.scalar(DType::F32, 1_i64 << (bits - 1)),
-    };
-    let steps = unpacked(cx.input(1)?, blocks * block)?.reshape(&[units, blocks, block])?;
-    let weights = steps.minus(zero)?.times(cx.input(2)?.reshape(&[units, blocks, 1])?)?;
-    let weights = weights.reshape(&[units, blocks * block])?.slice_axis(1, 0, depth)?;
-    let product = multiply(cx.input(0)?, weights.transpose(&[1, 0])?)?;
-    cx.optional(5)?.map_or(Ok(product), |bias| product.plus(bias))
 }

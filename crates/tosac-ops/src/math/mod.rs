@@ -3,7 +3,7 @@
 //! Where a function has several regimes, all are computed and one is selected, so a regime may
 //! hold nonsense in the lanes that do not use it.
 
-mod coefficients;
+pub mod coefficients;
 mod error_function;
 mod exponential;
 mod gamma;

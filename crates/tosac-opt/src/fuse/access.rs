@@ -2,6 +2,7 @@
 
 use tosac_ir::{Graph, Node, Op, ValueId};
 
+use super::{attention, table_operand};
 use crate::index::Index;
 use crate::layout::border;
 
@@ -58,7 +59,8 @@ pub fn class(graph: &Graph, node: &Node) -> Class {
             Class::View
         }
         Op::Conv2d { .. } | Op::DepthwiseConv2d { .. } | Op::MatMul { .. } => Class::Anchor,
-        Op::AvgPool2d { .. } | Op::MaxPool2d { .. } => Class::Anchor,
+        Op::AvgPool2d { .. } | Op::MaxPool2d { .. } | Op::Attention { .. } => Class::Anchor,
+        _ if table_operand(graph, &node.op, &node.inputs).is_some() => Class::Anchor,
         _ if reduced_axis(&node.op).is_some() => Class::Anchor,
         Op::Concat { .. } | Op::Pad | Op::Scatter | Op::ScatterReduce { .. } => Class::Assembly,
         _ if is_routine(&node.op) => Class::Opaque,
@@ -114,6 +116,10 @@ pub fn unreshaped(graph: &Graph, mut value: ValueId) -> ValueId {
 pub fn stored_operands(graph: &Graph, node: &Node) -> Vec<ValueId> {
     let flat = |at: usize| unreshaped(graph, node.inputs[at]);
     match node.op {
+        _ if let Some(table) = table_operand(graph, &node.op, &node.inputs) => vec![flat(1 - table)],
+        Op::Attention { .. } => {
+            (0..node.inputs.len()).map(|at| attention::viewed(graph, node, at).0).collect()
+        }
         Op::Conv2d { pad, .. } | Op::DepthwiseConv2d { pad, .. } => {
             vec![if pad == [0; 4] { flat(0) } else { node.inputs[0] }, node.inputs[1]]
         }
@@ -193,10 +199,10 @@ pub fn operand_uses(graph: &Graph, node: &Node, site: &Use) -> Vec<(ValueId, Use
             perms.iter().zip(at).for_each(|(&axis, at)| coordinates[axis] = at.clone());
             coordinates
         }
+        _ if class(graph, node) == Class::Anchor => return Vec::new(),
         Op::Gather => return vec![(node.inputs[1], site.at(at[..2].to_vec()))],
         Op::Lookup => return vec![same(node.inputs[1])],
         Op::Table => return vec![same(input)],
-        _ if class(graph, node) == Class::Anchor => return Vec::new(),
         _ => return node.inputs.iter().copied().map(same).collect(),
     };
     vec![(input, site.at(coordinates))]

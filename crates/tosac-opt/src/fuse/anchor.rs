@@ -4,7 +4,7 @@ use tosac_ir::{DType, Error, NanMode, Narrow, Node, Op as GraphOp, Result, Scala
 
 use super::elementwise::scale;
 use super::scalar::{kind, stored_bits};
-use super::{Fuser, Use, access};
+use super::{Fuser, Use, access, table_operand};
 use crate::expr::{Body, Factor, Id, Kind, Op, Range, Term};
 use crate::index::Index;
 use crate::kernel::{Anchor, Convolution, Reduction, Source, Weights, stored_elements};
@@ -151,6 +151,10 @@ impl Fuser<'_> {
         let ty = self.graph.ty(node.outputs[0]);
         let pooling = |kernel, stride, pad| Geometry { kernel, stride, dilation: [1, 1], pad };
         let value = match node.op {
+            _ if let Some(at) = table_operand(self.graph, &node.op, &node.inputs) => {
+                self.table(node, site, at)
+            }
+            GraphOp::Attention { .. } => self.attention(node, site),
             GraphOp::Conv2d { pad, stride, dilation, .. }
             | GraphOp::DepthwiseConv2d { pad, stride, dilation, .. } => {
                 let weights = &self.graph.ty(node.inputs[1]).shape;
@@ -177,7 +181,14 @@ impl Fuser<'_> {
         Ok(self.body(site).fit(value, ty.dtype))
     }
 
-    fn install(&mut self, site: &Use, anchor: Anchor, shape: &[usize], kind: Kind, range: Range) -> Id {
+    pub(super) fn install(
+        &mut self,
+        site: &Use,
+        anchor: Anchor,
+        shape: &[usize],
+        kind: Kind,
+        range: Range,
+    ) -> Id {
         let draft = self.drafts.entry(site.kernel).or_default();
         draft.anchor = Some((anchor, shape.to_vec()));
         let range = if range.within(kind.range()) { range } else { kind.range() };

@@ -73,6 +73,8 @@ fn rename(steps: &mut [Step], from: TensorId, to: TensorId) {
                         reduction.window.iter_mut().for_each(|window| swap(&mut window.tensor));
                     }
                     Anchor::Routine(it) => it.operands.iter_mut().for_each(|(tensor, _)| swap(tensor)),
+                    Anchor::Attention(it) => it.tensors_mut().into_iter().for_each(swap),
+                    Anchor::Table(it) => swap(&mut it.operand),
                     Anchor::None | Anchor::Halo(_) => {}
                 }
             }

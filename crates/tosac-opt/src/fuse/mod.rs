@@ -2,12 +2,14 @@
 
 mod access;
 mod anchor;
+mod attention;
 mod control;
 mod elementwise;
 mod group;
 mod in_place;
 mod lookup;
 mod scalar;
+mod table;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,6 +17,7 @@ use std::sync::Arc;
 use access::{Class, Piece, Use};
 pub(crate) use access::{padding, reduced_axis, unreshaped};
 use group::Grouping;
+pub(crate) use table::table_operand;
 use tosac_ir::{Graph, Node, NodeId, Origin, Result, Tensor, ValueId, Variable};
 use tosac_target::Target;
 

@@ -10,4 +10,5 @@ mod random_graphs;
 mod same_bits;
 mod schedules;
 mod seeds;
+mod transformers;
 mod tune;

@@ -27,6 +27,7 @@ pub fn plan<'a>(job: Job<'a>, gpu: &'a Gpu) -> Box<dyn Schedule + 'a> {
         Anchor::Contraction(it) => Box::new(contraction::Contraction::plan(job, gpu, it)),
         Anchor::Window(it) => Box::new(window::Window(gpu, it)),
         Anchor::Routine(_) => unreachable!("routines run on the CPU"),
+        Anchor::Attention(_) | Anchor::Table(_) => unreachable!("on a GPU they are plain operators"),
         Anchor::Halo(_) => unreachable!("tensors on a GPU have no halos"),
     }
 }

@@ -76,7 +76,7 @@ impl Product {
         match self {
             Self::Single | Self::FloatLanes => None,
             Self::Word(Dot::I16) | Self::Unpacked | Self::HalfLanes => Some(DType::I16),
-            Self::Word(Dot::U8) => Some(DType::U8),
+            Self::Word(Dot::U8 | Dot::Halves) => Some(DType::U8),
             Self::Word(Dot::I8) | Self::Across | Self::ByteLanes | Self::Matrix => Some(DType::I8),
         }
     }

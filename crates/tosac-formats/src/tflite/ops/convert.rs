@@ -1,6 +1,6 @@
 //! Changes of type and of quantization.
 
-use tosac_ir::{DType, NanMode, Op};
+use tosac_ir::{Blocks, DType, NanMode, Op};
 use tosac_legalize::Value;
 
 use super::extreme::Extreme;
@@ -33,6 +33,28 @@ fn parameters<'g>(x: Value<'g>, tensor: &Tensor) -> Result<(Value<'g>, Option<Va
         false => None,
     };
     Ok((lay(x.graph.list(DType::F32, &quantization.scales)?)?, zero_points))
+}
+
+/// The values of constant weights that have a scale for each block of a row. They stay packed.
+pub fn in_blocks<'g>(cx: Context<'g>, x: Value<'g>, tensor: &Tensor) -> Result<Option<Value<'g>>> {
+    let (Some(blocks), Some(steps)) =
+        (tensor.quantization.blocks, x.data().filter(|it| it.dtype() == DType::I8))
+    else {
+        return Ok(None);
+    };
+    let known = |index: usize, dtype: DType| cx.frame.read(index)?.cast(dtype).map(Value::data);
+    let zeros = blocks.zero_points_tensor.map(|index| known(index, DType::I8)).transpose()?;
+    let (Some(scales), None | Some(Some(_))) = (known(blocks.scales_tensor, DType::F32)?, &zeros) else {
+        return Ok(None);
+    };
+    let (size, bits) = (blocks.block_size, if steps.as_i4().is_some() { 4 } else { 8 });
+    let is_whole = x.shape().last().is_some_and(|depth| depth.checked_rem(size) == Some(0));
+    ensure!(is_whole, "the rows of {tensor} do not divide into blocks of {size}");
+    let zeros = zeros.flatten().filter(|zeros| zeros.as_splat() != Some(0.into()));
+    if zeros.is_some() {
+        unsupported!("blocks with zero points");
+    }
+    Ok(Some(cx.graph.constant(tosac_ir::Tensor::from_blocks(Blocks { steps, bits, size, scales, zeros })?)))
 }
 
 /// The real numbers that `x` stands for, by the quantization of `tensor`.

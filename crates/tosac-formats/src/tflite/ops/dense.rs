@@ -1,10 +1,10 @@
 //! Matrix products.
 
-use tosac_ir::DType;
+use tosac_ir::{DType, Op};
 use tosac_legalize::{Value, batch_sums, dense_sums};
 
 use super::convert::dequantize_with;
-use super::dynamic::{self, Spread};
+use super::dynamic;
 use super::layer::Layer;
 use super::positions::Positions;
 use crate::tflite::context::Context;
@@ -18,6 +18,7 @@ pub fn fully_connected(cx: Context) -> Result<Value> {
         unsupported!("shuffled weights");
     }
     let layer = Layer::read(cx, DENSE)?;
+    let block = cx.tensor(1)?.quantization.blocks.map(|blocks| blocks.block_size);
     let (x, [units, depth]) = (layer.input, layer.weights.extents("the weights")?);
     let (keep_rank, mut shape) = (cx.flag("keep_num_dims")?, x.shape());
     ensure!(
@@ -27,7 +28,12 @@ pub fn fully_connected(cx: Context) -> Result<Value> {
         layer.weights.ty(),
     );
     let rows = x.elements() / depth;
-    let sums = dense_sums(x.reshape(&[rows, depth])?, layer.weights, layer.bias, layer.zero_points())?;
+    let x = x.reshape(&[rows, depth])?;
+    let sums = match block.filter(|_| layer.weights.data().is_some_and(|data| data.blocks().is_some())) {
+        // LiteRT rounds these activations to bytes too, a whole row at a time.
+        Some(block) => cx.graph.op(Op::RoundedDense { block }, &[x, layer.weights])?.plus(layer.bias)?,
+        None => dense_sums(x, layer.weights, layer.bias, layer.zero_points())?,
+    };
     shape = if keep_rank { [&shape[..], &[units]].concat() } else { vec![rows, units] };
     layer.finish(sums, layer.channels())?.reshape(&shape)
 }
@@ -51,12 +57,7 @@ pub fn batch_matmul(cx: Context) -> Result<Value> {
     }
     let (left, right) = (oriented(left, cx.flag("adj_x")?)?, oriented(right, cx.flag("adj_y")?)?);
     if is_dynamic {
-        return dynamic::batch_matmul(
-            left,
-            right,
-            cx.tensor(1)?,
-            Spread::from_flag(cx.flag("asymmetric_quantize_inputs")?),
-        );
+        return dynamic::batch_matmul(left, right, cx.tensor(1)?);
     }
     let zero = |x: Value, zero_point: i64| cx.graph.single(x.dtype(), zero_point);
     if left.dtype().is_float() || cx.output_dtype()? == DType::I32 {

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use tosac_ir::{DType, NanMode, Op};
-use tosac_legalize::{Value, batch_sums};
+use tosac_legalize::{Value, batch_sums, totals};
 
 use super::convert::round_half_away;
 use super::positions::Positions;
@@ -58,7 +58,11 @@ impl<'g> Activations<'g> {
         let rows = x.reshape(&[x.elements() / depth, depth])?;
         let (steps, scales) = match spread {
             Spread::Symmetric => symmetric(rows)?,
-            Spread::Asymmetric => asymmetric(rows)?,
+            Spread::Asymmetric => {
+                let [steps, scales, zeros] = asymmetric(rows)?;
+                // The clamp changes nothing, but tells later stages how narrow the sums are.
+                (steps.cast(DType::I16)?.minus(zeros.cast(DType::I16)?)?.clamp(-255, 255)?, scales)
+            }
         };
         Ok(Self { steps: steps.reshape(&x.shape())?, scales })
     }
@@ -78,16 +82,15 @@ fn symmetric(rows: Value) -> Result<(Value, Value)> {
     Ok((steps.cast(DType::I8)?, range.over(127)?))
 }
 
-fn asymmetric(rows: Value) -> Result<(Value, Value)> {
+/// Steps of `i8`, and for each row their size and the `i32` that stands for 0.
+fn asymmetric(rows: Value<'_>) -> Result<[Value<'_>; 3]> {
     let (least, greatest) = (rows.unary(SMALLEST)?.min(0)?, rows.unary(LARGEST)?.max(0)?);
     let range = not_zero(greatest.minus(least)?)?;
     let scale = range.over(255)?;
     let zero_point = round_half_away(greatest.over(range)?.times(255)?.subtracted_from(127)?)?;
     let stored =
         round_half_away(rows.times(rows.graph.scalar(DType::F32, 1).over(scale)?)?.plus(zero_point)?)?;
-    let steps = stored.unary(Op::float_clamp(-128.0, 127.0))?.minus(zero_point)?;
-    // The clamp changes nothing, but tells later stages how narrow the sums are.
-    Ok((steps.cast(DType::I16)?.clamp(-255, 255)?, scale))
+    Ok([stored.cast(DType::I8)?, scale, zero_point.cast(DType::I32)?])
 }
 
 /// Real numbers from integer sums, and from scales that broadcast against them.
@@ -106,11 +109,13 @@ pub struct Scaling<'g> {
     /// One for each channel.
     weight_scales: Value<'g>,
     bias: Option<Value<'g>>,
+    /// The inputs' zero points and each channel's total weight, where their product is still in the sums.
+    surplus: Option<[Value<'g>; 2]>,
 }
 
 impl<'g> Scaling<'g> {
     /// The layer's quantized input and its scaling, if it is a dynamic-range layer. A dense layer quantizes each
-    /// row, and a convolution each image.
+    /// row, and a convolution each image. The range is always asymmetric, as in XNNPACK, whatever the file's option.
     pub fn read(cx: Context<'g>, positions: Positions, channels: usize) -> Result<Option<(Value<'g>, Self)>> {
         let (x, weights, tensor) =
             (cx.input(positions.input)?, cx.input(positions.weights)?, cx.tensor(positions.weights)?);
@@ -125,19 +130,21 @@ impl<'g> Scaling<'g> {
             return Ok(None);
         }
         let scales = channel_scales(tensor, positions.channel_axis, channels)?;
-        let spread = Spread::from_flag(match cx.operator.name.as_str() {
-            "FULLY_CONNECTED" => cx.flag("asymmetric_quantize_inputs")?,
-            // The oldest kernel is symmetric, and takes only one scale and one group.
-            "CONV_2D" => scales.iter().any(|&scale| scale != scales[0]) || x.shape()[3] != weights.shape()[3],
-            _ => true,
-        });
-        let input = Activations::quantize(x, depth, spread)?;
+        let (input, surplus) = match signed_weights(weights)?.data().filter(|_| positions.is_dense) {
+            Some(matrix) => {
+                let [steps, scales, zeros] = asymmetric(x.reshape(&[x.elements() / depth, depth])?)?;
+                let surplus = [zeros.along(2, 4)?, cx.graph.constant(totals(&matrix, 1))];
+                (Activations { steps: steps.reshape(&x.shape())?, scales }, Some(surplus))
+            }
+            None => (Activations::quantize(x, depth, Spread::Asymmetric)?, None),
+        };
         let scaling = Self {
             input_scales: input.scales.along(if positions.is_dense { 2 } else { 0 }, 4)?,
             weight_scales: cx
                 .graph
                 .generate(DType::F32, &[channels], |channel| scales[channel % scales.len()])?,
             bias: cx.optional(positions.bias)?.map(|bias| bias.reshape(&[channels])).transpose()?,
+            surplus,
         };
         Ok(Some((input.steps, scaling)))
     }
@@ -145,22 +152,19 @@ impl<'g> Scaling<'g> {
     /// Real outputs from integer sums whose last axis is `channels`.
     pub fn apply(&self, sums: Value<'g>, channels: Range<usize>) -> Result<Value<'g>> {
         let part = |all: Value<'g>| all.slice_axis(0, channels.start, channels.len());
+        let sums =
+            self.surplus.map_or(Ok(sums), |[zeros, totals]| sums.minus(zeros.times(part(totals)?)?))?;
         let real = real_sums(sums, self.input_scales, part(self.weight_scales)?)?;
         self.bias.map_or(Ok(real), |bias| real.plus(part(bias)?))
     }
 }
 
 /// A stack of float matrices times a stack of integer ones. Each row of the first is quantized on its own.
-pub fn batch_matmul<'g>(
-    left: Value<'g>,
-    right: Value<'g>,
-    weights: &Tensor,
-    spread: Spread,
-) -> Result<Value<'g>> {
+pub fn batch_matmul<'g>(left: Value<'g>, right: Value<'g>, weights: &Tensor) -> Result<Value<'g>> {
     let (graph, mut shape) = (left.graph, left.shape());
     let depth = std::mem::replace(&mut shape[left.rank() - 1], 1);
     let scales = channel_scales(weights, weights.quantization.axis, right.shape()[right.rank() - 1])?;
-    let input = Activations::quantize(left, depth, spread)?;
+    let input = Activations::quantize(left, depth, Spread::Asymmetric)?;
     let zeros = [graph.single(input.steps.dtype(), 0), graph.single(DType::I8, 0)];
     let sums = batch_sums(input.steps, signed_weights(right)?, DType::I32, zeros, Ok)?;
     real_sums(sums, input.scales.reshape(&shape)?, graph.list(DType::F32, scales)?)

@@ -3,7 +3,7 @@
 use tosac_ir::{DType, Op};
 use tosac_legalize::{Value, bisect, checked_indices, flat_indices, resolve_axis};
 
-use super::convert::dequantize_with;
+use super::convert::{dequantize_with, in_blocks};
 use crate::tflite::context::Context;
 use crate::tflite::{Result, ensure, invalid};
 
@@ -43,6 +43,9 @@ pub fn gather_nd(cx: Context) -> Result<Value> {
 pub fn embedding_lookup(cx: Context) -> Result<Value> {
     let (table, tensor, to) = (cx.input(1)?, cx.tensor(1)?, cx.output_dtype()?);
     let ids = checked_indices(cx.input(0)?, &[table.shape()[table.axis(0)?]])?;
+    if let Some(values) = in_blocks(cx, table, tensor)?.filter(|_| to.is_float()) {
+        return values.take(0, ids)?.cast(to);
+    }
     let rows = table.take(0, ids)?;
     if table.dtype() == to {
         return Ok(rows);

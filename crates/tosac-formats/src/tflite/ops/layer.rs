@@ -7,7 +7,7 @@ use tosac_legalize::Value;
 
 use super::activation::Activation;
 use super::block_scaled;
-use super::convert::dequantize_with;
+use super::convert::{dequantize_with, in_blocks};
 use super::dynamic::{self, Scaling};
 use super::positions::Positions;
 use super::rounding::round_product;
@@ -65,7 +65,10 @@ impl<'g> Layer<'g> {
             return Ok(Self { input, weights, bias, activation, quantized: None, dynamic: Some(scaling) });
         }
         let (sum_type, quantized) = if input.dtype().is_float() {
-            weights = dequantize_with(weights, cx.tensor(positions.weights)?)?;
+            weights = match in_blocks(cx, weights, cx.tensor(positions.weights)?)? {
+                Some(values) => values,
+                None => dequantize_with(weights, cx.tensor(positions.weights)?)?,
+            };
             (input.dtype(), None)
         } else {
             let wide = input.dtype() == DType::I16 && !has_narrow_sums(cx, bias)?;

@@ -16,6 +16,7 @@ pub fn as_loops(op: &Op, operands: &[TensorType], origin: Option<Arc<Origin>>) -
         Op::RunningSum { .. } => running_sum,
         Op::ScatterReduce { .. } => scatter_reduce,
         Op::Suppress { .. } => suppress,
+        Op::Attention { .. } | Op::RoundedDense { .. } => tosac_legalize::decompose,
         _ => return Ok(None),
     };
     let graph = Emitter::new(&Budget::for_file(0));
