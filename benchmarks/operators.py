@@ -105,10 +105,10 @@ def summary(results: Results) -> list[str]:
 
 
 def untimed() -> list[str]:
-    """The operators that tosac runs and that no case holds."""
+    """The operators that both tosac and LiteRT run, and that no case holds."""
     listed = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/operators.md").read_text(), re.MULTILINE)
     held = {name.split()[0] for name in CASES} | {"ASSIGN_VARIABLE", "CALL_ONCE", "VAR_HANDLE"}
-    return [name for name in listed if name not in held]
+    return [name for name in listed if name not in held and not name.startswith("Signal")]
 
 
 def main() -> int:

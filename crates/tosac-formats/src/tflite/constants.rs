@@ -7,7 +7,7 @@ use super::{ElementType, Result, Tensor, unsupported};
 
 impl ElementType {
     /// The type that holds these elements in a graph. Narrow integers are widened to a byte, and a complex
-    /// number is its 64 bits, so that whatever only moves elements need not know about it.
+    /// number or a `u64` is its 64 bits, so that whatever only moves elements need not know about it.
     pub(super) fn dtype(self) -> Result<DType> {
         Ok(match self {
             Self::F32 => DType::F32,
@@ -20,7 +20,7 @@ impl ElementType {
             Self::U16 => DType::U16,
             Self::I32 | Self::Resource => DType::I32,
             Self::U32 => DType::U32,
-            Self::I64 | Self::Complex64 => DType::I64,
+            Self::I64 | Self::U64 | Self::Complex64 => DType::I64,
             _ => unsupported!("the type {self}"),
         })
     }

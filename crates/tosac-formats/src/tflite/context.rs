@@ -1,6 +1,6 @@
 //! What the legalization of one operator can see: its operands, its options and the graph.
 
-use tosac_ir::{DType, Op};
+use tosac_ir::{DType, Op, TensorType};
 use tosac_legalize::{Emitter, Value, sizes};
 
 use super::frame::Frame;
@@ -99,6 +99,26 @@ impl<'g> Context<'g> {
         );
         let variable = self.frame.state(self.tensor_index(position)?)?;
         self.graph.push(Op::VariableWrite { variable }, &[value]).map(drop)
+    }
+
+    /// State that the file has no tensor for. It starts as zeros.
+    pub fn private_state(self, name: &'static str, ty: TensorType) -> Result<State<'g>> {
+        let Some(&output) = self.operator.outputs.first() else { invalid!("it has no output") };
+        let variable = self.frame.variable((output, name), ty.clone(), 0)?;
+        Ok(State { variable, value: self.graph.op(Op::VariableRead { variable, ty }, &[])? })
+    }
+}
+
+/// Something that an operator keeps between runs.
+pub struct State<'g> {
+    variable: usize,
+    /// What the last run left.
+    pub value: Value<'g>,
+}
+
+impl State<'_> {
+    pub fn store(&self, next: Value) -> Result<()> {
+        self.value.graph.push(Op::VariableWrite { variable: self.variable }, &[next]).map(drop)
     }
 }
 

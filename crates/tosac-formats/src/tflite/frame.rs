@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
-use tosac_ir::{DType, Op, ValueId, Variable, limits};
+use tosac_ir::{DType, Op, TensorType, ValueId, Variable, limits};
 use tosac_legalize::{Budget, Emitter, Lacking, Value};
 
 use super::{ElementType, Model, Reference, Result, Subgraph, ensure, invalid, unsupported};
@@ -31,8 +31,8 @@ pub struct Session<'g> {
     pub budget: Budget,
     pub variables: RefCell<Vec<Variable>>,
     pub resources: RefCell<Resources>,
-    /// The variable of each state tensor, by subgraph and tensor index.
-    states: RefCell<HashMap<(usize, usize), usize>>,
+    /// The variable of each state, by subgraph, tensor index and the name that its operator gives it, if any.
+    states: RefCell<HashMap<(usize, usize, &'static str), usize>>,
     pub lacking: Lacking,
     /// Legalizes the operators of a frame, which may call subgraphs in turn.
     walk: fn(&Frame) -> Result<()>,
@@ -89,7 +89,8 @@ impl<'g> Session<'g> {
 
     /// The type of an input or output. One that users cannot pass is noted, and a stand-in lets the walk go on.
     pub fn port_type(&self, element: ElementType, place: String) -> DType {
-        if element.dtype().is_err() || element == ElementType::Complex64 || element.bits() < Some(8) {
+        let is_disguised = matches!(element, ElementType::Complex64 | ElementType::U64);
+        if element.dtype().is_err() || is_disguised || element.bits() < Some(8) {
             self.lacking.note(format!("inputs and outputs of type {element}"), place);
         }
         element.dtype().unwrap_or(DType::U8)
@@ -143,18 +144,25 @@ impl<'g> Frame<'g> {
 
     /// The index in the module of the variable that holds a state tensor. It starts as the real number 0.
     pub fn state(&self, index: usize) -> Result<usize> {
-        if let Some(&variable) = self.session.states.borrow().get(&(self.index, index)) {
-            return Ok(variable);
-        }
         let tensor = &self.subgraph.tensors[index];
         let ty = tensor.declared_type()?;
+        let zero = tensor.quantization.zero_points.first().filter(|_| ty.dtype == DType::I8);
+        self.variable((index, ""), ty, zero.copied().unwrap_or(0))
+    }
+
+    /// The variable of a tensor, or a `part` of the state of the operator that writes it. It starts as all `fill`.
+    pub fn variable(&self, (index, part): (usize, &'static str), ty: TensorType, fill: i64) -> Result<usize> {
+        let key = (self.index, index, part);
+        if let Some(&variable) = self.session.states.borrow().get(&key) {
+            return Ok(variable);
+        }
         self.graph.reserve(&ty)?;
-        let zero =
-            tensor.quantization.zero_points.first().filter(|&&zero| zero != 0 && ty.dtype == DType::I8);
-        let initial = zero.map(|&zero| tosac_ir::Tensor::splat(ty.clone(), zero));
+        let tensor = &self.subgraph.tensors[index].name;
+        let name = if part.is_empty() { tensor.clone() } else { format!("{tensor}/{part}") };
+        let initial = (fill != 0).then(|| tosac_ir::Tensor::splat(ty.clone(), fill));
         let mut variables = self.session.variables.borrow_mut();
-        self.session.states.borrow_mut().insert((self.index, index), variables.len());
-        variables.push(Variable { name: tensor.name.clone(), ty, initial, shared: false });
+        self.session.states.borrow_mut().insert(key, variables.len());
+        variables.push(Variable { name, ty, initial, shared: false });
         Ok(variables.len() - 1)
     }
 }

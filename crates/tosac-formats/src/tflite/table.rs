@@ -6,7 +6,7 @@ use tosac_ir::{Combine, DType, Op};
 use tosac_legalize::Value;
 
 use super::ElementType::{
-    self, BF16, Bool, Complex64, F16, F32, I2, I4, I8, I16, I32, I64, U4, U8, U16, U32,
+    self, BF16, Bool, Complex64, F16, F32, I2, I4, I8, I16, I32, I64, U4, U8, U16, U32, U64,
 };
 use super::context::Context;
 use super::ops::curve::Sigmoid;
@@ -285,6 +285,20 @@ const ROWS: &[Row] = &[
 /// Custom operators, by their own names.
 const CUSTOM_ROWS: &[Row] = &[
     one("Convolution2DTransposeBias", FLOAT, mediapipe::transpose_conv_with_bias),
+    one("SignalDelay", &[I16], signal::streams::delay),
+    one("SignalEnergy", &[I16], signal::samples::energy),
+    many("SignalFftAutoScale", &[I16], signal::samples::auto_scale),
+    one("SignalFilterBank", &[U32], signal::filter_bank::accumulate),
+    one("SignalFilterBankLog", &[U32], signal::filter_bank::logarithm),
+    many("SignalFilterBankSpectralSubtraction", &[U32], signal::noise::subtract),
+    one("SignalFilterBankSquareRoot", &[U64], signal::filter_bank::square_root),
+    many("SignalFramer", &[I16], signal::streams::frame),
+    one("SignalIrfft", &[F32, I16, I32], signal::fourier::inverse),
+    one("SignalOverlapAdd", &[F32, I16], signal::streams::overlap_add),
+    one("SignalPCAN", &[U32], signal::noise::normalize),
+    one("SignalRfft", &[F32, I16, I32], signal::fourier::forward),
+    many("SignalStacker", &[I16], signal::streams::stack),
+    one("SignalWindow", &[I16], signal::samples::window),
     many("TFLite_Detection_PostProcess", BYTES, detection::post_process),
 ];
 
@@ -322,6 +336,11 @@ pub(super) fn lower(cx: Context) -> Result<Vec<Value>> {
     };
     let Operator { inputs, outputs, intermediates, unreadable, .. } = cx.operator;
     let mut tensors = inputs.iter().flatten().chain(outputs).chain(intermediates);
+    // Any other operator would take it for the `i64` that holds it.
+    let knows_u64 = is_custom && name.starts_with("SignalFilterBank");
+    if !knows_u64 && tensors.clone().any(|&index| cx.frame.subgraph.tensors[index].element == U64) {
+        unsupported!("the type {U64}");
+    }
     let in_tensors = || tensors.find_map(|&index| cx.frame.subgraph.tensors[index].unreadable.as_ref());
     if let Some(reason) = unreadable.as_ref().or_else(in_tensors) {
         unsupported!("{reason}");

@@ -30,6 +30,7 @@ pub mod resource;
 pub mod rounding;
 pub mod scatter;
 pub mod shape;
+pub mod signal;
 pub mod slice;
 pub mod stablehlo;
 pub mod suppression;
