@@ -41,6 +41,7 @@ def int8(shared):
     ("flags", "models"),
     [
         *((f"--target {target}", [f"int8/{KWS}.tflite"]) for target in AARCH64 + CORTEX_M),
+        ("--target riscv32", [f"int8/{KWS}.tflite"]),
         ("--target aarch64", ["float/pretrainedResnet.tflite"]),
         ("--target host --optimize size", [f"int8/{RESNET}.tflite"]),
         *(long(f"--target {target}", ["int8"]) for target in AARCH64),
@@ -48,7 +49,7 @@ def int8(shared):
         long("--target host --optimize size", ["int8", "float"]),
         *(
             long(f"--target {target} --optimize {goal}", [f"int8/{name}.tflite" for name in TINY])
-            for target in CORTEX_M
+            for target in [*CORTEX_M, "riscv32"]
             for goal in ("size", "speed")
         ),
     ],

@@ -1,5 +1,6 @@
 """Emitted C and libraries inside other people's programs."""
 
+import json
 import os
 import re
 import subprocess
@@ -63,6 +64,27 @@ def test_flash_and_ram_are_what_the_toolchain_measures(tosac, digits, tmp_path):
     arena = re.search(r"MODEL_ARENA_BYTES (\d+)", (tmp_path / "model.h").read_text())[1]
     assert (data, bss) == ("0", "0")
     assert f"flash  {text} bytes" in printed and f"RAM    {arena} bytes" in printed
+
+
+@pytest.mark.parametrize(
+    ("target", "compiler", "level"),
+    [
+        ("cortex-m4", "arm-none-eabi-gcc", "-O0"),
+        ("riscv32", "riscv64-unknown-elf-gcc", "-O0"),
+        ("cortex-m4", "arm-none-eabi-gcc", "-Og"),
+    ],
+)
+def test_kernels_stay_fast_in_a_firmware_that_is_not_optimized(
+    tosac, digits, tmp_path, target, compiler, level
+):
+    script = tmp_path / "cc"
+    script.write_text(f'#!/bin/sh\nexec {compiler} "$@" -UTOSAC_OWN_FLAGS {level}\n')
+    script.chmod(0o755)
+    usual, debugged = (
+        json.loads(tosac("bench", digits, "--target", target, "--json", *flags).stdout)["instructions"]
+        for flags in ([], ["--cc", script])
+    )
+    assert debugged < 1.1 * usual
 
 
 def test_hexagon_code_links_into_a_shared_library(tosac, digits, tmp_path):

@@ -16,6 +16,7 @@ EMULATED = {
     "hexagon": "packets",
     "cortex-m4": "instructions",
     "cortex-m55": "instructions",
+    "riscv32": "instructions",
 }
 SECOND_LAYER = 'in operator 1 (FULLY_CONNECTED "second")'
 M4_BOARD = "exec:qemu-system-arm -M mps2-an386 -nodefaults -display none -nic none -semihosting -kernel"
@@ -142,8 +143,15 @@ def test_soft_floats_and_a_boards_own_addresses(tosac, tiny):
     assert "agrees" in tosac("check", tiny, *flags, "--device", M4_BOARD).stdout
 
 
-def test_hexagons_own_arithmetic_is_correctly_rounded(tosac, tmp_path):
-    """It has no C library here, so the launcher brings division, roots and rounding."""
+def test_riscvs_own_fused_multiply_add_gives_the_hosts_bits(tosac, tmp_path):
+    for target in ("host", "riscv32"):
+        tosac("run", "op:erf", "--shape=4000", "--target", target, "--output", tmp_path / f"{target}.npy")
+    assert (tmp_path / "riscv32.npy").read_bytes() == (tmp_path / "host.npy").read_bytes()
+
+
+@pytest.mark.parametrize("target", ["hexagon", "riscv32"])
+def test_the_launchers_own_arithmetic_is_correctly_rounded(tosac, tmp_path, target):
+    """They have no C library here, so the launcher brings division, roots and rounding."""
     rng = np.random.default_rng(0)
     edges = np.float32([0, -0.0, np.inf, -np.inf, np.nan, 1e-45, 3e38, 0.5, -0.5, 1.5, -2.5, 8388607.5])
     x, y = rng.integers(0, 1 << 32, (2, 4000), np.uint32).view(np.float32)
@@ -167,7 +175,7 @@ def test_hexagons_own_arithmetic_is_correctly_rounded(tosac, tmp_path):
     np.save(tmp_path / "x.npy", x)
     np.save(tmp_path / "y.npy", y)
     inputs = ["-i", tmp_path / "x.npy", "-i", tmp_path / "y.npy"]
-    tosac("run", tmp_path / "m.tflite", "--target=hexagon", *inputs, "--output-dir", tmp_path)
+    tosac("run", tmp_path / "m.tflite", "--target", target, *inputs, "--output-dir", tmp_path)
     for name, values in expected.items():
         np.testing.assert_array_equal(np.load(tmp_path / f"{name}.npy"), values, err_msg=name)
 

@@ -5,6 +5,7 @@
 mod build;
 mod cache;
 mod compiler;
+mod cross;
 mod executor;
 mod flatten;
 mod folder;
@@ -24,7 +25,7 @@ pub use executor::{Executable, Executor};
 pub use folder::WorkFolder;
 pub use library::Library;
 pub use profile::{CallProfile, LoopProfile, Profile, Span};
-pub use toolchain::{Choices, Toolchain};
+pub use toolchain::{Choices, LAST_FLAGS, Toolchain};
 
 /// Why kernels could not be built, loaded or run.
 #[derive(Debug, thiserror::Error)]

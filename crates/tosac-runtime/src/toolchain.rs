@@ -9,19 +9,15 @@ use tosac_codegen::KernelSources;
 use tosac_target::{Machine, Target};
 
 use crate::compiler::LEAST_GCC;
+use crate::cross::{Cross, Library};
 use crate::{Build, Compiler, Error, Family, Result, WorkFolder, split_words};
 
-/// Come after the user's flags, which must not change a result.
-const EXACT_FLAGS: [&str; 4] =
-    ["-fno-fast-math", "-fno-math-errno", "-ffp-contract=off", "-DTOSAC_NO_CONTRACTION"];
+/// Come after the user's flags, which must not change a result. They also tell the source to set no option itself.
+pub const LAST_FLAGS: [&str; 4] =
+    ["-fno-fast-math", "-fno-math-errno", "-ffp-contract=off", "-DTOSAC_OWN_FLAGS"];
 
-const CLANGS: [&str; 5] = ["clang-21", "clang-20", "clang-19", "clang-18", "clang"];
-const AARCH64_GCC: &str = "aarch64-linux-gnu-gcc";
-const CORTEX_GCC: &str = "arm-none-eabi-gcc";
-const CORTEX_PACKAGES: &str = "gcc-arm-none-eabi and libnewlib-arm-none-eabi";
-
-/// Without the vendor's SDK, Hexagon has no C library. These stand in for the two headers that models use.
-const HEXAGON_HEADERS: [(&str, &str); 2] =
+/// For a machine without a C library, these stand in for the two headers that models use.
+const HEADERS: [(&str, &str); 2] =
     [("string.h", include_str!("include/string.h")), ("math.h", include_str!("include/math.h"))];
 
 /// What the user says about the toolchain.
@@ -50,7 +46,8 @@ impl Toolchain {
         let (machine, choices) = (target.machine, choices.into());
         let compiler = match &choices.cc {
             Some(command) => Compiler::new(command)?,
-            None => usual_compiler(machine)?,
+            None if machine.is_native() => Compiler::for_host(None)?,
+            None => Cross::of(machine).usual_compiler()?,
         };
         if let Some(least) = least_gcc(&target).filter(|&least| compiler.is_gcc_before(least)) {
             let (found, name) = (compiler.version(), &target.name);
@@ -66,7 +63,7 @@ impl Toolchain {
             option.is_some_and(|option| users.iter().any(|flag| flag.starts_with(option)))
         };
         let kept = own.iter().chain(for_gcc).filter(|flag| !is_replaced(flag));
-        let flags = kept.chain(&users).cloned().chain(EXACT_FLAGS.map(String::from)).collect();
+        let flags = kept.chain(&users).cloned().chain(LAST_FLAGS.map(String::from)).collect();
         let mut toolchain = Self { target, compiler, flags, cross_flags: Vec::new(), library_owner: None };
         if toolchain.compiler.family() == Family::Clang && !machine.is_native() {
             toolchain.aim_clang()?;
@@ -75,30 +72,25 @@ impl Toolchain {
     }
 
     fn aim_clang(&mut self) -> Result<()> {
-        let triple = match self.target.machine {
-            Machine::Any | Machine::X86_64 => "x86_64-linux-gnu",
-            // Runners are linked statically, which zig cannot do with glibc.
-            Machine::Aarch64 if self.compiler.is_zig() => "aarch64-linux-musl",
-            Machine::Aarch64 => "aarch64-linux-gnu",
-            Machine::Hexagon => "hexagon-unknown-linux-musl",
-            Machine::CortexM4 | Machine::CortexM55 => "arm-none-eabi",
-        };
+        let cross = Cross::of(self.target.machine);
+        // Runners are linked statically, which zig cannot do with glibc.
+        let is_zig_on_arm = self.target.machine == Machine::Aarch64 && self.compiler.is_zig();
+        let triple = if is_zig_on_arm { "aarch64-linux-musl" } else { cross.triple };
         // A vendor's or an Android build of clang is aimed already.
         let architecture = triple.split('-').next().unwrap_or_default();
         if self.compiler.ask("-dumpmachine")?.starts_with(architecture) {
             return Ok(());
         }
         self.cross_flags.push(format!("--target={triple}"));
-        if self.target.machine.is_microcontroller() {
-            let gcc = Compiler::first_of(&[CORTEX_GCC], CORTEX_PACKAGES)?;
-            let library = PathBuf::from(gcc.ask("-print-file-name=libc.a")?);
-            let headers = library.with_file_name("../include");
+        self.library_owner =
+            self.target.machine.is_microcontroller().then(|| cross.own_compiler()).transpose()?;
+        if let Some(gcc) = self.library_owner.as_ref().filter(|_| cross.library == Library::OfGcc) {
+            let headers = PathBuf::from(gcc.ask("-print-file-name=libc.a")?).with_file_name("../include");
             self.cross_flags.extend([
                 "-isystem".into(),
                 headers.display().to_string(),
                 "-fshort-enums".into(),
             ]);
-            self.library_owner = Some(gcc);
         }
         Ok(())
     }
@@ -117,14 +109,19 @@ impl Toolchain {
     pub fn compile(&self, folder: &WorkFolder, mode: &[&str], source: &Path, output: &Path) -> Result<()> {
         let mut arguments: Vec<OsString> =
             self.cross_flags.iter().chain(&self.flags).map(Into::into).collect();
-        if self.target.machine == Machine::Hexagon {
+        if Cross::of(self.target.machine).library == Library::Missing {
             let folder = folder.path().join("include");
             fs::create_dir_all(&folder).map_err(Error::io(format!("make {}", folder.display())))?;
-            for (name, text) in HEXAGON_HEADERS {
+            for (name, text) in HEADERS {
                 fs::write(folder.join(name), text).map_err(Error::io(format!("write {name}")))?;
             }
-            // Hexagon code is loaded into a phone's DSP wherever there is room.
-            arguments.extend(["-fPIC".into(), "-nostdlibinc".into(), "-isystem".into(), folder.into()]);
+            let alone =
+                if self.compiler.family() == Family::Clang { "-nostdlibinc" } else { "-ffreestanding" };
+            arguments.extend([alone.into(), "-isystem".into(), folder.into()]);
+        }
+        if self.target.machine == Machine::Hexagon {
+            // Its code is loaded into a phone's DSP wherever there is room.
+            arguments.push("-fPIC".into());
         }
         arguments.extend(mode.iter().map(Into::into).chain([source.into(), "-o".into(), output.into()]));
         self.compiler.run(folder, arguments)
@@ -185,21 +182,4 @@ fn for_zig(target: &Target) -> Vec<String> {
     };
     flags.insert(0, format!("-mcpu={processor}"));
     flags
-}
-
-fn usual_compiler(machine: Machine) -> Result<Compiler> {
-    let gcc_then_clang = |gcc| [&[gcc], &CLANGS[..]].concat();
-    match machine {
-        _ if machine.is_native() => Compiler::for_host(None),
-        Machine::Any | Machine::X86_64 => {
-            Compiler::first_of(&gcc_then_clang("x86_64-linux-gnu-gcc"), "clang")
-        }
-        Machine::Aarch64 => Compiler::first_of(&gcc_then_clang(AARCH64_GCC), "gcc-aarch64-linux-gnu"),
-        Machine::Hexagon => {
-            Compiler::first_of(&[&CLANGS[..], &["hexagon-clang"]].concat(), "clang-19 and lld-19")
-        }
-        Machine::CortexM4 => Compiler::first_of(&[CORTEX_GCC], CORTEX_PACKAGES),
-        // clang makes much better use of Helium.
-        Machine::CortexM55 => Compiler::first_of(&[&CLANGS[..], &[CORTEX_GCC]].concat(), CORTEX_PACKAGES),
-    }
 }

@@ -22,6 +22,7 @@ impl Target {
             Self::hexagon(),
             Self::cortex_m4(),
             Self::cortex_m55(),
+            Self::riscv32(),
         ]
     }
 

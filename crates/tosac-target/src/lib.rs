@@ -9,6 +9,7 @@ mod catalogue;
 mod flags;
 mod gpu;
 mod hexagon;
+mod riscv;
 
 pub use caches::Caches;
 pub use gpu::{Gpu, Language};
@@ -101,11 +102,12 @@ pub enum Machine {
     Hexagon,
     CortexM4,
     CortexM55,
+    Riscv32,
 }
 
 impl Machine {
     pub fn is_microcontroller(self) -> bool {
-        matches!(self, Self::CortexM4 | Self::CortexM55)
+        matches!(self, Self::CortexM4 | Self::CortexM55 | Self::Riscv32)
     }
 
     /// Whether this process runs on such a processor, whatever extensions it has.
@@ -114,7 +116,7 @@ impl Machine {
             Self::Any => true,
             Self::X86_64 => cfg!(target_arch = "x86_64"),
             Self::Aarch64 => cfg!(target_arch = "aarch64"),
-            Self::Hexagon | Self::CortexM4 | Self::CortexM55 => false,
+            Self::Hexagon | Self::CortexM4 | Self::CortexM55 | Self::Riscv32 => false,
         }
     }
 }

@@ -66,7 +66,7 @@ enum Form {
     Plan,
     /// Machine code with its plan and packed weights, for --compiled
     Model,
-    /// NAME.c and NAME.h, which need no heap and no runtime
+    /// NAME.c and NAME.h, which need no heap and no runtime, and NAME.cmake
     C,
     /// The kernels' machine code as assembly; with the C backend, what the compiler makes of that C
     Asm,
@@ -265,6 +265,7 @@ impl Arguments {
             footprint
         } else {
             files.push((format!("{name}.c"), bundle.source.clone().into_bytes()));
+            files.push((format!("{name}.cmake"), bundle.cmake.clone().into_bytes()));
             // Flash is what decides whether a model fits. Writing C needs no toolchain, so this is best effort.
             let toolchain = self.toolchain().ok().filter(|it| it.target.machine.is_microcontroller());
             toolchain

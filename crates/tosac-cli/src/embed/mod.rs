@@ -8,7 +8,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use object::{Object, ObjectSection, SectionKind};
 use tosac_codegen::Program;
-use tosac_runtime::{Toolchain, WorkFolder};
+use tosac_runtime::{LAST_FLAGS, Toolchain, WorkFolder};
+use tosac_target::Target;
 
 use crate::data;
 use crate::table::thousands;
@@ -48,7 +49,22 @@ pub struct Bundle {
     name: String,
     pub source: String,
     pub header: String,
+    /// Makes the source a library of CMake's.
+    pub cmake: String,
     pub footprint: Footprint,
+}
+
+fn cmake(target: &Target, name: &str, needs_mathematics: bool) -> String {
+    // A firmware's processor and calling convention are its toolchain file's to choose.
+    let is_ours = |flag: &&str| !(target.machine.is_microcontroller() && flag.starts_with("-m"));
+    let flags: Vec<&str> =
+        target.c_flags.iter().map(String::as_str).filter(is_ours).chain(LAST_FLAGS).collect();
+    include_str!("library.cmake")
+        .replace("@TARGET@", &target.name)
+        .replace("@FLAGS@", &flags.join(" "))
+        .replace("@GCC_FLAGS@", &target.gcc_flags.join(" "))
+        .replace("@LIBRARIES@", if needs_mathematics { "m" } else { "" })
+        .replace("@NAME@", name)
 }
 
 impl Bundle {
@@ -57,7 +73,8 @@ impl Bundle {
         let arena = program.plan.arena_bytes as u64;
         let footprint =
             Footprint { code: None, constants: program.constants.len() as u64, arena, statics: 0 };
-        Ok(Self { name: name.to_owned(), source: text.source, header: text.header, footprint })
+        let cmake = cmake(program.target(), name, text.needs_mathematics());
+        Ok(Self { name: name.to_owned(), source: text.source, header: text.header, cmake, footprint })
     }
 
     pub fn assembly(&self, toolchain: &Toolchain) -> Result<Vec<u8>> {

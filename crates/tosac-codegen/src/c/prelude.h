@@ -6,7 +6,7 @@
 #error "tosac kernels must not be built with -ffast-math or -Ofast"
 #elif defined(__clang__)
 #pragma STDC FP_CONTRACT OFF
-#elif defined(__GNUC__) && !defined(__STRICT_ANSI__) && !defined(TOSAC_NO_CONTRACTION)
+#elif defined(__GNUC__) && !defined(__STRICT_ANSI__) && !defined(TOSAC_OWN_FLAGS)
 #pragma GCC optimize("fp-contract=off")
 #endif
 

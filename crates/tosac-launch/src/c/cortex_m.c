@@ -8,15 +8,6 @@
 #define COPROCESSOR_ACCESS REGISTER(0xE000ED88)
 #define SYSTICK_MASK 0xFFFFFFu
 
-#ifndef TOSAC_STACK_BYTES
-#define TOSAC_STACK_BYTES 8192
-#endif
-#define TOSAC_MEASURES_STACK
-
-/* The linker script places these. */
-extern uint32_t tosac_data_image[], tosac_data[], tosac_data_end[], tosac_bss[], tosac_bss_end[];
-__attribute__((section(".stack"), aligned(16))) uint32_t tosac_stack[TOSAC_STACK_BYTES / 4];
-
 static uintptr_t semihost(uintptr_t operation, const uintptr_t *arguments) {
     register uintptr_t r0 __asm__("r0") = operation;
     register const uintptr_t *r1 __asm__("r1") = arguments;
@@ -52,8 +43,7 @@ static uint64_t platform_counter(void) {
 
 /* Apart from `tosac_start`, so that no floating-point or vector instruction runs before it may. */
 __attribute__((noinline)) static void start_program(void) {
-    memcpy(tosac_data, tosac_data_image, (uintptr_t)tosac_data_end - (uintptr_t)tosac_data);
-    memset(tosac_bss, 0, (uintptr_t)tosac_bss_end - (uintptr_t)tosac_bss);
+    prepare_memory();
     SYSTICK_RELOAD = SYSTICK_MASK;
     SYSTICK_VALUE = 0;
     SYSTICK_CONTROL = 7; /* On, with its interrupt, on the processor's clock. */

@@ -1,7 +1,5 @@
 /* What clang calls on Hexagon for want of an instruction, and the vendor's SDK would supply.
- * Every result is correctly rounded. */
-#include <math.h>
-#include <stdint.h>
+ * It follows mathematics.c, and every result is correctly rounded. */
 #include <string.h>
 
 void __hexagon_memcpy_likely_aligned_min32bytes_mult8bytes(void *to, const void *from, size_t bytes) {
@@ -61,29 +59,6 @@ int32_t __hexagon_modsi3(int32_t x, int32_t y) {
     return (int32_t)__hexagon_moddi3(x, y);
 }
 
-/* A finite float that is not zero, as significand * 2^exponent with the significand's bit 52 set. */
-struct parts {
-    uint64_t significand;
-    int exponent;
-};
-
-static struct parts split(float value) {
-    union { double real; uint64_t bits; } wide = {value};
-    uint64_t leading = UINT64_C(1) << 52;
-    return (struct parts){(wide.bits & (leading - 1)) | leading, (int)(wide.bits >> 52 & 0x7ff) - 1075};
-}
-
-/* Rounds once: the significand fits a double, and its last bit stands for whatever was left over. */
-static float join(uint64_t significand, int inexact, int exponent) {
-    union { double real; uint64_t bits; } wide = {(double)(significand << 1 | (inexact != 0))};
-    wide.bits += (uint64_t)(exponent - 1) << 52;
-    return (float)wide.real;
-}
-
-static int is_ordinary(float value) {
-    return value != 0 && __builtin_isfinite(value);
-}
-
 float __hexagon_divsf3(float x, float y) {
     if (!is_ordinary(y)) return x * (isnan(y) ? y : __builtin_copysignf(y == 0 ? INFINITY : 0, y));
     if (!is_ordinary(x)) return x * __builtin_copysignf(1, y);
@@ -94,44 +69,5 @@ float __hexagon_divsf3(float x, float y) {
 }
 
 float __hexagon_sqrtf(float x) {
-    if (x < 0) return NAN;
-    if (!is_ordinary(x)) return x;
-    struct parts parts = split(x);
-    int odd = parts.exponent & 1;
-    uint64_t square = parts.significand << odd, root = 0;
-    for (uint64_t bit = 1 << 26; bit != 0; bit >>= 1) {
-        if ((root | bit) * (root | bit) <= square) root |= bit;
-    }
-    return join(root, root * root != square, (parts.exponent - odd) / 2);
-}
-
-float sqrtf(float x) {
-    return __hexagon_sqrtf(x);
-}
-
-/* From 2^23 on, every float is whole. */
-#define WHOLE 8388608.0f
-
-float truncf(float x) {
-    return __builtin_fabsf(x) < WHOLE ? __builtin_copysignf((float)(int32_t)x, x) : x;
-}
-
-float floorf(float x) {
-    return truncf(x) > x ? truncf(x) - 1 : truncf(x);
-}
-
-float ceilf(float x) {
-    return -floorf(-x);
-}
-
-float rintf(float x) {
-    return __builtin_fabsf(x) < WHOLE ? __builtin_copysignf(__builtin_fabsf(x) + WHOLE - WHOLE, x) : x;
-}
-
-float nearbyintf(float x) {
-    return rintf(x);
-}
-
-float roundf(float x) {
-    return __builtin_fabsf(x - truncf(x)) >= 0.5f ? truncf(x) + __builtin_copysignf(1, x) : truncf(x);
+    return sqrtf(x);
 }

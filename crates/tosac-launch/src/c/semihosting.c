@@ -1,4 +1,4 @@
-/* Input and output through a debugger or an emulator, for Arm processors with no system.
+/* Input and output through a debugger or an emulator, for processors with no system.
  * The processor's own file follows, and supplies `semihost`. */
 
 enum { SEMIHOST_OPEN = 1, SEMIHOST_WRITE = 5, SEMIHOST_READ = 6, SEMIHOST_EXIT = 0x20 };

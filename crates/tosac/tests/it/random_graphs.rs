@@ -146,6 +146,7 @@ mod targets {
         fn check(target: Target, count: u64) {
             let gcc = match target.machine {
                 tosac_target::Machine::Hexagon => "clang-19",
+                tosac_target::Machine::Riscv32 => "riscv64-unknown-elf-gcc",
                 machine if machine.is_microcontroller() => "arm-none-eabi-gcc",
                 _ => "aarch64-linux-gnu-gcc",
             };
@@ -210,10 +211,20 @@ mod targets {
 
         #[test]
         #[ignore = "needs the cross compilers and QEMU"]
+        fn riscv32() {
+            check(Target::riscv32(), 4);
+        }
+
+        #[test]
+        #[ignore = "needs the cross compilers and QEMU"]
         fn ordered_on_boards() {
-            for target in
-                [Target::hexagon(), Target::aarch64_neon(), Target::cortex_m4(), Target::cortex_m55()]
-            {
+            for target in [
+                Target::hexagon(),
+                Target::aarch64_neon(),
+                Target::cortex_m4(),
+                Target::cortex_m55(),
+                Target::riscv32(),
+            ] {
                 check_ordered(target, Options::new().cflags("-std=c99 -Wall -Wextra -Werror"));
             }
         }
