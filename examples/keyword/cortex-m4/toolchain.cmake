@@ -1,0 +1,6 @@
+set(CMAKE_SYSTEM_NAME Generic)
+set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)
+set(CMAKE_C_COMPILER arm-none-eabi-gcc)
+set(CMAKE_C_FLAGS_INIT "-mcpu=cortex-m4 -mthumb -mfloat-abi=hard -ffreestanding")
+set(CMAKE_EXE_LINKER_FLAGS_INIT "-Wl,--defsym=flash_start=0,--defsym=ram_start=0x20000000")
+set(TOSAC_TARGET cortex-m4)

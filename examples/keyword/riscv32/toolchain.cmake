@@ -1,0 +1,6 @@
+set(CMAKE_SYSTEM_NAME Generic)
+set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)
+set(CMAKE_C_COMPILER riscv64-unknown-elf-gcc)
+set(CMAKE_C_FLAGS_INIT "-march=rv32imc -mabi=ilp32 -ffreestanding")
+set(CMAKE_EXE_LINKER_FLAGS_INIT "-Wl,--defsym=flash_start=0x80000000,--defsym=ram_start=0x81000000")
+set(TOSAC_TARGET riscv32)
