@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 from docs_pages import ROOT
+from generate_decoders import random_decoder
 from PIL import Image
 from tflite_builder import Graph, Signature, serialize
 
@@ -70,6 +71,10 @@ def an_onnx_model(scratch: Scratch) -> None:
     graph = "main (float[n, 3, h, w] x) => (float[n, 3, 1, 1] y) { y = GlobalMaxPool(x) }"
     onnx.save(onnx.parser.parse_model(f"{header} {graph}"), scratch.path / "model.onnx")
     np.save(scratch.path / "x.npy", np.ones((1, 3, 8, 8), np.float32))
+
+
+def a_language_model(scratch: Scratch) -> None:
+    random_decoder(scratch.path / "smol", "plain")
 
 
 def pictures_and_arrays(scratch: Scratch) -> None:
@@ -155,6 +160,7 @@ def a_project_that_got_slower(scratch: Scratch) -> None:
 ASSUMED: dict[str, Callable[[Scratch], None]] = {
     "docs/cli.md": pictures_and_arrays,
     "docs/devices.md": a_board,
+    "docs/generate.md": a_language_model,
     "docs/onnx.md": an_onnx_model,
     "docs/profiling.md": a_report,
     "docs/recurrent.md": a_recurrent_model,

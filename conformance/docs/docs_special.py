@@ -43,6 +43,9 @@ SPECIAL: dict[str, Long | RunBy | NotRun] = {
     r"kubectl apply -f deploy/kubernetes/": CLUSTER,
     r"python conformance/converted/convert_keras.py": RunBy(CONVERTED, "test_keras_models_match_litert"),
     r"python conformance/converted/convert_torch.py": RunBy(CONVERTED, "test_torch_models_match_pytorch"),
+    r"python -m onnxruntime_genai.models.builder ": RunBy(
+        "generate/test_generate_published.py", "test_smollm2"
+    ),
     # These are tests themselves, so it is enough that they find some.
     r"(\w+=\S+ )*pytest ": Long("--collect-only -q"),
     r"(\w+=\S+ )*cargo test (?!.* -- )": Long("-- --list | grep ': test$'"),

@@ -4,6 +4,7 @@ import os
 
 from . import _native, _toolchain, ops
 from ._fuse import fuse
+from ._generator import Generator, Reply
 from ._model import Model, Port, Quantization, compile, load_compiled
 from ._native import Variables, __version__
 from ._replace import replace_runtimes
@@ -11,11 +12,13 @@ from ._traced import Traced
 from .interpreter import Interpreter, OpResolverType, load_delegate
 
 __all__ = [
+    "Generator",
     "Interpreter",
     "Model",
     "OpResolverType",
     "Port",
     "Quantization",
+    "Reply",
     "Traced",
     "Variables",
     "__version__",

@@ -9,6 +9,8 @@ mod builder;
 mod describe;
 mod dispatch;
 mod dtype;
+#[cfg(feature = "generate")]
+mod generator;
 mod instances;
 mod kernel;
 mod loading;
@@ -55,6 +57,9 @@ mod _native {
     use super::describe::describe;
     #[pymodule_export]
     use super::dispatch::Dispatcher;
+    #[cfg(feature = "generate")]
+    #[pymodule_export]
+    use super::generator::{Generator, Reply};
     #[pymodule_export]
     use super::instances::{after_fork_in_child, after_fork_in_parent, before_fork};
     #[pymodule_export]

@@ -5,6 +5,8 @@ mod check;
 mod compile;
 mod completions;
 mod doctor;
+#[cfg(feature = "generate")]
+mod generate;
 mod inspect;
 #[cfg(feature = "lab")]
 mod profile;
@@ -26,6 +28,9 @@ use crate::exit::Outcome;
 pub enum Command {
     /// Run a model on files, or on random data
     Run(run::Arguments),
+    /// Generate text with a language model, for one prompt or as a chat
+    #[cfg(feature = "generate")]
+    Generate(generate::Arguments),
     /// Show a model's inputs, outputs, operators and memory
     Inspect(inspect::Arguments),
     /// Time a model
@@ -59,6 +64,8 @@ impl Command {
     pub fn run(self) -> Result<Outcome> {
         match self {
             Self::Run(arguments) => run::run(arguments),
+            #[cfg(feature = "generate")]
+            Self::Generate(arguments) => generate::run(arguments),
             Self::Inspect(arguments) => inspect::run(arguments),
             Self::Bench(arguments) => bench::run(arguments),
             Self::Check(arguments) => check::run(arguments),
