@@ -6,10 +6,12 @@ A token below 256 is that byte. `START` and `END` frame each message.
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime
+from numpy.typing import NDArray
 from onnx import numpy_helper
 
 START, END, VOCABULARY = 256, 257, 258
@@ -35,7 +37,7 @@ def chat_tokens(*turns: tuple[str, str]) -> list[int]:
 def tokenizer(pieces: dict[str, int], **parts: object) -> str:
     flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False) | {"special": True}
     added = [{"id": number, "content": text, **flags} for number, text in [(START, "<s>"), (END, "</s>")]]
-    model = {"type": "BPE", "vocab": pieces | {"<s>": START, "</s>": END}, "merges": []}
+    model: dict[str, object] = {"type": "BPE", "vocab": pieces | {"<s>": START, "</s>": END}, "merges": []}
     model["byte_fallback"] = "<0x00>" in pieces
     return json.dumps({"version": "1.0", "added_tokens": added, "model": model, **parts})
 
@@ -51,7 +53,10 @@ def byte_level_tokenizer() -> str:
 
 def sentencepiece_tokenizer() -> str:
     """As Llama 2's: a text begins with `START` and a space, which decoding drops."""
-    pieces = {chr(byte) if 32 < byte < 127 else f"<0x{byte:02X}>": byte for byte in range(256) if byte != 32}
+    # The bytes that have a piece of their own are out of the model's reach.
+    pieces = {f"<0x{byte:02X}>": byte for byte in range(256)}
+    pieces |= {f"<0x{byte:02X}>": VOCABULARY + byte - 32 for byte in range(32, 127)}
+    pieces |= {chr(byte): byte for byte in range(33, 127)}
 
     def replace(old: str, new: str) -> object:
         return {"type": "Replace", "pattern": {"String": old}, "content": new}
@@ -59,7 +64,10 @@ def sentencepiece_tokenizer() -> str:
     strip = {"type": "Strip", "content": " ", "start": 1, "stop": 0}
     decoders = [replace("▁", " "), {"type": "ByteFallback"}, {"type": "Fuse"}, strip]
     start, text = {"SpecialToken": {"id": "<s>", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}
-    frame = {"single": [start, text], "pair": [start, text, {"Sequence": {"id": "B", "type_id": 0}}]}
+    frame: dict[str, object] = {
+        "single": [start, text],
+        "pair": [start, text, {"Sequence": {"id": "B", "type_id": 0}}],
+    }
     frame["special_tokens"] = {"<s>": {"id": "<s>", "ids": [START], "tokens": ["<s>"]}}
     return tokenizer(
         pieces | {"▁": 32},
@@ -72,7 +80,7 @@ def sentencepiece_tokenizer() -> str:
     )
 
 
-def write(folder: Path, graph: str, constants: dict[str, np.ndarray], context: int, ends: object) -> Path:
+def write(folder: Path, graph: str, constants: dict[str, NDArray[Any]], context: int, ends: object) -> Path:
     model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]> {graph}')
     model.graph.initializer.extend(numpy_helper.from_array(value, name) for name, value in constants.items())
     folder.mkdir(parents=True)
@@ -149,7 +157,7 @@ def random_decoder(folder: Path, kind: str, context: int = 600) -> Path:
     random, is_grouped = np.random.default_rng(0), kind == "grouped"
     heads = SHARED_HEADS if is_grouped else HEADS
 
-    def noise(rows: int, columns: int, scale: float = WIDTH**-0.5) -> np.ndarray:
+    def noise(rows: int, columns: int, scale: float = WIDTH**-0.5) -> NDArray[Any]:
         return random.normal(0, scale, (rows, columns)).astype(np.float32)
 
     angles = np.arange(context)[:, None] * 0.5 ** np.arange(HEAD_SIZE // 2)
@@ -198,7 +206,7 @@ def scripted_decoder(folder: Path, script: Sequence[int], ends: object = END) ->
     return write(folder, graph, {"script": table, "column": np.array([1, 1, -1, 1])}, len(script), ends)
 
 
-def reference_logits(folder: Path, tokens: Sequence[int]) -> np.ndarray:
+def reference_logits(folder: Path, tokens: Sequence[int]) -> NDArray[Any]:
     """A row for each token, from one run of ONNX Runtime with an empty cache. Any GenAI folder will do."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
@@ -212,4 +220,4 @@ def reference_logits(folder: Path, tokens: Sequence[int]) -> np.ndarray:
         else:
             *outer, _, heads, _, columns = port.shape
             feed[port.name] = np.zeros((*outer, 1, heads, 0, size or columns), np.float32)
-    return session.run(["logits"], feed)[0][0]
+    return np.asarray(session.run(["logits"], feed)[0][0])

@@ -184,6 +184,10 @@ def changing(change):
     return edit
 
 
+def with_constant(name: str):
+    return changing(lambda graph: graph.initializer.append(onnx.helper.make_tensor(name, 1, [], [0])))
+
+
 def spoil_the_logits(graph):
     graph.initializer[0].raw_data = b"\xff" * len(graph.initializer[0].raw_data)
 
@@ -205,8 +209,8 @@ FAULTS = [
     (CONFIG, replacing('"key%d', '"k%d'), 'model.onnx: there is no output "k0"'),
     ("model.onnx", os.remove, "model.onnx: No such file"),
     ("model.onnx", writing(b"\x08\x0a\x3a\x7f"), "model.onnx: "),
-    ("model.onnx", changing(lambda graph: graph.input.pop(2)), 'there is no input "position_ids"'),
-    ("model.onnx", changing(lambda graph: graph.input.pop(3)), "export the decoder with its cache"),
+    ("model.onnx", with_constant("position_ids"), 'there is no input "position_ids"'),
+    ("model.onnx", with_constant("past_key0"), "export the decoder with its cache"),
     ("model.onnx", changing(lambda graph: graph.node[3].input.pop(0)), 'output "key0" is f32[1,1,1,1]'),
     ("model.onnx", changing(spoil_the_logits), "the logits after 7 tokens are not finite"),
     ("tokenizer.json", os.remove, "tokenizer.json; expected a folder"),
