@@ -1,6 +1,7 @@
-"""Writes Hugging Face architectures and samples: `onnx_exports.py FOLDER torchscript|dynamo`.
+"""Writes Hugging Face architectures and samples: `onnx_exports.py FOLDER torchscript|dynamo [published]`.
 
-They have few layers and random weights, since it is the exporter's spelling that is tested.
+They have few layers and random weights, since it is the exporter's spelling that is tested. With `published`,
+they are whole and trained.
 """
 
 import sys
@@ -30,12 +31,12 @@ def pictures(*shapes):
     return [{"pixel_values": torch.randn(batch, 3, height, width)} for batch, height, width in shapes]
 
 
-def sound(batch, length):
+def sound(batch, length, frames=100):
     text = {f"decoder_{key}": value for key, value in tokens(batch, length).items()}
-    return {"input_features": torch.randn(batch, 80, 100)} | text
+    return {"input_features": torch.randn(batch, 80, frames)} | text
 
 
-def models():
+def small_models():
     """Each with its samples, and the open axes of each input."""
     resnet = {"depths": [1, 1, 1, 1], "hidden_sizes": [16, 32, 64, 64], "embedding_size": 16}
     samples = pictures((2, 64, 96), (3, 75, 64))
@@ -61,9 +62,30 @@ def models():
     yield "whisper", whisper, [sound(2, 4), sound(1, 7)], [[0], [0, 1], [0, 1]], {"use_cache": False}
 
 
-def main(folder: Path, exporter: str) -> None:
+def published_models():
+    model = hf.ViTForImageClassification.from_pretrained("google/vit-base-patch16-224")
+    yield "vit", model, pictures((2, 224, 224), (1, 224, 224)), [[0]], {}
+    model = hf.WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny")
+    sounds = [{"input_features": torch.randn(batch, 80, 3000)} for batch in (2, 1)]
+    yield "whisper_encoder", model.get_encoder(), sounds, [[0]], {}
+    yield (
+        "whisper",
+        model,
+        [sound(2, 4, 3000), sound(1, 7, 3000)],
+        [[0], [0, 1], [0, 1]],
+        {"use_cache": False},
+    )
+    model = hf.DistilBertModel.from_pretrained("distilbert/distilbert-base-uncased")
+    yield "distilbert", model, [tokens(2, 9), tokens(3, 20)], [[0, 1]] * 2, {}
+    model = hf.ResNetForImageClassification.from_pretrained("microsoft/resnet-50")
+    yield "resnet", model, pictures((2, 224, 224), (1, 200, 333)), [[0, 2, 3]], {}
+    model = hf.DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50")
+    yield "detr", model, pictures((2, 256, 320), (1, 300, 411)), [[0, 2, 3]], {}
+
+
+def main(folder: Path, exporter: str, published: bool) -> None:
     torch.manual_seed(0)
-    for name, model, samples, axes, settings in models():
+    for name, model, samples, axes, settings in published_models() if published else small_models():
         names, path = list(samples[0]), folder / f"{name}_{exporter}.onnx"
         open_axes = {key: {axis: f"axis{axis}" for axis in its} for key, its in zip(names, axes, strict=True)}
         shapes = (tuple(dict.fromkeys(its, torch.export.Dim.DYNAMIC) for its in axes),)
@@ -77,4 +99,4 @@ def main(folder: Path, exporter: str) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2])
+    main(Path(sys.argv[1]), sys.argv[2], sys.argv[3:] == ["published"])

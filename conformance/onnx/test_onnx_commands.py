@@ -37,6 +37,36 @@ def test_shapes_come_from_the_inputs(tosac, network, tmp_path):
     assert "agrees" in tosac("check", *given, "--layers").stdout
 
 
+@pytest.mark.parametrize("target", ["cortex-m4", "gpu", "opencl"])
+def test_other_targets_take_a_shape(tosac, network, tmp_path, monkeypatch, target):
+    monkeypatch.setenv("XDG_RUNTIME_DIR", str(tmp_path))
+    monkeypatch.setenv("TOSAC_ADAPTER", "software")
+    given = [network, "--shape=2x8x6x10", "--target", target]
+    form, file = {"cortex-m4": ("c", "*.h"), "gpu": ("wgsl", "*.wgsl"), "opencl": ("opencl", "*.cl")}[target]
+    tosac("compile", *given, "--emit", form, "-o", tmp_path / "out")
+    assert list((tmp_path / "out").glob(file))
+    tosac("run", *given, "-i", tmp_path / "x.npy", "-o", tmp_path / "y.npy")
+    assert_same(
+        [np.load(tmp_path / "y.npy")], reference(str(network)).run(None, {"x": np.load(tmp_path / "x.npy")})
+    )
+
+
+def test_a_shape_exports_as_tosa(tosac, network, tmp_path):
+    tosac(
+        "compile",
+        network,
+        "--shape=2x8x6x10",
+        "--emit=tosa",
+        "--allow=float-rounding",
+        "-o",
+        tmp_path / "m.tosa",
+    )
+    tosac("run", tmp_path / "m.tosa", "-i", tmp_path / "x.npy", "-o", tmp_path / "y.npy")
+    assert_same(
+        [np.load(tmp_path / "y.npy")], reference(str(network)).run(None, {"x": np.load(tmp_path / "x.npy")})
+    )
+
+
 def test_a_profile_names_the_models_operators(tosac, network):
     assert "MaxPool" in tosac("profile", network, "--shape=1x8x4x4", "--seconds=0.01").stdout
 

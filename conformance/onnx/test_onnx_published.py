@@ -57,6 +57,12 @@ def test_exports_from_pytorch(python, tosac, shared, tmp_path, exporter):
     judge(tosac, shared, tmp_path)
 
 
+def test_published_models_exported_from_pytorch(python, tosac, shared, tmp_path):
+    packages = ["transformers", "torch", "onnxscript", "timm"]
+    python(packages, HERE / "onnx_exports.py", tmp_path, "torchscript", "published")
+    judge(tosac, shared, tmp_path)
+
+
 @pytest.mark.parametrize("client", CLIENTS)
 def test_a_client_gives_the_same_answers(python, client):
     mine, theirs = (

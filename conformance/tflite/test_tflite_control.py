@@ -72,14 +72,13 @@ def test_if(runner: Runner, holds: bool, constant: bool) -> None:
     runner.check(main, *branches())
 
 
-def test_branches_of_different_shapes_are_refused(runner: Runner) -> None:
-    main, inputs = subgraph(np.array(True), ROW, MATRIX)
+@pytest.mark.parametrize("holds", [False, True])
+def test_branches_may_differ_in_shape(runner: Runner, holds: bool) -> None:
+    main, inputs = subgraph(np.array(holds), ROW, MATRIX)
     main.output(*call(main, "IF", inputs, [ROW], IF))
     then, otherwise = branches()
     otherwise.outputs = otherwise.inputs[1:]
-    assert "branches whose results differ: (f32[1,3]) and (f32[3,3])" in runner.error(
-        serialize(main, then, otherwise)
-    )
+    runner.check(main, then, otherwise)
 
 
 @pytest.mark.parametrize("rounds", [0, 1, 9])
@@ -103,14 +102,9 @@ def growing_loop(known_length: bool) -> tuple[Graph, Graph, Graph]:
     return main, counts_to_second(*like), body
 
 
-def test_loop_of_known_length_may_change_shapes(runner: Runner) -> None:
-    assert runner.check(*growing_loop(True))[0].shape == (8, 3)
-
-
-def test_loop_of_unknown_length_may_not(runner: Runner) -> None:
-    assert "a loop of unknown length that turns f32[1,3] into f32[2,3]" in runner.error(
-        serialize(*growing_loop(False))
-    )
+@pytest.mark.parametrize("known_length", [False, True])
+def test_a_loop_may_change_shapes(runner: Runner, known_length: bool) -> None:
+    assert runner.check(*growing_loop(known_length))[0].shape == (8, 3)
 
 
 def list_loop(rounds: int) -> tuple[Graph, Graph, Graph]:

@@ -86,6 +86,9 @@ class Subgraph:
             )
         self._arrays: dict[int, Array] = {}
         self._kernel: _native.Kernel | None = None
+        # It takes the kernel's place once a shape has turned out to depend on data.
+        self._stages: _native.Stages | None = None
+        self._is_ready = False
         self._sources: tuple[Array, ...] = ()
         self._targets: tuple[Array, ...] = ()
         # State tensors, by their position among the kernel's variables.
@@ -142,16 +145,21 @@ class Subgraph:
         if shape != self._shapes[index]:
             self._shapes[index] = shape
             self._arrays.pop(index, None)
-            self._kernel = None
+            self._kernel, self._is_ready = None, False
 
     def allocate(self) -> None:
-        if self._kernel is not None:
+        if self._is_ready:
+            return
+        if self._stages is not None:
+            self._allocate_for_stages(self._blanks(self._ends[0]))
             return
         preserved = self._inner_tensors() if self._settings.preserve_all_tensors else []
         try:
             kernel = self._compile(preserved)
         except ValueError as error:
-            raise RuntimeError(str(error)) from None
+            if not self._turn_to_stages(self._blanks(self._ends[0])):
+                raise RuntimeError(str(error)) from None
+            return
         sources = [np.zeros(shape, dtype) for _, dtype, shape, *_ in kernel.inputs()]
         targets = [np.zeros(shape, dtype) for _, dtype, shape, *_ in kernel.outputs()]
         self._arrays = dict(zip([*self._ends[1], *preserved], targets, strict=False))
@@ -162,15 +170,51 @@ class Subgraph:
         self._find_states(kernel)
         self._sources, self._targets = tuple(sources), tuple(targets)
         self._inner_shapes_stale = not preserved
-        self._kernel = kernel
+        self._kernel, self._is_ready = kernel, True
 
     def invoke(self) -> None:
-        if self._kernel is None:
+        if not self._is_ready:
             raise RuntimeError("Invoke called on model that is not ready: call allocate_tensors() first")
-        for position, array in self._shown_states:
-            self._kernel.set_variable(position, array.tobytes())
-        self._kernel.run(self._sources, self._targets)
-        self._refresh_states(self._kernel)
+        if (kernel := self._kernel) is not None:
+            for position, array in self._shown_states:
+                kernel.set_variable(position, array.tobytes())
+            try:
+                kernel.run(self._sources, self._targets)
+            except RuntimeError:
+                # The kernel takes a size that depends on data to be what the file declares.
+                if not self._turn_to_stages(self._sources):
+                    raise
+            else:
+                self._refresh_states(kernel)
+        if self._stages is not None:
+            try:
+                results = self._stages.run(self._sources)
+            except ValueError as error:
+                raise RuntimeError(str(error)) from None
+            for index, array in zip(self._ends[1], results, strict=True):
+                if index not in self._ends[0]:
+                    self._arrays[index], self._shapes[index] = array, array.shape
+
+    def _blanks(self, indices: list[int]) -> tuple[Array, ...]:
+        return tuple(np.zeros(self._shapes[index], self.numpy_type(index)) for index in indices)
+
+    def _turn_to_stages(self, sources: tuple[Array, ...]) -> bool:
+        """Says whether a shape depends on data, and the model can run in stages."""
+        try:
+            stages = _native.Stages(self._settings.content, self._settings.options, self._signature)
+            if self._settings.preserve_all_tensors or not stages.depends_on_data(sources):
+                return False
+        except ValueError:
+            return False
+        self._stages = stages
+        self._allocate_for_stages(sources)
+        return True
+
+    def _allocate_for_stages(self, sources: tuple[Array, ...]) -> None:
+        """As in LiteRT, an output has its shape only after a run."""
+        self._arrays = dict(zip(self._ends[1], self._blanks(self._ends[1]), strict=True))
+        self._arrays.update(zip(self._ends[0], sources, strict=True))
+        self._sources, self._kernel, self._is_ready = sources, None, True
 
     def reset_variables(self) -> None:
         if self._kernel is not None:
@@ -193,7 +237,7 @@ class Subgraph:
                 f" for input {index}"
             )
         if target is None:
-            reason = "it is not an input or state" if self._kernel else "call allocate_tensors() first"
+            reason = "it is not an input or state" if self._is_ready else "call allocate_tensors() first"
             raise ValueError(f"Cannot set tensor {index}: {reason}")
         target[...] = array
 
@@ -203,7 +247,7 @@ class Subgraph:
             return array
         if self.tensors[index]["data"] is not None:
             return self._constant(index)
-        if self._kernel is None:
+        if not self._is_ready:
             raise ValueError("Tensor data is null. Run allocate_tensors() first")
         raise ValueError(
             f"Tensor {index} is not kept: pass experimental_preserve_all_tensors=True to read it"

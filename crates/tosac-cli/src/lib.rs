@@ -16,7 +16,8 @@ mod model;
 mod numbers;
 mod onnx;
 pub mod output;
-pub mod table;
+pub mod staged;
+mod table;
 
 use std::ffi::OsString;
 use std::sync::OnceLock;

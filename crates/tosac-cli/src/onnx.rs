@@ -1,16 +1,14 @@
-//! ONNX models, whose shapes may be open until their inputs are seen, and may then still depend on data.
+//! ONNX models, whose shapes may be open until their inputs are seen.
 
-use std::fs::File;
 use std::path::Path;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use tosac::{Model, Session, Tensor, TensorInfo, TensorType};
+use tosac::{Session, TensorInfo, TensorType};
 use tosac_onnx::{Container, Extent, Port};
 
 use crate::data::npy;
-use crate::data::samples::{InputArguments, Samples};
+use crate::data::samples::InputArguments;
 use crate::model::ModelArguments;
 use crate::output::{self, printable};
 use crate::table::{Table, thousands};
@@ -41,12 +39,10 @@ fn input_infos(model: &ModelArguments, ports: &[&Port]) -> Option<Vec<TensorInfo
     ports.iter().enumerate().map(info).collect()
 }
 
-/// The shape of one sample in a .npy file, which may be a stack of them, or lack a batch axis.
+/// The shape of one sample in a .npy file.
 fn shape_in(path: &Path, port: &Port) -> Result<Option<Vec<usize>>> {
-    let header = path.is_file().then(|| npy::Header::read(&mut File::open(path)?)).and_then(Result::ok);
-    let Some(npy::Header { shape, .. }) = header else { return Ok(None) };
-    let readings = [shape.clone(), shape.iter().copied().skip(1).collect(), [&[1], &shape[..]].concat()];
-    let reading = readings.into_iter().find(|shape| port.allows(shape));
+    let Some(shape) = npy::shape_of(path) else { return Ok(None) };
+    let reading = npy::sample_shapes(&shape).into_iter().find(|shape| port.allows(shape));
     reading
         .map(Some)
         .with_context(|| format!("{}: the shape {shape:?} does not fit input {port}", path.display()))
@@ -56,8 +52,9 @@ impl ModelArguments {
     /// Gives each open input the shape of its array, or else a batch of one; and random operators their seed.
     pub fn fit_to(&mut self, inputs: &InputArguments) -> Result<()> {
         self.compiling.random_seed = inputs.seed();
-        let Some(session) = open(self)? else { return Ok(()) };
-        let ports: Vec<&Port> = session.file().inputs().collect();
+        let session = open(self)?;
+        let Some(file) = session.as_ref().and_then(Session::onnx) else { return self.fit_tflite_to(inputs) };
+        let ports: Vec<&Port> = file.inputs().collect();
         let Some(infos) = input_infos(self, &ports) else { return Ok(()) };
         for (position, path) in inputs.paths(&infos)?.into_iter().enumerate() {
             let port = ports[position];
@@ -71,16 +68,9 @@ impl ModelArguments {
         Ok(())
     }
 
-    /// The model as one graph; or else in stages, if it is ONNX and that may be what it lacks.
-    pub fn compile_or_stage(&self) -> Result<Result<Model, Staged>> {
-        let error = match self.compile() {
-            Ok(model) => return Ok(Ok(model)),
-            Err(error) => error,
-        };
-        let is_about_model =
-            error.downcast_ref::<tosac::Error>().is_some_and(|it| it.kind() == tosac::ErrorKind::Model);
-        let Some(session) = is_about_model.then(|| open(self).ok()?).flatten() else { return Err(error) };
-        let ports: Vec<&Port> = session.file().inputs().collect();
+    /// The inputs of an ONNX model, if all have shapes that it allows and `--shape` names no others.
+    pub fn shaped_inputs(&self, file: &tosac_onnx::Model) -> Option<Vec<TensorInfo>> {
+        let ports: Vec<&Port> = file.inputs().collect();
         let is_shaped =
             (0..ports.len()).all(|at| stated_shape(self, &ports, at).is_some_and(|it| ports[at].allows(&it)));
         let names_inputs = |(name, _): &(String, _)| {
@@ -88,84 +78,15 @@ impl ModelArguments {
                 || name.parse().is_ok_and(|at: usize| at < ports.len())
                 || name.is_empty() && ports.len() == 1
         };
-        let inputs =
-            input_infos(self, &ports).filter(|_| is_shaped && self.compiling.shape.iter().all(names_inputs));
-        Ok(Err(Staged { inputs: inputs.ok_or(error)?, session, model: self.clone() }))
-    }
-}
-
-/// A model in which some shapes depend on data.
-pub struct Staged {
-    session: Session,
-    inputs: Vec<TensorInfo>,
-    model: ModelArguments,
-}
-
-impl Staged {
-    fn run_once(&self, tensors: &[Tensor]) -> Result<Vec<Tensor>> {
-        let named: Vec<_> =
-            self.inputs.iter().map(|info| info.name.as_str()).zip(tensors.iter().cloned()).collect();
-        self.session.run(&named).with_context(|| self.model.model.display().to_string())
-    }
-
-    pub fn target(&self) -> Option<String> {
-        self.session.target()
-    }
-
-    pub fn run(&self, inputs: &InputArguments) -> Result<Vec<Tensor>> {
-        let card = self.model.card();
-        let samples = Samples::open(inputs, &self.inputs, &card)?;
-        let results = self.run_once(&samples.get(0)?)?;
-        ensure!(
-            !samples.is_list(),
-            "the model's shapes depend on its data, so it takes one sample at a time"
-        );
-        Ok(results)
-    }
-
-    pub fn describe(&self, results: &[Tensor]) -> Vec<TensorInfo> {
-        let describe = |(port, tensor): (&Port, &Tensor)| TensorInfo::new(&port.name, tensor.ty().clone());
-        self.session.file().outputs().iter().zip(results).map(describe).collect()
-    }
-
-    /// Times runs of one sample. The first run, which compiles, counts as the compilation that began at `start`.
-    pub fn bench(
-        &self,
-        inputs: &InputArguments,
-        duration: Duration,
-        start: Instant,
-        as_json: bool,
-    ) -> Result<()> {
-        let sample = Samples::open(inputs, &self.inputs, &self.model.card())?.get(0)?;
-        self.run_once(&sample)?;
-        let (compile_s, begun, mut times) = (start.elapsed().as_secs_f64(), Instant::now(), Vec::new());
-        while times.len() < 3 || begun.elapsed() < duration {
-            let before = Instant::now();
-            self.run_once(&sample)?;
-            times.push(before.elapsed().as_secs_f64() * 1e6);
-        }
-        times.sort_by(f64::total_cmp);
-        let [min, median, p90] = [0, 50, 90].map(|percent| times[(times.len() - 1) * percent / 100]);
-        let (runs, stages, threads) = (times.len(), self.session.variants(), self.model.compiling.threads);
-        if as_json {
-            return output::print_json(&json!({
-                "model": self.model.model.display().to_string(), "target": self.target(), "threads": threads,
-                "runs": runs, "compile_s": compile_s, "graphs": stages,
-                "min_us": min, "median_us": median, "p90_us": p90,
-            }));
-        }
-        output::print(format!(
-            "fastest  {min:.1} us\nmedian   {median:.1} us\n90 %     {p90:.1} us\n\
-             runs     {} on {threads} thread(s)\ncompile  {compile_s:.3} s, in {stages} graphs",
-            thousands(runs as u64)
-        ))
+        input_infos(self, &ports).filter(|_| is_shaped && self.compiling.shape.iter().all(names_inputs))
     }
 }
 
 /// Describes a model as its file does, if that leaves shapes open. Returns whether it did.
 pub fn inspect_open(model: &ModelArguments, as_json: bool) -> Result<bool> {
-    let Some(session) = open(model)? else { return Ok(false) };
-    let (file, inputs) = (session.file(), session.file().inputs().collect::<Vec<_>>());
+    let session = open(model)?;
+    let Some(file) = session.as_ref().and_then(Session::onnx) else { return Ok(false) };
+    let inputs: Vec<&Port> = file.inputs().collect();
     if !model.compiling.shape.is_empty() || inputs.iter().all(|port| port.fixed_shape().is_some()) {
         return Ok(false);
     }

@@ -4,8 +4,11 @@ use tosac_opt::expr::Kind;
 use tosac_opt::kernel::{Anchor, Home, Kernel, KernelGraph, TableUse, TensorId};
 
 use crate::lower::Needs;
-use crate::pack::Piece;
 use crate::plan::{Layer, SourceOperator};
+
+pub fn schedule_name(kernels: &[&Kernel]) -> &'static str {
+    if let [alone] = kernels { alone.anchor.name() } else { "band" }
+}
 
 /// The layer of a function that computes `kernels`.
 pub fn describe(graph: &KernelGraph, kernels: &[&Kernel], needs: &Needs) -> Layer {
@@ -38,7 +41,7 @@ pub fn describe(graph: &KernelGraph, kernels: &[&Kernel], needs: &Needs) -> Laye
     let inputs =
         edges().filter(|edge| !matches!(edge.home, Home::Constant(_))).map(|edge| edge.ty.to_string());
     Layer {
-        schedule: if kernels.len() > 1 { "band" } else { last.anchor.name() }.to_owned(),
+        schedule: schedule_name(kernels).to_owned(),
         sources: sources.collect(),
         inputs: inputs.collect(),
         outputs: vec![output.ty.to_string()],
@@ -47,7 +50,8 @@ pub fn describe(graph: &KernelGraph, kernels: &[&Kernel], needs: &Needs) -> Laye
         float,
         scalar: needs.scalar,
         fallback: None,
-        bytes: (bytes + needs.reserved.tables.len() + needs.weights.iter().map(Piece::bytes).sum::<usize>())
-            as u64,
+        bytes: (bytes
+            + needs.reserved.tables.len()
+            + needs.weights.iter().map(|it| it.1.bytes()).sum::<usize>()) as u64,
     }
 }

@@ -1,13 +1,16 @@
 //! Schedules every kernel, shares the equal ones, and gives every argument an address.
 
-use std::collections::HashMap;
+use std::hash::BuildHasher;
 
-use tosac_ir::{Error, Result, limits};
+use foldhash::HashMap;
+use foldhash::fast::FixedState;
+use tosac_ir::{Digest, Error, Result, limits};
+use tosac_opt::Likeness;
 use tosac_opt::kernel::{self, Home, Kernel, KernelGraph, TensorId};
 use tosac_target::Target;
 
 use crate::Options;
-use crate::describe::describe;
+use crate::describe::{describe, schedule_name};
 use crate::gpu;
 use crate::job::over_read_bytes;
 use crate::loops::Function;
@@ -19,6 +22,9 @@ use crate::schedule::bands;
 
 /// Cycles in a nanosecond, for estimates.
 const GIGAHERTZ: u64 = 3;
+
+/// Kernels count within a tensor in 32 bits, but only the runtime counts within the arena.
+const MAX_ROOMY_ARENA: u64 = 256 << 30;
 
 pub struct Linked {
     pub plan: Plan,
@@ -37,7 +43,8 @@ pub fn link(graph: &KernelGraph, target: &Target, options: &Options) -> Result<L
         plan: Plan { alignment: target.alignment(), ..Plan::default() },
         setting: Setting { graph, target, threads: options.threads.max(1), model_bytes, uses: &uses },
         pieces: Pieces::default(),
-        functions: HashMap::new(),
+        functions: Functions::default(),
+        lowered: HashMap::default(),
         alive: vec![None; graph.tensors.len()],
         overwrites: Vec::new(),
         workspaces: Vec::new(),
@@ -45,11 +52,10 @@ pub fn link(graph: &KernelGraph, target: &Target, options: &Options) -> Result<L
     };
     let (mut steps, mut reset) = (linker.steps(&graph.steps), linker.steps(&graph.reset));
     let (offsets, arena_bytes) = linker.arena();
-    if arena_bytes > limits::MAX_BYTES {
-        return Err(Error::new(format!(
-            "the model needs {arena_bytes} bytes at once; the limit is {}",
-            limits::MAX_BYTES
-        )));
+    let limit =
+        if target.is_roomy() { MAX_ROOMY_ARENA.min(isize::MAX as u64) } else { limits::MAX_BYTES as u64 };
+    if arena_bytes as u64 > limit {
+        return Err(Error::new(format!("the model needs {arena_bytes} bytes at once; the limit is {limit}")));
     }
     relocate(&mut steps, &offsets);
     relocate(&mut reset, &offsets);
@@ -58,10 +64,7 @@ pub fn link(graph: &KernelGraph, target: &Target, options: &Options) -> Result<L
     let whole =
         if target.gpu.is_some() { (pieces.end() + 1).next_multiple_of(Portion::UNIT) } else { pieces.end() };
     let constants = pieces.store(whole + over_read_bytes(target))?;
-    let mut functions: Vec<(Function, usize)> = functions.into_iter().collect();
-    functions.sort_by_key(|(_, number)| *number);
-    let functions = functions.into_iter().map(|(function, _)| function).collect();
-    Ok(Linked { plan: Plan { steps, reset, arena_bytes, ..plan }, constants, functions })
+    Ok(Linked { plan: Plan { steps, reset, arena_bytes, ..plan }, constants, functions: functions.all })
 }
 
 struct Linker<'a> {
@@ -71,7 +74,9 @@ struct Linker<'a> {
     plan: Plan,
     setting: Setting<'a>,
     pieces: Pieces,
-    functions: HashMap<Function, usize>,
+    functions: Functions,
+    /// By [`Likeness`], the layers that have been lowered for a processor.
+    lowered: HashMap<Digest, Lowered>,
     /// By tensor: the first and last step that need it.
     alive: Vec<Option<(usize, usize)>>,
     /// A step, its destination, and the tensors that it could overwrite.
@@ -81,7 +86,70 @@ struct Linker<'a> {
     now: usize,
 }
 
+/// Functions that all differ.
+#[derive(Default)]
+struct Functions {
+    all: Vec<Function>,
+    /// The first with each count of variables, and the later ones by their hashes too. Most then need no hash.
+    numbers: HashMap<(usize, Option<u64>), usize>,
+}
+
+impl Functions {
+    fn add(&mut self, function: Function) -> usize {
+        let (count, next) = (function.types.len(), self.all.len());
+        let mut find = |hash| {
+            Some(*self.numbers.entry((count, hash)).or_insert(next))
+                .filter(|&it| it == next || self.all[it] == function)
+        };
+        let number =
+            find(None).or_else(|| find(Some(FixedState::default().hash_one(&function)))).unwrap_or(next);
+        self.all.extend((number == next).then_some(function));
+        number
+    }
+}
+
+/// A function's number and tasks, and what it needed for these tensors.
+struct Lowered {
+    function: (usize, usize),
+    needs: Needs,
+    tensors: Vec<TensorId>,
+}
+
 impl Linker<'_> {
+    /// The number of a function, or of an equal one, and its tasks.
+    fn function(&mut self, function: Function, kernels: &[&Kernel]) -> (usize, usize) {
+        let (tasks, next) = (function.tasks, self.functions.all.len());
+        let number = self.functions.add(function);
+        if number == next {
+            self.plan.kernels.push(format!("{}_{next}", schedule_name(kernels)));
+        }
+        (number, tasks)
+    }
+
+    /// Layers that differ only in their tensors and weights are lowered once.
+    fn lower_once(&mut self, kernels: &[&Kernel]) -> ((usize, usize), Needs) {
+        let (setting, variant) =
+            (self.setting, self.options.variants.get(self.plan.layers.len()).copied().unwrap_or_default());
+        let Likeness { digest, tensors } = Likeness::of(self.graph, kernels, self.target, variant);
+        if let Some(Lowered { function, needs, tensors: earlier }) = self.lowered.get(&digest) {
+            let needs = needs.moved(kernels, earlier, &tensors);
+            if cfg!(debug_assertions) {
+                let (own, own_needs) = lower(setting, kernels, variant);
+                assert!(self.functions.all[function.0] == own, "its likeness leaves something out");
+                let facts = |it: &Needs| {
+                    let weights: Vec<_> = it.weights.iter().map(|(_, piece)| piece.key()).collect();
+                    (it.reserved.tables.clone(), it.reads.clone(), it.may_overwrite.clone(), weights)
+                };
+                assert!(facts(&own_needs) == facts(&needs), "its likeness leaves something out");
+            }
+            return (*function, needs);
+        }
+        let (function, needs) = lower(setting, kernels, variant);
+        let function = self.function(function, kernels);
+        self.lowered.insert(digest, Lowered { function, needs: needs.clone(), tensors });
+        (function, needs)
+    }
+
     fn constant(&mut self, piece: Piece) -> Address {
         Address::Constant(self.pieces.add(piece, self.plan.alignment))
     }
@@ -149,14 +217,16 @@ impl Linker<'_> {
     /// One call for kernels that share a loop, or on a GPU as many as its limits ask for.
     fn calls(&mut self, kernels: &[&Kernel]) -> Vec<Step> {
         self.now += 1;
-        let (setting @ Setting { graph, target, .. }, options, layer) =
-            (self.setting, self.options, self.plan.layers.len());
-        let Placed { needs, pieces, fallback } = match &target.gpu {
-            Some(adapter) => gpu::place(setting, kernels[0], adapter),
+        let (setting @ Setting { graph, target, .. }, layer) = (self.setting, self.plan.layers.len());
+        let (needs, pieces, fallback) = match &target.gpu {
+            Some(adapter) => {
+                let Placed { needs, pieces, fallback } = gpu::place(setting, kernels[0], adapter);
+                let numbered = |(function, dispatch)| (self.function(function, kernels), dispatch);
+                (needs, pieces.into_iter().map(numbered).collect(), fallback)
+            }
             None => {
-                let (function, needs) =
-                    lower(setting, kernels, options.variants.get(layer).copied().unwrap_or_default());
-                Placed { needs, pieces: vec![(function, None)], fallback: None }
+                let (function, needs) = self.lower_once(kernels);
+                (needs, vec![(function, None)], None)
             }
         };
         let described = Layer { fallback, ..describe(graph, kernels, &needs) };
@@ -164,7 +234,8 @@ impl Linker<'_> {
         let destination = kernels[kernels.len() - 1].destination;
         self.plan.scratch_bytes =
             self.plan.scratch_bytes.max(reserved.scratch_bytes.next_multiple_of(self.plan.alignment));
-        let constants = [Piece::Bytes(reserved.tables)].into_iter().chain(weights);
+        let constants =
+            [Piece::Bytes(reserved.tables)].into_iter().chain(weights.into_iter().map(|(_, piece)| piece));
         let mut arguments: Vec<Address> = constants.map(|piece| self.constant(piece)).collect();
         arguments.extend(reads.iter().chain([&destination]).map(|&tensor| self.address(tensor)));
         if reserved.workspace_bytes > 0 {
@@ -173,20 +244,8 @@ impl Linker<'_> {
         }
         self.overwrites.push((self.now, destination, may_overwrite));
         let estimated_ns = cycles / GIGAHERTZ / pieces.len() as u64;
-        let call = |(function, dispatch): (Function, Option<Dispatch>)| {
-            let (tasks, next) = (function.tasks, self.functions.len());
-            let number = *self.functions.entry(function).or_insert(next);
-            if number == next {
-                self.plan.kernels.push(format!("{}_{next}", described.schedule));
-            }
-            Step::Call(Call {
-                kernel: number,
-                arguments: arguments.clone(),
-                tasks,
-                estimated_ns,
-                layer,
-                dispatch,
-            })
+        let call = |((kernel, tasks), dispatch): (_, Option<Dispatch>)| {
+            Step::Call(Call { kernel, arguments: arguments.clone(), tasks, estimated_ns, layer, dispatch })
         };
         let calls = pieces.into_iter().map(call).collect();
         self.plan.layers.push(described);
@@ -208,7 +267,7 @@ impl Linker<'_> {
                 owners[destination.0] = owners[operand.0];
             }
         }
-        let mut buffers: HashMap<usize, usize> = HashMap::new();
+        let mut buffers: HashMap<usize, usize> = HashMap::default();
         let mut requests: Vec<Request> = Vec::new();
         for (tensor, alive) in self.alive.iter().enumerate() {
             let Some((first, last)) =

@@ -49,9 +49,11 @@ pub struct Setting<'a> {
 
 /// What a function needs. Its arguments are its tables, `weights`, `reads`, the destination, and the workspace if it
 /// has one.
+#[derive(Clone)]
 pub struct Needs {
     pub reserved: Reserved,
-    pub weights: Vec<Piece>,
+    /// Each with the position of its kernel among the function's.
+    pub weights: Vec<(usize, Piece)>,
     pub reads: Vec<TensorId>,
     /// Tensors whose memory the destination may take over, since each element is read before it is written.
     pub may_overwrite: Vec<TensorId>,
@@ -60,6 +62,31 @@ pub struct Needs {
     pub multiplications: u64,
     /// Rough processor cycles.
     pub cycles: u64,
+}
+
+impl Needs {
+    /// The same for `kernels`, which have the same likeness, with the tensors `to` in place of `from`.
+    pub fn moved(&self, kernels: &[&Kernel], from: &[TensorId], to: &[TensorId]) -> Self {
+        let mut needs = self.clone();
+        for tensor in needs.reads.iter_mut().chain(&mut needs.may_overwrite) {
+            *tensor = to[from.iter().position(|it| it == tensor).expect("the kernels mention it")];
+        }
+        for (kernel, piece) in &mut needs.weights {
+            match piece {
+                Piece::Packed(filters, _) => {
+                    *filters = Filters::of(kernels[*kernel]).expect("its like has weights")
+                }
+                Piece::Table(weights, _) => {
+                    let Anchor::Table(it) = &kernels[*kernel].anchor else {
+                        unreachable!("its like is a table")
+                    };
+                    weights.clone_from(&it.weights);
+                }
+                Piece::Bytes(_) | Piece::Tensor(_) => unreachable!("weights have a recipe"),
+            }
+        }
+        needs
+    }
 }
 
 /// A function that has been cut into the calls that compute it.
@@ -112,9 +139,9 @@ pub fn lower(setting: Setting, kernels: &[&Kernel], variant: Variant) -> (Functi
     let multiplications = plans.clone().zip(&jobs).map(|(plan, &job)| plan.multiplications(job)).sum();
 
     let (mut b, mut weights) = (Builder::default(), Vec::new());
-    let mut place = |(plan, (&job, layer)): (&dyn Schedule, (&Job, &Layer))| -> Vec<Place> {
-        if let (Some(recipe), Anchor::Table(it)) = (plan.table(), &job.kernel.anchor) {
-            weights.push(Piece::Table(it.weights.clone(), recipe));
+    let mut place = |(at, plan): (usize, &dyn Schedule)| -> Vec<Place> {
+        if let (Some(recipe), Anchor::Table(it)) = (plan.table(), &jobs[at].kernel.anchor) {
+            weights.push((at, Piece::Table(it.weights.clone(), recipe)));
             return vec![Place {
                 argument: weights.len(),
                 storage: DType::U8,
@@ -122,10 +149,12 @@ pub fn lower(setting: Setting, kernels: &[&Kernel], variant: Variant) -> (Functi
                 offset: None,
             }];
         }
-        let recipes = plan.recipes(job).into_iter().zip(layer.filters.iter().cycle());
-        recipes.map(|(recipe, filters)| place_weights(job, &mut b, &mut weights, filters, recipe)).collect()
+        let recipes = plan.recipes(jobs[at]).into_iter().zip(layers[at].filters.iter().cycle());
+        recipes
+            .map(|(recipe, filters)| place_weights(jobs[at], &mut b, &mut weights, (at, filters), recipe))
+            .collect()
     };
-    let places: Vec<Vec<Place>> = plans.zip(jobs.iter().zip(&layers)).map(&mut place).collect();
+    let places: Vec<Vec<Place>> = plans.enumerate().map(&mut place).collect();
 
     let rings = bands::rings(graph, kernels, uses, target, &mut b);
     let mut reads: Vec<TensorId> = Vec::new();
@@ -159,7 +188,7 @@ pub fn lower(setting: Setting, kernels: &[&Kernel], variant: Variant) -> (Functi
         LOOP_PASSES.iter().for_each(|pass| pass(&mut function, target));
     }
     debug_assert_eq!(function.verify(target, destination), Ok(()), "in\n{function}");
-    let constant_bytes = reserved.tables.len() + weights.iter().map(Piece::bytes).sum::<usize>();
+    let constant_bytes = reserved.tables.len() + weights.iter().map(|it| it.1.bytes()).sum::<usize>();
     let needs = Needs {
         may_overwrite: alone.map(|plan| overwritable(&frame(0), &*plan)).unwrap_or_default(),
         scalar: scalar.is_some(),
@@ -184,13 +213,13 @@ impl Layer {
 fn place_weights(
     job: Job,
     b: &mut Builder,
-    shared: &mut Vec<Piece>,
-    filters: &Filters,
+    shared: &mut Vec<(usize, Piece)>,
+    (kernel, filters): (usize, &Filters),
     recipe: Recipe,
 ) -> Place {
     let storage = recipe.storage;
     if job.shares_weights() {
-        shared.push(Piece::Packed(filters.clone(), recipe));
+        shared.push((kernel, Piece::Packed(filters.clone(), recipe.into())));
         return Place { argument: shared.len(), storage, bytes: Index::default(), offset: None };
     }
     let mut bytes = vec![0; recipe.bytes()];

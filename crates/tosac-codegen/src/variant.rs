@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// How one kernel departs from what the cost model picks. No variant changes a bit of any result, and a
 /// schedule ignores a choice that it does not have.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Variant {
     /// Winograd's products in place of plain ones, or the reverse. For floats the two round differently, so
     /// only integers have this choice.

@@ -4,7 +4,7 @@ use std::error::Error as StdError;
 use std::ops::Range;
 use std::path::PathBuf;
 
-use tosac::{DType, Model, Options, Session, TensorType};
+use tosac::{DType, Model, Options, TensorType};
 use tosac_ir::{Builder, Graph, Module, Op, ValueId};
 use tosac_onnx::{Extent, Port};
 
@@ -52,15 +52,15 @@ pub struct File {
     /// The most tokens that a prompt and its reply may have together.
     pub context: usize,
     logits: usize,
-    session: Session,
+    model: tosac_onnx::Model,
     options: Options,
 }
 
 impl File {
     /// Reads the file, for a context of at most `context` tokens.
     pub fn open(path: PathBuf, config: &Config, options: &Options, context: usize) -> Result<Self> {
-        let session = Session::load(&path, options)?;
-        let (file, in_file) = (session.file(), |fault: Fault| Error::in_file(&path, fault));
+        let model = tosac::graph::read_onnx(&path)?;
+        let (file, in_file) = (&model, |fault: Fault| Error::in_file(&path, fault));
         let is_counted = file.operator_counts().iter().any(|it| it.0 == "com.microsoft.GroupQueryAttention");
         let attention = if is_counted { Attention::Counted } else { Attention::Padded };
         let role = |port| role(file, port, &config.decoder);
@@ -78,7 +78,7 @@ impl File {
             let axis = row_axis(ty);
             ty.shape[axis] = context;
         }
-        Ok(Self { path, attention, roles, context, logits, session, options: options.clone() })
+        Ok(Self { path, attention, roles, context, logits, model, options: options.clone() })
     }
 
     /// The step that puts `tokens` after `past` others. They must fit the context.
@@ -105,7 +105,7 @@ impl File {
     /// and then, if it takes a single token, the logits as `f32`.
     pub fn compile(&self, step: Step) -> Result<Model> {
         let in_file = |fault: Fault| Error::in_file(&self.path, fault);
-        let check = || self.session.file().check_unchanged().map_err(|error| in_file(error.into()));
+        let check = || self.model.check_unchanged().map_err(|error| in_file(error.into()));
         check()?;
         let module = self.module(step).map_err(in_file)?;
         let model = tosac::graph::compile(&module, &self.options).map_err(|error| match error.kind() {
@@ -125,7 +125,7 @@ impl File {
     }
 
     fn module(&self, step: Step) -> Result<Module, Fault> {
-        let file = self.session.file();
+        let file = &self.model;
         let shape = |(port, role): (&Port, _)| (port.name.clone(), self.shape(role, step));
         let shapes = file.inputs().zip(&self.roles).map(shape).collect();
         let whole = file.legalize(&tosac_onnx::Options { shapes, seed: 0 })?;

@@ -47,6 +47,13 @@ impl<'a> Folding<'a> {
         {
             return Ok(vec![result]);
         }
-        evaluate(self.op, &self.operands.iter().collect::<Vec<_>>())
+        if self.results.len() != 1 || matches!(self.op, Op::Identity | Op::Reshape | Op::Bitcast { .. }) {
+            return evaluate(self.op, &self.operands.iter().collect::<Vec<_>>());
+        }
+        // A model that is compiled for another shape folds the same weights again.
+        let op = self.op.clone();
+        let work =
+            move |operands: &[Tensor]| Ok(evaluate(&op, &operands.iter().collect::<Vec<_>>())?.remove(0));
+        Ok(vec![Tensor::derive(self.operands, self.op, work)?])
     }
 }

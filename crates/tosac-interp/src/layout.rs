@@ -110,10 +110,12 @@ fn clamped(index: i64, count: usize) -> usize {
 
 pub fn gather(values: &Tensor, indices: &Tensor, ty: TensorType) -> Tensor {
     let (rows, picked, indices) = (values.shape()[1], ty.shape[1], indices.ints());
-    rearrange(values, ty, |axis, index| match axis {
-        1 => clamped(indices[index[0] * picked + index[1]], rows),
-        _ => index[axis],
-    })
+    let (length, mut result) = (ty.shape[2] * ty.dtype.size(), Tensor::zeros(ty));
+    for (position, into) in result.bytes_mut().chunks_mut(length.max(1)).enumerate() {
+        let row = position / picked * rows + clamped(indices[position], rows);
+        into.copy_from_slice(&values.bytes()[row * length..][..length]);
+    }
+    result
 }
 
 pub fn scatter(values: &Tensor, indices: &Tensor, input: &Tensor) -> Tensor {

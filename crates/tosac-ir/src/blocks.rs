@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use half::f16;
+
 use crate::lazy::Source;
 use crate::{DType, Result, Tensor, TensorType, ensure};
 
@@ -28,6 +30,20 @@ impl Blocks {
     /// What makes a step or a zero unsigned when it is added.
     pub fn lift(&self) -> u8 {
         if self.steps.dtype().is_signed() { self.middle() } else { 0 }
+    }
+
+    /// The smallest float type that holds every scale exactly.
+    pub fn scale_type(&self) -> DType {
+        let all = |holds: fn(&[f32]) -> bool| self.scales.parts().all(|part| holds(part.as_slice()));
+        self.scales.remember("type", || {
+            if all(|scales| scales.iter().fold(0, |bits, it| bits | it.to_bits()) as u16 == 0) {
+                DType::BF16
+            } else if all(|scales| scales.iter().all(|&it| f16::from_f32(it).to_f32() == it)) {
+                DType::F16
+            } else {
+                DType::F32
+            }
+        })
     }
 
     /// The blocks that hold the elements in `range`.

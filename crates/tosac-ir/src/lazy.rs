@@ -4,7 +4,7 @@
 
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
@@ -37,6 +37,8 @@ pub(crate) enum Source {
     },
     Widened(Narrow),
     Blocks(Blocks),
+    /// Work that has been done before: see [`Tensor::derive`].
+    Repeated(Arc<LazyLock<Tensor, Box<dyn FnOnce() -> Tensor + Send + Sync>>>),
     /// `matrices` holds matrices of `rows` by `columns`, and each is transposed.
     Transposed {
         matrices: Tensor,
@@ -103,6 +105,7 @@ impl Source {
                     *slot = if signed { (at_top as i8 >> (8 - bits)) as u8 } else { at_top >> (8 - bits) };
                 }
             }
+            Self::Repeated(result) => result.write_part(range, into),
             Self::Widened(narrow) => narrow.write(range, bytemuck::cast_slice_mut(into)),
             Self::Blocks(blocks) => blocks.write(range, bytemuck::cast_slice_mut(into)),
             &Self::Transposed { ref matrices, rows, columns } => {
@@ -132,6 +135,7 @@ impl Source {
             Self::Unpacked { packed, bits, .. } => {
                 release(packed, range.start * *bits as usize / 8..range.end * *bits as usize / 8)
             }
+            Self::Repeated(_) => {}
             Self::Widened(narrow) => release(&narrow.stored, range),
             Self::Blocks(blocks) => {
                 blocks.zeros.iter().chain([&blocks.scales]).for_each(|it| release(it, blocks.around(&range)));
@@ -311,9 +315,22 @@ impl Tensor {
                 (3u8, matrices.dtype(), rows, columns).hash(hasher);
                 matrices
             }
-            _ => return (0u8, self.bytes()).hash(hasher),
+            _ => return (0u8, self.digest_of_bytes()).hash(hasher),
         };
         made_from.hash_source(hasher);
+    }
+
+    /// The stored tensor that this one is made from, which outlives it.
+    pub(crate) fn root(&self) -> &Self {
+        match self.source() {
+            Some(Source::Unpacked { packed: from, .. } | Source::Transposed { matrices: from, .. }) => {
+                from.root()
+            }
+            Some(Source::Widened(narrow)) => narrow.stored.root(),
+            Some(Source::Blocks(blocks)) => blocks.steps.root(),
+            Some(Source::Part { whole, .. }) if whole.elements() == self.elements() => whole.root(),
+            _ => self,
+        }
     }
 
     /// Takes the file's pages that hold this tensor out of memory. They come back if it is read again.

@@ -9,6 +9,7 @@ use half::{bf16, f16};
 
 use crate::file::Mapping;
 use crate::lazy::Source;
+use crate::notes::Notes;
 use crate::types::round_to_odd;
 use crate::{DType, Result, Scalar, TensorType, ensure};
 
@@ -32,6 +33,7 @@ struct Data {
     /// Always set if there is no source.
     words: OnceLock<Vec<u64>>,
     source: Option<Source>,
+    notes: OnceLock<Arc<Notes>>,
 }
 
 impl PartialEq for Tensor {
@@ -51,11 +53,14 @@ impl Hash for Tensor {
 impl Tensor {
     pub fn zeros(ty: TensorType) -> Self {
         let words = vec![0; ty.bytes().div_ceil(8)].into();
-        Self { ty, data: Arc::new(Data { words, source: None }) }
+        Self { ty, data: Arc::new(Data { words, source: None, notes: OnceLock::new() }) }
     }
 
     pub(crate) fn from_source(ty: TensorType, source: Source) -> Self {
-        Self { ty, data: Arc::new(Data { words: OnceLock::new(), source: Some(source) }) }
+        Self {
+            ty,
+            data: Arc::new(Data { words: OnceLock::new(), source: Some(source), notes: OnceLock::new() }),
+        }
     }
 
     /// The same for all clones and reshapes of a tensor, and for no other that is alive.
@@ -65,6 +70,19 @@ impl Tensor {
 
     pub(crate) fn source(&self) -> Option<&Source> {
         self.data.source.as_ref()
+    }
+
+    pub(crate) fn notes(&self) -> &Notes {
+        self.data.notes.get_or_init(Arc::default)
+    }
+
+    /// The same elements, known by other notes. It is a copy if anything else holds the data.
+    pub(crate) fn noted(mut self, notes: Arc<Notes>) -> Self {
+        if self.source().is_some_and(|source| !matches!(source, Source::Repeated(_))) {
+            self = self.detached();
+        }
+        Arc::make_mut(&mut self.data).notes = notes.into();
+        self
     }
 
     /// The bytes, unless they have yet to be worked out.
@@ -198,7 +216,9 @@ impl Tensor {
         if self.source().is_some() {
             *self = self.detached();
         }
-        let words = Arc::make_mut(&mut self.data).words.get_mut().expect("words without a source are set");
+        let data = Arc::make_mut(&mut self.data);
+        data.notes.take();
+        let words = data.words.get_mut().expect("words without a source are set");
         &mut bytemuck::cast_slice_mut(words)[..self.ty.bytes()]
     }
 
@@ -267,9 +287,12 @@ impl Tensor {
         if let Some(bytes) = self.at_hand() {
             return (!bytes.is_empty() && is_splat(bytes)).then(|| self.get(0));
         }
-        let first = self.part(0..self.elements().min(1));
-        let is_like_first = |part: Self| is_splat(part.bytes()) && part.bytes().starts_with(first.bytes());
-        (self.elements() > 0 && self.parts().all(is_like_first)).then(|| first.get(0))
+        self.remember("splat", || {
+            let first = self.part(0..self.elements().min(1));
+            let is_like_first =
+                |part: Self| is_splat(part.bytes()) && part.bytes().starts_with(first.bytes());
+            (self.elements() > 0 && self.parts().all(is_like_first)).then(|| first.get(0))
+        })
     }
 
     /// The same data in another shape. Panics unless that has as many elements.

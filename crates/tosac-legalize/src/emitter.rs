@@ -16,13 +16,20 @@ use crate::{Result, Value, invalid};
 /// Results of up to this many elements are folded even if they are larger than their operands.
 const SMALL: usize = 1 << 16;
 
-/// Bytes of constants that one model may still make, so that a small file cannot ask for all memory.
+/// Operators that one graph may be made from, counting those of a subgraph or a loop each time that it is written out.
+const MAX_OPERATORS: usize = 1 << 18;
+
+/// What one graph may still take, so that a small file cannot ask for all memory and time.
 #[derive(Clone)]
-pub struct Budget(Rc<Cell<usize>>);
+pub struct Budget {
+    constant_bytes: Rc<Cell<usize>>,
+    operators: Rc<Cell<usize>>,
+}
 
 impl Budget {
     pub fn for_file(bytes: usize) -> Self {
-        Self(Rc::new(Cell::new(bytes.saturating_mul(64).saturating_add(256 << 20))))
+        let constant_bytes = Rc::new(Cell::new(bytes.saturating_mul(64).saturating_add(256 << 20)));
+        Self { constant_bytes, operators: Rc::new(Cell::new(MAX_OPERATORS)) }
     }
 }
 
@@ -80,10 +87,19 @@ impl Emitter {
     /// Call this before making a constant whose size comes from the file.
     pub fn reserve(&self, ty: &TensorType) -> Result<()> {
         ty.check()?;
-        let Some(left) = self.budget.0.get().checked_sub(ty.bytes()) else {
+        let Some(left) = self.budget.constant_bytes.get().checked_sub(ty.bytes()) else {
             invalid!("with {ty}, the constants pass the limit of 256 MiB plus 64 times the size of the file");
         };
-        self.budget.0.set(left);
+        self.budget.constant_bytes.set(left);
+        Ok(())
+    }
+
+    /// Call this before each operator of the file.
+    pub fn count_operator(&self) -> Result<()> {
+        let Some(left) = self.budget.operators.get().checked_sub(1) else {
+            invalid!("the limit is {MAX_OPERATORS} operators");
+        };
+        self.budget.operators.set(left);
         Ok(())
     }
 

@@ -26,6 +26,10 @@ pub fn dense_sums<'g>(
 /// The wrapping sums along `axis` of a matrix of `i8`, `u8` or `i16`. With them, a zero point that is known only at
 /// run time comes off after a product, which stays one of bytes.
 pub fn totals(matrix: &Tensor, axis: usize) -> Tensor {
+    matrix.remember(("totals along", axis), || add_up(matrix, axis))
+}
+
+fn add_up(matrix: &Tensor, axis: usize) -> Tensor {
     const ELEMENTS_AT_ONCE: usize = 1 << 16;
     fn add<T: Copy + Into<i32>>(rows: &[T], columns: usize, axis: usize, totals: &mut [i32]) {
         let add = |sum: i32, element: &T| sum.wrapping_add((*element).into());

@@ -124,7 +124,7 @@ impl<'g> Context<'g> {
 impl Context<'_> {
     pub fn learn(self, value: Value, what: &str) -> Result<Tensor> {
         ensure!(value.elements() <= MAX_KNOWN, "{what} of {} is too long", value.ty());
-        self.frame.session.learn(value, what)
+        self.frame.session.learner.learn(value, what)
     }
 
     pub fn learn_int(self, value: Value, what: &str) -> Result<i64> {

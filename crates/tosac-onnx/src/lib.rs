@@ -19,11 +19,10 @@ mod table;
 mod walk;
 
 pub use element::Element;
-pub use item::{Data, Slot};
 pub use model::{Container, Extent, Metadata, Model, Port};
 pub use prost::bytes::Bytes;
 pub use read::{OPSETS, is_onnx};
-pub use stage::{Cut, End, Options, Question, Stage};
+pub use stage::{Options, Rest};
 pub use table::operators;
-pub use tosac_legalize::Error;
+pub use tosac_legalize::{Data, Error};
 use tosac_legalize::{Result, ensure, invalid, unsupported};

@@ -54,8 +54,8 @@ impl Model {
     }
 
     /// As [`Self::read`]. Weights stay in a file that is mapped: see [`Self::check_unchanged`].
-    pub fn read_file(file: FileBytes, path: &Path) -> Result<Self> {
-        let mut model = Self::read(Bytes::from_owner(file.clone()), Some(path))?;
+    pub fn read_file(file: FileBytes, path: Option<&Path>) -> Result<Self> {
+        let mut model = Self::read(Bytes::from_owner(file.clone()), path)?;
         model.files.extend(Some(file).filter(FileBytes::is_mapped));
         Ok(model)
     }

@@ -1,17 +1,11 @@
 //! A model as one graph for given shapes, or as a chain of graphs where shapes depend on data.
-//!
-//! The walk stops at an operator that needs to know a value, such as the count of `NonZero`. All that is still
-//! needed becomes an output of the graph so far. Once that has run, the walk starts again at the same operator, with
-//! the answer as a constant.
-//!
-//! The stages of one run share a list of tensors: the run's number, the inputs, and then each stage's outputs.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
-use tosac_ir::{DType, Module, Op, Tensor, TensorType, ValueId, Variable};
-use tosac_legalize::{Budget, Emitter, Value};
+use tosac_ir::{Module, Op, TensorType, Variable};
+use tosac_legalize::{Budget, Cut, Data, Emitter, Learner, RUN_NUMBER, Stage, Staging, Value};
 
-use crate::item::{Data, Item, Passing, Slot};
+use crate::item::Item;
 use crate::walk::{Frame, Session};
 use crate::{Container, Element, Model, Port, Result, ensure, invalid, unsupported};
 
@@ -23,62 +17,15 @@ pub struct Options {
     pub seed: u64,
 }
 
-/// Where a stage begins.
+/// Where a stage takes up the walk.
 #[derive(Clone)]
-pub struct Cut {
+pub struct Rest {
     node: usize,
-    live: Vec<(String, Item<Slot>)>,
-    /// The types in the run's list so far.
-    types: Vec<TensorType>,
-    /// What the first operator has asked so far.
-    answers: Vec<Tensor>,
+    /// What each name stands for, by position among the live tensors. The first of those is the run's number.
+    names: Vec<(String, Item<usize>)>,
     draws: u64,
     seed: u64,
 }
-
-pub struct Stage {
-    /// `None` if there is nothing to compute. Its outputs join the run's list.
-    pub module: Option<Module>,
-    /// The module's inputs, as positions in the run's list.
-    pub reads: Vec<usize>,
-    pub end: End,
-}
-
-pub enum End {
-    /// One for each output of the model.
-    Outputs(Vec<Data<Slot>>),
-    Question(Question),
-}
-
-pub struct Question {
-    /// The tensor of the run's list whose elements decide the next stage.
-    pub position: usize,
-    rest: Cut,
-}
-
-impl Question {
-    pub fn answer(&self, answer: &Tensor) -> Cut {
-        let (mut cut, mut is_named) = (self.rest.clone(), false);
-        // A new constant could make the operator skip a question whose answer is already on its list.
-        if cut.answers.is_empty() {
-            for (_, item) in &mut cut.live {
-                *item = item.map(|slot| match slot {
-                    Slot::Passed(position) if *position == self.position => {
-                        is_named = true;
-                        Slot::Constant(answer.clone())
-                    }
-                    other => other.clone(),
-                });
-            }
-        }
-        if !is_named {
-            cut.answers.push(answer.clone());
-        }
-        cut
-    }
-}
-
-const RUN_NUMBER: TensorType = TensorType { dtype: DType::U32, shape: Vec::new() };
 
 fn check_input(port: &Port, given: &Data<TensorType>) -> Result<()> {
     let kind = match given {
@@ -91,6 +38,7 @@ fn check_input(port: &Port, given: &Data<TensorType>) -> Result<()> {
     for ty in given.tensors() {
         let fits = port.container == Container::Sequence || port.allows(&ty.shape);
         ensure!(fits && ty.dtype == port.element.dtype()?, "input {port} was given {ty}");
+        ty.check().map_err(|error| error.context(format!("input {port}")))?;
     }
     Ok(())
 }
@@ -135,7 +83,8 @@ impl Model {
     pub fn legalize(&self, options: &Options) -> Result<Module> {
         let graph = Emitter::new(&Budget::for_file(self.bytes));
         let run_number = graph.op(Op::VariableRead { variable: 0, ty: RUN_NUMBER }, &[])?;
-        let session = Session::new(self, run_number, options.seed);
+        let learner = Learner::default();
+        let session = Session::new(self, run_number, options.seed, &learner);
         let frame = Frame::new(&session);
         self.survey(&session.lacking);
         for port in self.inputs().chain(self.outputs()).filter(|port| port.container == Container::Sequence) {
@@ -179,10 +128,9 @@ impl Model {
 
 /// With a chain of graphs for each run.
 impl Model {
-    /// Checks the types of a run's inputs, and gives its first cut. Their tensors follow the run's number, a
-    /// `u32` of rank 0, on the run's list.
-    pub fn begin(&self, inputs: &[(String, Data<TensorType>)], seed: u64) -> Result<Cut> {
-        let (mut live, mut types) = (Vec::new(), vec![RUN_NUMBER]);
+    /// Checks the types of a run's inputs, and gives its first cut.
+    pub fn begin(&self, inputs: &[(String, Data<TensorType>)], seed: u64) -> Result<Cut<Rest>> {
+        let (mut live, mut types) = (Vec::new(), Vec::new());
         for (name, given) in inputs {
             let Some(port) = self.graph.inputs.iter().find(|port| port.name == *name) else {
                 let names: Vec<&str> = self.inputs().map(|port| port.name.as_str()).collect();
@@ -192,7 +140,7 @@ impl Model {
             check_input(port, given)?;
             let slots = given.map(|ty| {
                 types.push(ty.clone());
-                Slot::Passed(types.len() - 1)
+                types.len()
             });
             live.push((name.clone(), Item::Data(slots)));
         }
@@ -200,116 +148,45 @@ impl Model {
             check_input(port, &Data::Absent)?;
             live.push((port.name.clone(), Item::ABSENT));
         }
-        Ok(Cut { node: 0, live, types, answers: Vec::new(), draws: 0, seed })
+        Ok(Cut::first(Rest { node: 0, names: live, draws: 0, seed }, types))
     }
 
     /// As much of the model as can be compiled from `cut` on.
-    pub fn stage(&self, cut: &Cut) -> Result<Stage> {
-        let graph = Emitter::new(&Budget::for_file(self.bytes));
-        let mut entrance = Entrance { graph: &graph, cut, reads: Vec::new(), values: HashMap::new() };
-        let session = Session::new(self, entrance.enter(&Slot::Passed(0))?, cut.seed);
+    pub fn stage(&self, cut: &Cut<Rest>) -> Result<Stage<Rest>> {
+        let (graph, rest) = (Emitter::new(&Budget::for_file(self.bytes)), &cut.rest);
+        let staging = Staging::new(&graph, cut)?;
+        let mut live = staging.live();
+        let session = Session::new(self, live[0], rest.seed, &staging.learner);
         let frame = Frame::new(&session);
-        if cut.node == 0 {
+        if rest.node == 0 {
             self.survey(&session.lacking);
         }
         frame.bind_constants(&self.graph);
-        for (name, item) in &cut.live {
-            let mut failure = Ok(());
-            let entered = item.map(|slot| {
-                entrance
-                    .enter(slot)
-                    .map_err(|error| failure = Err(error))
-                    .unwrap_or(graph.value(session.run_number))
-            });
-            failure.map_err(|error| error.at(format!("input {name:?}")))?;
-            frame.bind(name, &entered);
-        }
-        session.draws.set(cut.draws);
-        let (mut answers, mut stop) = (cut.answers.clone(), None);
-        for (index, node) in self.graph.nodes.iter().enumerate().skip(cut.node) {
-            let draws = session.draws.get();
-            session.answers.replace(Some(answers.clone().into()));
-            let outcome = frame.step(index, node);
-            if let Some(question) = session.question.get() {
-                stop = Some((index, draws, graph.value(question)));
-                break;
+        rest.names.iter().for_each(|(name, item)| frame.bind(name, &item.map(|&at| live[at])));
+        session.draws.set(rest.draws);
+        for (index, node) in self.graph.nodes.iter().enumerate().skip(rest.node) {
+            let (draws, outcome) = (session.draws.get(), frame.step(index, node));
+            if staging.learner.has_stopped() {
+                session.lacking.report()?;
+                let read_later = self.graph.nodes[index..].iter().flat_map(|node| node.reads());
+                let names: BTreeSet<&String> =
+                    read_later.chain(self.outputs().iter().map(|port| &port.name)).collect();
+                live.truncate(1);
+                let keep = |name: &String| {
+                    let item = frame.find(name)?.map(|&value| {
+                        live.push(value);
+                        live.len() - 1
+                    });
+                    Some((name.clone(), item))
+                };
+                let names = names.into_iter().filter_map(keep).collect();
+                return Ok(staging.stop(Rest { node: index, names, draws, seed: rest.seed }, &live));
             }
             outcome.or_else(|error| session.lacking.report().and(Err(error)))?;
-            answers.clear();
+            staging.learner.settle();
         }
         session.lacking.report()?;
-
-        let mut exit = Exit { entrance, outputs: Passing::default() };
-        let Some((node, draws, asked)) = stop else {
-            let outputs =
-                self.outputs().iter().map(|port| output(&frame, port)).collect::<Result<Vec<_>>>()?;
-            let end = End::Outputs(outputs.iter().map(|data| data.map(|&value| exit.slot(value))).collect());
-            return exit.finish(end);
-        };
-        // What the stage was given is known before it runs, so nothing need be cut.
-        if let Some(position) = exit.entrance.position(asked).filter(|_| cut.answers.is_empty()) {
-            let end = End::Question(Question { position, rest: cut.clone() });
-            return Ok(Stage { module: None, reads: Vec::new(), end });
-        }
-        let read_later = self.graph.nodes[node..].iter().flat_map(|node| node.reads());
-        let names: BTreeSet<&String> =
-            read_later.chain(self.outputs().iter().map(|port| &port.name)).collect();
-        let keep = |name: &String| Some((name.clone(), frame.find(name)?.map(|&value| exit.slot(value))));
-        let live = names.into_iter().filter_map(keep).collect();
-        let Slot::Passed(position) = exit.slot(asked) else { unreachable!("a constant is not asked for") };
-        let types =
-            cut.types.iter().cloned().chain(exit.outputs.values.iter().map(|value| value.ty())).collect();
-        exit.finish(End::Question(Question {
-            position,
-            rest: Cut { node, live, types, answers, draws, seed: cut.seed },
-        }))
-    }
-}
-
-/// Makes inputs of a stage from tensors of the run's list.
-struct Entrance<'g> {
-    graph: &'g Emitter,
-    cut: &'g Cut,
-    reads: Vec<(usize, ValueId)>,
-    values: HashMap<usize, Value<'g>>,
-}
-
-impl<'g> Entrance<'g> {
-    fn enter(&mut self, slot: &Slot) -> Result<Value<'g>> {
-        let &Slot::Passed(position) = slot else { return Ok(slot.enter(self.graph, &[])) };
-        if !self.values.contains_key(&position) {
-            let value = self.graph.input(self.cut.types[position].clone())?;
-            self.reads.push((position, value.id));
-            self.values.insert(position, value);
-        }
-        Ok(self.values[&position])
-    }
-
-    fn position(&self, value: Value) -> Option<usize> {
-        self.reads.iter().find(|(_, id)| *id == value.id).map(|&(position, _)| position)
-    }
-}
-
-/// Puts values of a stage on the run's list, unless they came from there.
-struct Exit<'g> {
-    entrance: Entrance<'g>,
-    outputs: Passing<'g>,
-}
-
-impl<'g> Exit<'g> {
-    fn slot(&mut self, value: Value<'g>) -> Slot {
-        match self.entrance.position(value) {
-            Some(position) => Slot::Passed(position),
-            None => match self.outputs.slot(value) {
-                Slot::Passed(output) => Slot::Passed(self.entrance.cut.types.len() + output),
-                constant => constant,
-            },
-        }
-    }
-
-    fn finish(self, end: End) -> Result<Stage> {
-        let graph = self.entrance.graph.finish(&self.outputs.values);
-        let module = (!graph.nodes().is_empty()).then(|| Module::new(graph));
-        Ok(Stage { module, reads: self.entrance.reads.iter().map(|&(position, _)| position).collect(), end })
+        let outputs = self.outputs().iter().map(|port| output(&frame, port)).collect::<Result<Vec<_>>>()?;
+        Ok(staging.finish(&outputs))
     }
 }

@@ -1,20 +1,18 @@
 //! Walks a model's graphs and functions, legalizing each operator by its row of the table.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
-use tosac_ir::{DType, Origin, Tensor, ValueId};
-use tosac_legalize::{Emitter, Lacking, Value};
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
+use tosac_ir::{DType, Origin, ValueId};
+use tosac_legalize::{Emitter, Lacking, Learner, Value};
 
 use crate::context::{Context, Ticks};
 use crate::item::{Data, Item};
 use crate::model::{Attribute, Function, Graph, Node};
 use crate::table::{self, Treatment};
-use crate::{Container, Error, Model, OPSETS, Result, ensure, invalid, unsupported};
+use crate::{Container, Model, OPSETS, Result, ensure, invalid, unsupported};
 
-/// Operators that one graph may hold, counting those of a function or a loop each time that it is written out.
-const MAX_OPERATORS: usize = 1 << 18;
 /// Functions and subgraphs that call each other.
 const MAX_DEPTH: usize = 32;
 
@@ -29,45 +27,15 @@ pub struct Session<'g> {
     pub run_number: ValueId,
     /// Random operators so far.
     pub draws: Cell<u64>,
-    /// The values that were learnt for the present operator, in the order in which it asks. `None` if the graph
-    /// may not be cut.
-    pub answers: RefCell<Option<VecDeque<Tensor>>>,
-    /// The value that the walk has stopped for.
-    pub question: Cell<Option<ValueId>>,
+    pub learner: &'g Learner<'g>,
     depth: Cell<usize>,
-    operators: Cell<usize>,
 }
 
 impl<'g> Session<'g> {
-    pub fn new(model: &'g Model, run_number: Value<'g>, seed: u64) -> Self {
-        let (lacking, draws, answers, question, depth, operators) = Default::default();
+    pub fn new(model: &'g Model, run_number: Value<'g>, seed: u64, learner: &'g Learner<'g>) -> Self {
+        let (lacking, draws, depth) = Default::default();
         let (graph, run_number) = (run_number.graph, run_number.id);
-        Self { model, graph, lacking, seed, run_number, draws, answers, question, depth, operators }
-    }
-
-    /// Whether the graph can be cut for a value of `graph`, which it cannot inside a branch or a loop.
-    pub fn can_cut(&self, graph: &Emitter) -> bool {
-        std::ptr::eq(graph, self.graph) && self.answers.borrow().is_some()
-    }
-
-    /// The elements of `value`. If they are not known yet, the error ends the walk and leaves a question.
-    pub fn learn(&self, value: Value, what: &str) -> Result<Tensor> {
-        if let Some(data) = value.data() {
-            return Ok(data);
-        }
-        if !self.can_cut(value.graph) {
-            unsupported!("{what} computed at run time, where shapes must be fixed");
-        }
-        self.answers.borrow_mut().as_mut().and_then(VecDeque::pop_front).ok_or_else(|| {
-            self.question.set(Some(value.id));
-            Error::invalid(format!("{what} is not known yet"))
-        })
-    }
-
-    pub fn count_operator(&self) -> Result<()> {
-        self.operators.set(self.operators.get() + 1);
-        ensure!(self.operators.get() <= MAX_OPERATORS, "the limit is {MAX_OPERATORS} operators");
-        Ok(())
+        Self { model, graph, lacking, seed, run_number, draws, learner, depth }
     }
 }
 
@@ -139,7 +107,7 @@ impl<'g> Frame<'g> {
     fn run_nested(&self, nodes: &[Node]) -> Result<()> {
         let depth = self.session.depth.get();
         ensure!(depth < MAX_DEPTH, "functions and subgraphs call each other more than {depth} deep");
-        self.session.count_operator()?;
+        self.graph.count_operator()?;
         let caller = self.graph.replace_origin(None);
         self.session.depth.set(depth + 1);
         let outcome = nodes.iter().enumerate().try_for_each(|(index, node)| self.step(index, node));
@@ -150,7 +118,7 @@ impl<'g> Frame<'g> {
 
     /// Legalizes one operator. What it lacks is noted, and its results are then missing.
     pub fn step(&self, index: usize, node: &Node) -> Result<()> {
-        self.session.count_operator()?;
+        self.graph.count_operator()?;
         let origin = Arc::new(Origin { index, operator: node.operator.clone(), name: node.name.clone() });
         self.graph.replace_origin(Some(origin.clone()));
         let Err(error) = self.lower(node) else { return Ok(()) };
@@ -158,7 +126,7 @@ impl<'g> Frame<'g> {
             self.session.lacking.note(format!("{}: {reason}", node.operator), place(node));
         }
         // Once something is missing, other errors may only follow from it.
-        if self.session.lacking.is_empty() || self.session.question.get().is_some() {
+        if self.session.lacking.is_empty() || self.session.learner.has_stopped() {
             return Err(error.at(origin));
         }
         node.outputs.iter().for_each(|name| self.bind(name, &Item::Missing));

@@ -124,7 +124,13 @@ impl Index {
         let mut sum = Self::from(self.constant);
         for (atom, coefficient) in &self.terms {
             let replaced = match atom {
-                Atom::Counter(counter) => value(*counter).unwrap_or_else(|| Self::atom(atom.clone())),
+                Atom::Counter(counter) => {
+                    let Some(replaced) = value(*counter) else {
+                        sum.add_term(atom.clone(), *coefficient);
+                        continue;
+                    };
+                    replaced
+                }
                 Atom::Div(index, divisor) => index.substitute(value).div_rem(*divisor as usize).0,
                 Atom::Mod(index, modulus) => index.substitute(value).div_rem(*modulus as usize).1,
                 Atom::Clamp(index, low, high) => index.substitute(value).clamped(*low, *high),
@@ -209,6 +215,14 @@ impl Index {
         coordinates
     }
 
+    fn add_term(&mut self, atom: Atom, coefficient: i64) {
+        match self.terms.binary_search_by(|(known, _)| known.cmp(&atom)) {
+            Ok(at) if self.terms[at].1 == -coefficient => drop(self.terms.remove(at)),
+            Ok(at) => self.terms[at].1 += coefficient,
+            Err(at) => self.terms.insert(at, (atom, coefficient)),
+        }
+    }
+
     /// Turns one `k · c · (e / k) + c · (e % k)` back into `c · e`.
     fn recombined(mut self) -> Self {
         for (at, (atom, coefficient)) in self.terms.iter().enumerate() {
@@ -247,13 +261,11 @@ impl<T: Into<Index>> Add<T> for Index {
     fn add(mut self, other: T) -> Self {
         let other = other.into();
         self.constant += other.constant;
-        for (atom, coefficient) in other.terms {
-            match self.terms.binary_search_by(|(known, _)| known.cmp(&atom)) {
-                Ok(at) => self.terms[at].1 += coefficient,
-                Err(at) => self.terms.insert(at, (atom, coefficient)),
-            }
+        if self.terms.is_empty() {
+            self.terms = other.terms;
+        } else {
+            other.terms.into_iter().for_each(|(atom, coefficient)| self.add_term(atom, coefficient));
         }
-        self.terms.retain(|(_, coefficient)| *coefficient != 0);
         self.recombined()
     }
 }

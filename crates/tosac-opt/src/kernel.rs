@@ -255,7 +255,7 @@ impl KernelGraph {
 
     pub(crate) fn add(&mut self, ty: &TensorType, home: Home) -> TensorId {
         let range = match &home {
-            Home::Constant(data) if !ty.dtype.is_float() => range_of(data),
+            Home::Constant(data) if !ty.dtype.is_float() => data.remember("range", || range_of(data)),
             _ => Range::stored(ty.dtype),
         };
         let layout = Layout::plain(ty.dtype);
@@ -380,7 +380,7 @@ impl Kernel {
     pub fn reads(&self) -> Vec<TensorId> {
         let mut tensors = self.anchor.reads();
         tensors.extend(self.terms().into_iter().filter_map(|id| self.body.term(id).tensor()));
-        let mut seen = std::collections::HashSet::new();
+        let mut seen = foldhash::HashSet::default();
         tensors.retain(|&tensor| seen.insert(tensor));
         tensors
     }

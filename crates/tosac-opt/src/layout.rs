@@ -8,7 +8,7 @@ use crate::index::Index;
 pub const VECTOR_PIXELS: usize = 4;
 
 /// Plain `i8`, widened `i16` and blocked tensors are values of this one type.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Layout {
     /// The type in memory, which may differ from the tensor's own.
     pub storage: DType,

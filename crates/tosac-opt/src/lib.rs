@@ -9,6 +9,7 @@ mod guard;
 pub mod index;
 pub mod kernel;
 pub mod layout;
+mod likeness;
 mod place;
 mod print;
 mod recompute;
@@ -16,6 +17,7 @@ mod rewrite;
 mod side_by_side;
 mod verify;
 
+pub use likeness::Likeness;
 pub use rewrite::simplify;
 use tosac_ir::{Module, Result};
 use tosac_target::Target;

@@ -69,7 +69,7 @@ mod _native {
     #[pymodule_export]
     use super::recording::is_recording;
     #[pymodule_export]
-    use super::session::Session;
+    use super::session::{Session, Stages};
     #[pymodule_export]
     use super::{run_command, set_fallback_compiler};
 

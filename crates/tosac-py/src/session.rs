@@ -1,4 +1,4 @@
-//! ONNX models at any shape, for `tosac.onnxruntime`.
+//! Models at any shape: ONNX for `tosac.onnxruntime`, and .tflite for `tosac.interpreter`.
 
 use std::path::PathBuf;
 
@@ -20,6 +20,12 @@ type Described = (String, String, Option<&'static str>, Vec<Py<PyAny>>);
 #[pyclass(frozen, module = "tosac._native")]
 pub struct Session(tosac::Session);
 
+impl Session {
+    fn file(&self) -> &tosac_onnx::Model {
+        self.0.onnx().expect("no other is opened")
+    }
+}
+
 #[pymethods]
 impl Session {
     /// Reads a model from its bytes or its path.
@@ -32,12 +38,14 @@ impl Session {
                 source.extract().map(|path: PathBuf| py.detach(|| tosac::Session::load(path, &options)))?
             }
         };
-        session.map(Self).map_err(python_error)
+        let session = session.map_err(python_error)?;
+        session.onnx().ok_or_else(|| value_error("this is a .tflite model; expected ONNX"))?;
+        Ok(Self(session))
     }
 
     /// The inputs, the outputs, and the inputs that have defaults.
     fn ports(&self, py: Python) -> PyResult<[Vec<Described>; 3]> {
-        let file = self.0.file();
+        let file = self.file();
         let all =
             |ports: Vec<&Port>| ports.into_iter().map(|port| describe(py, port)).collect::<PyResult<_>>();
         let (inputs, outputs) = (all(file.inputs().collect())?, all(file.outputs().iter().collect())?);
@@ -46,7 +54,7 @@ impl Session {
 
     /// By the names of ONNX Runtime's `ModelMetadata`.
     fn metadata<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let (metadata, fields) = (&self.0.file().metadata, PyDict::new(py));
+        let (metadata, fields) = (&self.file().metadata, PyDict::new(py));
         fields.set_item("producer_name", &metadata.producer)?;
         fields.set_item("graph_name", &metadata.graph_name)?;
         fields.set_item("domain", &metadata.domain)?;
@@ -60,7 +68,7 @@ impl Session {
 
     /// One line for each thing that is not supported at any shape.
     fn unsupported(&self) -> Vec<String> {
-        self.0.file().unsupported()
+        self.file().unsupported()
     }
 
     /// How many compiled graphs it holds.
@@ -75,7 +83,7 @@ impl Session {
         inputs: Vec<(String, Bound<'py, PyAny>)>,
         wanted: Vec<usize>,
     ) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        let file = self.0.file();
+        let file = self.file();
         let data = |(name, value): (String, Bound<'py, PyAny>)| {
             let port = file.inputs().chain(file.inputs_with_defaults()).find(|port| port.name == name);
             let port = port.ok_or_else(|| value_error(format!("there is no input {name:?}")))?;
@@ -103,6 +111,51 @@ impl Session {
     }
 }
 
+/// A .tflite model, for runs in which a shape depends on data.
+#[pyclass(frozen, module = "tosac._native")]
+pub struct Stages(tosac::Session);
+
+impl Stages {
+    /// Calls `work` with the arrays as tensors, each named by its position.
+    fn with_inputs<T: Send>(
+        &self,
+        py: Python,
+        arrays: Vec<Bound<PyAny>>,
+        work: impl FnOnce(&[(&str, Tensor)]) -> tosac::Result<T> + Send,
+    ) -> PyResult<T> {
+        let inputs = &self.0.tflite().expect("no other is opened").inputs;
+        let names: Vec<String> = (0..inputs.len()).map(|position| position.to_string()).collect();
+        let tensors =
+            arrays.into_iter().zip(inputs).map(|(array, (port, ty))| to_tensor(array, &port.name, ty.dtype));
+        let named: Vec<_> =
+            names.iter().map(String::as_str).zip(tensors.collect::<PyResult<Vec<_>>>()?).collect();
+        py.detach(|| work(&named)).map_err(python_error)
+    }
+}
+
+#[pymethods]
+impl Stages {
+    #[new]
+    fn new(py: Python, content: &[u8], options: &Options, signature: Option<String>) -> PyResult<Self> {
+        let options = signature.iter().fold(options.options.clone(), tosac::Options::signature);
+        let session = py.detach(|| tosac::Session::from_bytes(content, &options)).map_err(python_error)?;
+        session.tflite().ok_or_else(|| value_error("this is not a .tflite model"))?;
+        Ok(Self(session))
+    }
+
+    /// Whether a shape depends on the elements of inputs like these.
+    fn depends_on_data(&self, py: Python, arrays: Vec<Bound<PyAny>>) -> PyResult<bool> {
+        self.with_inputs(py, arrays, |named| {
+            self.0
+                .depends_on_data(&named.iter().map(|(name, it)| (*name, it.ty().clone())).collect::<Vec<_>>())
+        })
+    }
+
+    fn run<'py>(&self, py: Python<'py>, arrays: Vec<Bound<'py, PyAny>>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        self.with_inputs(py, arrays, |named| self.0.run(named))?.iter().map(|it| to_array(py, it)).collect()
+    }
+}
+
 fn describe(py: Python, port: &Port) -> PyResult<Described> {
     let mut ty = format!("tensor({})", port.element);
     if port.container == Container::Sequence {
@@ -122,7 +175,7 @@ fn describe(py: Python, port: &Port) -> PyResult<Described> {
     Ok((port.name.clone(), ty, port.element.dtype().ok().map(numpy_name), shape.collect::<PyResult<_>>()?))
 }
 
-fn to_tensor(array: Bound<PyAny>, port: &Port, dtype: DType) -> PyResult<Tensor> {
+fn to_tensor(array: Bound<PyAny>, port: &impl std::fmt::Display, dtype: DType) -> PyResult<Tensor> {
     let descriptor = to_numpy(array.py(), dtype)?;
     let given = array.cast::<PyUntypedArray>()?.dtype();
     let mismatch = || PyTypeError::new_err(format!("input {port} was given an array of {given}"));

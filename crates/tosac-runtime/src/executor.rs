@@ -106,69 +106,114 @@ impl Bindings {
     }
 }
 
+/// Working memory and threads, which executors without state can take turns at. It grows to suit each of them.
+#[derive(Default)]
+pub struct Workspace {
+    memory: Option<Memory>,
+    /// Absent while no call has been worth sharing.
+    pool: Option<Pool>,
+}
+
 /// One instance of an executable, with its own arena, state and threads.
 pub struct Executor {
-    /// Absent when no call is worth sharing.
-    pool: Option<Pool>,
+    /// The most threads that a call uses.
+    threads: usize,
     sharing: Box<Sharing>,
     instructions: Vec<Instruction>,
     run_entry: usize,
     reset_entry: usize,
     bindings: Bindings,
-    /// Slots, each with the position of the input or output that it stands for.
+    /// Slots, each with the position of the input or output that it stands for, or its offset in the arena.
     input_slots: Vec<(usize, usize)>,
     output_slots: Vec<(usize, usize)>,
-    _memory: Memory,
+    arena_slots: Vec<(usize, usize)>,
+    workspace: Workspace,
     executable: Arc<Executable>,
 }
 
 impl Executor {
     /// An instance in its initial state that uses at most `threads` threads, the caller's included.
     pub fn new(executable: Arc<Executable>, threads: usize) -> Result<Self> {
+        let mut executor = Self::without_workspace(executable, threads);
+        executor.reset()?;
+        Ok(executor)
+    }
+
+    /// One that is to be lent a workspace for each run: see [`Self::workspace`].
+    pub fn without_workspace(executable: Arc<Executable>, threads: usize) -> Self {
         let plan = &executable.plan;
         let mut flattener = Flattener::new(&executable.kernels, threads.max(1));
         let reset_entry = flattener.routine(&plan.reset);
         let uses_caller = |address: &Address| matches!(address, Address::Input(_) | Address::Output(_));
         assert!(!flattener.addresses.iter().any(uses_caller), "a reset has no inputs or outputs");
         let run_entry = flattener.routine(&plan.steps);
-        let threads = flattener.widest();
 
-        let boundary = plan.alignment.max(SCRATCH_SEPARATION);
-        let scratch_start = plan.arena_bytes.next_multiple_of(boundary);
-        let scratch_stride = plan.scratch_bytes.next_multiple_of(boundary);
-        let mut memory = Memory::zeroed(scratch_start + threads * scratch_stride, boundary)?;
-        let arena = memory.as_mut_ptr();
-
-        let (mut input_slots, mut output_slots) = (Vec::new(), Vec::new());
+        let (mut input_slots, mut output_slots, mut arena_slots) = (Vec::new(), Vec::new(), Vec::new());
         let mut addresses = vec![std::ptr::null_mut(); flattener.addresses.len()];
         for (slot, address) in flattener.addresses.iter().enumerate() {
             match *address {
                 Address::Input(position) => input_slots.push((slot, position)),
                 Address::Output(position) => output_slots.push((slot, position)),
-                Address::Arena(offset) => addresses[slot] = arena.wrapping_add(offset).cast(),
+                Address::Arena(offset) => arena_slots.push((slot, offset)),
                 Address::Constant(offset) => {
                     addresses[slot] = executable.constants.at(offset).as_ptr().cast_mut().cast();
                 }
             }
         }
-        let mut executor = Self {
-            pool: (threads > 1).then(|| Pool::new(threads)),
+        Self {
+            threads: flattener.widest(),
             sharing: Box::default(),
             instructions: flattener.instructions,
             run_entry,
             reset_entry,
-            bindings: Bindings { addresses, scratch: arena.wrapping_add(scratch_start), scratch_stride },
+            bindings: Bindings { addresses, scratch: std::ptr::null_mut(), scratch_stride: 0 },
             input_slots,
             output_slots,
-            _memory: memory,
+            arena_slots,
+            workspace: Workspace::default(),
             executable,
+        }
+    }
+
+    /// To be exchanged for another. Any state stays in this one.
+    pub fn workspace(&mut self) -> &mut Workspace {
+        self.bindings.scratch = std::ptr::null_mut();
+        &mut self.workspace
+    }
+
+    /// Makes the workspace large enough, and points the bindings into it.
+    #[cold]
+    fn furnish(&mut self) -> Result<()> {
+        let (plan, Workspace { memory, pool }) = (&self.executable.plan, &mut self.workspace);
+        if pool.as_ref().map_or(1, Pool::threads) < self.threads {
+            *pool = Some(Pool::new(self.threads));
+        }
+        let boundary = plan.alignment.max(SCRATCH_SEPARATION);
+        let scratch_start = plan.arena_bytes.next_multiple_of(boundary);
+        let scratch_stride = plan.scratch_bytes.next_multiple_of(boundary);
+        // Any of the pool's threads may take a piece.
+        let bytes = scratch_start + pool.as_ref().map_or(1, Pool::threads) * scratch_stride;
+        let memory = match memory.take().filter(|memory| memory.holds(bytes, boundary)) {
+            Some(enough) => memory.insert(enough),
+            None => memory.insert(Memory::zeroed(bytes, boundary)?),
         };
-        executor.reset()?;
-        Ok(executor)
+        let arena = memory.as_mut_ptr();
+        for &(slot, offset) in &self.arena_slots {
+            self.bindings.addresses[slot] = arena.wrapping_add(offset).cast();
+        }
+        (self.bindings.scratch, self.bindings.scratch_stride) =
+            (arena.wrapping_add(scratch_start), scratch_stride);
+        Ok(())
+    }
+
+    #[inline]
+    fn prepare(&mut self) -> Result<()> {
+        if self.bindings.scratch.is_null() { self.furnish() } else { Ok(()) }
     }
 
     /// Puts the state back at its initial value.
     pub fn reset(&mut self) -> Result<()> {
+        self.prepare()?;
         self.execute(self.reset_entry, true)
     }
 
@@ -177,8 +222,9 @@ impl Executor {
     /// # Panics
     /// If the buffers' number or sizes are not those that the executable was made with.
     pub fn run(&mut self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
+        self.prepare()?;
         self.bind(inputs, outputs);
-        if self.pool.is_none() {
+        if self.threads == 1 {
             return self.execute(self.run_entry, false);
         }
         let start = Instant::now();
@@ -189,8 +235,9 @@ impl Executor {
 
     /// Like [`run`](Self::run), and records when each thread worked on each call. It always uses the workers.
     pub fn profile(&mut self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<Profile> {
+        self.prepare()?;
         self.bind(inputs, outputs);
-        let Self { pool, bindings, instructions, .. } = self;
+        let Self { workspace: Workspace { pool, .. }, bindings, instructions, .. } = self;
         pool.iter_mut().for_each(Pool::revive);
         let mut calls = Vec::with_capacity(instructions.len());
         let origin = Instant::now();
@@ -228,7 +275,7 @@ impl Executor {
     }
 
     fn execute(&mut self, entry: usize, shared: bool) -> Result<()> {
-        let Self { pool, bindings, instructions, .. } = self;
+        let Self { workspace: Workspace { pool, .. }, bindings, instructions, .. } = self;
         let (mut pool, bindings) = (pool.as_mut().filter(|_| shared), &*bindings);
         pool.iter_mut().for_each(|pool| pool.revive());
         bindings.walk(instructions, entry, |call| match &mut pool {

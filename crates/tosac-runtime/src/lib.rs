@@ -21,7 +21,7 @@ mod toolchain;
 pub use build::{Build, Progress};
 pub use cache::{Cache, Key};
 pub use compiler::{Compiler, Family, split_words};
-pub use executor::{Executable, Executor};
+pub use executor::{Executable, Executor, Workspace};
 pub use folder::WorkFolder;
 pub use library::Library;
 pub use profile::{CallProfile, LoopProfile, Profile, Span};

@@ -28,6 +28,11 @@ impl Memory {
         Ok(Self { mapping, start })
     }
 
+    pub fn holds(&self, bytes: usize, alignment: usize) -> bool {
+        self.mapping.len() - self.start >= bytes
+            && self.mapping[self.start..].as_ptr().addr().is_multiple_of(alignment)
+    }
+
     pub fn as_mut_ptr(&mut self) -> *mut u8 {
         self.mapping.as_mut_ptr().wrapping_add(self.start)
     }

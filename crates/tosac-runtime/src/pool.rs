@@ -153,6 +153,10 @@ impl Pool {
         Self { shared, workers, process: std::process::id() }
     }
 
+    pub fn threads(&self) -> usize {
+        self.shared.lanes.len()
+    }
+
     /// Starts new workers in the child of a `fork`, which has none of its parent's threads.
     pub fn revive(&mut self) {
         if self.process != std::process::id() {

@@ -9,7 +9,7 @@ use tosac_target::Target;
 pub use crate::interface::Interface;
 use crate::route::Route;
 pub use crate::saved::Shipment;
-pub use crate::source::is_onnx;
+pub use crate::source::{is_onnx, read_onnx};
 use crate::{Model, Options, Result, source};
 
 /// The graph of a model file, with the options' shapes, signature and rounding.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tosac_interp::Interpreter;
 use tosac_launch::{Reply, Unit};
-use tosac_runtime::{Executor, Profile};
+use tosac_runtime::{Executor, Profile, Workspace};
 
 use crate::code::{Code, Compiled};
 use crate::interface::Interface;
@@ -40,6 +40,35 @@ impl Instance {
         };
         let state = State::new(&model.interface.variables, variables)?;
         Ok(Self { interface: Arc::clone(&model.interface), engine, state })
+    }
+
+    /// One for [`Self::run_in`], of a model without state.
+    pub(crate) fn without_workspace(model: &Compiled) -> Result<Self> {
+        let Code::Native(executable) = &model.code else { return Self::new(model, &Variables::new()) };
+        let engine = Engine::Native(Executor::without_workspace(Arc::clone(executable), model.threads));
+        Ok(Self {
+            interface: Arc::clone(&model.interface),
+            engine,
+            state: State::new(&[], &Variables::new())?,
+        })
+    }
+
+    /// Whether it holds working memory between calls of [`Self::run_in`].
+    pub(crate) fn has_own_memory(&self) -> bool {
+        !matches!(self.engine, Engine::Native(_))
+    }
+
+    /// As [`Self::run`]. Code for this processor borrows its memory and its threads.
+    pub(crate) fn run_in(&mut self, workspace: &mut Workspace, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let mut exchange = |engine: &mut Engine| {
+            if let Engine::Native(executor) = engine {
+                std::mem::swap(executor.workspace(), workspace);
+            }
+        };
+        exchange(&mut self.engine);
+        let outputs = self.run(inputs);
+        exchange(&mut self.engine);
+        outputs
     }
 
     /// Runs the model on one tensor for each input, of exactly the input's type and shape.

@@ -19,6 +19,11 @@ impl TensorInfo {
     pub fn new(name: impl Into<String>, ty: TensorType) -> Self {
         Self { name: name.into(), ty, quantization: None }
     }
+
+    /// One for a port of the compiler's.
+    pub fn of(port: &Port, ty: TensorType) -> Self {
+        Self { name: port.name.clone(), ty, quantization: port.quantization.clone() }
+    }
 }
 
 impl fmt::Display for TensorInfo {
@@ -51,8 +56,7 @@ pub struct Interface {
 impl Interface {
     pub fn of(module: &Module) -> Self {
         let describe = |ports: &[Port], values: &[ValueId]| {
-            let ends = ports.iter().cloned().zip(module.graph.types(values));
-            ends.map(|(Port { name, quantization }, ty)| TensorInfo { name, ty, quantization }).collect()
+            ports.iter().zip(module.graph.types(values)).map(|(port, ty)| TensorInfo::of(port, ty)).collect()
         };
         Self {
             inputs: describe(&module.inputs, module.graph.inputs()),

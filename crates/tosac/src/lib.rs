@@ -2,7 +2,7 @@
 //!
 //! A [`Model`] is a compiled .tflite, .onnx, .tosa or .mlir file: immutable, cheap to clone and shared between
 //! threads. An [`Instance`] of it owns the working memory, the state and the worker threads. A [`Session`] runs
-//! an .onnx file at any shape.
+//! an .onnx or .tflite file at any shape.
 //!
 //! ```
 //! use tosac::{Model, Options, Tensor};
@@ -46,6 +46,7 @@ mod route;
 mod saved;
 mod session;
 mod source;
+mod stages;
 mod state;
 mod tune;
 
@@ -57,4 +58,4 @@ pub use options::{Backend, INTERPRETER, Match, Optimize, Options};
 pub use session::Session;
 pub use state::Variables;
 pub use tosac_ir::{DType, Quantization, Tensor, TensorType};
-pub use tosac_onnx::Data;
+pub use tosac_legalize::Data;

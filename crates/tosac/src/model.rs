@@ -10,6 +10,7 @@ use tosac_launch::{Device, Unit};
 use crate::code::{Code, Compiled};
 use crate::interface::{TensorInfo, VariableInfo};
 use crate::route::Route;
+use crate::stages::Front;
 use crate::state::Variables;
 use crate::{ErrorKind, Instance, Options, Result, source};
 
@@ -24,7 +25,7 @@ impl Model {
         if source::is_onnx(path) {
             let model = source::read_onnx(path)?;
             let compile = || Self::from_module(&source::legalize_onnx(&model, &options.reading)?, options);
-            return source::with_weights(&model, compile).map_err(|error| error.in_file(path));
+            return model.with_weights(compile).map_err(|error| error.in_file(path));
         }
         source::with_file(path, |bytes| Self::from_bytes(bytes, options))
     }

@@ -24,7 +24,7 @@ const KERAS: &str = "a Keras model; convert it to .tflite with \
 const FOREIGN: [(&str, &str); 5] =
     [("pt2", EXPORTED), ("pt", PYTORCH), ("pth", PYTORCH), ("keras", KERAS), ("h5", KERAS)];
 
-fn read_file(path: &Path) -> Result<FileBytes> {
+pub(crate) fn read_file(path: &Path) -> Result<FileBytes> {
     let unreadable = |error| ErrorKind::Io.error(format!("cannot read {}: {error}", path.display()));
     let refuse = |reason: &str| Err(ErrorKind::Model.error(reason).in_file(path));
     let file = File::open(path).map_err(unreadable)?;
@@ -43,21 +43,10 @@ pub fn is_onnx(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
 }
 
-pub(crate) fn read_onnx(path: &Path) -> Result<tosac_onnx::Model> {
-    tosac_onnx::Model::read_file(read_file(path)?, path)
+/// An ONNX file as it stands, to be legalized for shapes of the caller's choice.
+pub fn read_onnx(path: &Path) -> Result<tosac_onnx::Model> {
+    tosac_onnx::Model::read_file(read_file(path)?, Some(path))
         .map_err(|error| ErrorKind::Model.error(error).in_file(path))
-}
-
-/// What `work` makes of a model's weights, unless their files have been written to.
-pub(crate) fn with_weights<T>(model: &tosac_onnx::Model, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let check = || model.check_unchanged().map_err(|error| ErrorKind::Io.error(error));
-    check()?;
-    let result = work();
-    check().and(result)
-}
-
-pub(crate) fn parse_onnx(bytes: &[u8]) -> Result<tosac_onnx::Model> {
-    tosac_onnx::Model::read(bytes.to_vec().into(), None).map_err(|error| ErrorKind::Model.error(error))
 }
 
 pub(crate) fn legalize_onnx(model: &tosac_onnx::Model, reading: &Reading) -> Result<Module> {
@@ -81,21 +70,24 @@ pub(crate) fn origin(bytes: &[u8]) -> tosa::Source {
     if tosa::is_tosa(bytes) || mlir::is_mlir(bytes) { tosa::Source::Tosa } else { tosa::Source::Other }
 }
 
+pub(crate) fn tflite_options(reading: &Reading) -> tflite::Options {
+    tflite::Options {
+        reference: match reading.matching {
+            Match::LiteRt => tflite::Reference::LiteRt,
+            Match::Micro => tflite::Reference::Micro,
+        },
+        signature: reading.signature.clone(),
+        shapes: reading.shapes.clone(),
+        extra_outputs: Vec::new(),
+        share_variables: reading.expose_variables,
+    }
+}
+
 /// Reads a model of any format, told by its content.
 pub(crate) fn parse(bytes: &[u8], reading: &Reading) -> Result<Module> {
     match bytes.get(4..8) {
         Some(b"TFL3") => {
-            let options = tflite::Options {
-                reference: match reading.matching {
-                    Match::LiteRt => tflite::Reference::LiteRt,
-                    Match::Micro => tflite::Reference::Micro,
-                },
-                signature: reading.signature.clone(),
-                shapes: reading.shapes.clone(),
-                extra_outputs: Vec::new(),
-                share_variables: reading.expose_variables,
-            };
-            tflite::load(bytes, &options).map_err(|error| ErrorKind::Model.error(error.to_string()))
+            tflite::load(bytes, &tflite_options(reading)).map_err(|error| ErrorKind::Model.error(error))
         }
         _ if origin(bytes) == tosa::Source::Tosa => {
             let options =
@@ -106,7 +98,10 @@ pub(crate) fn parse(bytes: &[u8], reading: &Reading) -> Result<Module> {
         _ if bytes.starts_with(tosac_runtime::saved::MAGIC) => Err(ErrorKind::Model.error(
             "this is a compiled model, which is code: if you trust it, run it with --compiled or `load_compiled`",
         )),
-        _ if tosac_onnx::is_onnx(bytes) => legalize_onnx(&parse_onnx(bytes)?, reading),
+        _ if tosac_onnx::is_onnx(bytes) => {
+            let model = tosac_onnx::Model::read(bytes.to_vec().into(), None);
+            legalize_onnx(&model.map_err(|error| ErrorKind::Model.error(error))?, reading)
+        }
         _ if bytes.is_empty() => Err(ErrorKind::Model.error("the file is empty")),
         _ => Err(ErrorKind::Model.error("this is not a .tflite, .onnx, .tosa or MLIR text file")),
     }

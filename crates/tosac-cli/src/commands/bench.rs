@@ -63,6 +63,12 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
             subject.compile()?.instance()?.run(&inputs)?;
             return Err(error.into());
         }
+        Err(error) if arguments.instrument.is_none() => {
+            let staged = subject.stage_after(error.into())?;
+            return staged
+                .bench(&arguments.inputs, arguments.seconds, Instant::now(), arguments.json)
+                .map(|()| Outcome::Success);
+        }
         measurement => measurement?,
     };
 

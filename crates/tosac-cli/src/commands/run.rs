@@ -16,8 +16,8 @@ use crate::data::truth;
 use crate::deadline;
 use crate::exit::{Outcome, usage};
 use crate::model::ModelArguments;
-use crate::onnx::Staged;
 use crate::output::{self, printable};
+use crate::staged::Staged;
 use crate::table::Table;
 
 /// How many values of an output the terminal shows.
@@ -77,12 +77,18 @@ pub fn run(mut arguments: Arguments) -> Result<Outcome> {
             instance.reset()?;
         }
         let name = samples.is_list().then(|| format!("sample {}", samples.name(sample)));
-        last = deadline::within(limit, name.as_deref().unwrap_or("the run"), || {
+        let outputs = deadline::within(limit, name.as_deref().unwrap_or("the run"), || {
             match (instance.run(&samples.get(sample)?), name.clone()) {
                 (Err(error), Some(name)) => Err(error).context(name),
                 (outputs, _) => Ok(outputs?),
             }
-        })?;
+        });
+        last = match outputs {
+            Err(error) if !samples.is_list() => {
+                return run_in_stages(&arguments, &arguments.model.stage_after(error)?);
+            }
+            outputs => outputs?,
+        };
         files.add(&last);
         answers.extend(classifier.iter().flat_map(|classifier| classifier.best(&last[0], 1)));
     }

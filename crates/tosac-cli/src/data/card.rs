@@ -13,7 +13,7 @@ use super::{archive, text};
 /// The largest model file.
 const MOST_BYTES: u64 = 4 << 30;
 
-/// The file is read again only if it is asked about, which plain runs on arrays never do.
+/// The file is read again only if it is asked about.
 pub struct Card {
     path: PathBuf,
     signature: Option<String>,
@@ -52,6 +52,18 @@ impl Card {
             .transpose()?
             .map(|model| model.signatures)
             .unwrap_or_default())
+    }
+
+    /// The inputs of a sound .tflite file, by name.
+    pub fn inputs(&self) -> Option<Vec<(String, tflite::Tensor<'_>)>> {
+        let model = tflite::Model::read(self.tflite().ok()??).ok()?;
+        let (subgraph, inputs, _) = model.entry_point(self.signature.as_deref()).ok()?;
+        Some(
+            inputs
+                .into_iter()
+                .map(|(name, at)| (name, model.subgraphs[subgraph].tensors[at].clone()))
+                .collect(),
+        )
     }
 
     /// The key of the signature that runs, named or not. It is empty if there is none.

@@ -150,3 +150,14 @@ pub fn encode(ty: &TensorType, data: &[u8]) -> Vec<u8> {
     let header = format!("{header:width$}\n");
     [MAGIC, &[1, 0], &(header.len() as u16).to_le_bytes(), header.as_bytes(), data].concat()
 }
+
+/// The shape of the array in a file, if it is one.
+pub fn shape_of(path: &std::path::Path) -> Option<Vec<usize>> {
+    let mut file = path.is_file().then(|| std::fs::File::open(path))?.ok()?;
+    Some(Header::read(&mut file).ok()?.shape)
+}
+
+/// The shapes that one sample in such an array may have: it may be a stack of them, or lack a batch axis.
+pub fn sample_shapes(shape: &[usize]) -> [Vec<usize>; 3] {
+    [shape.to_vec(), shape.iter().copied().skip(1).collect(), [&[1], shape].concat()]
+}

@@ -1,14 +1,13 @@
 //! A kernel's element-wise terms as vector code. A term that is the same in all lanes stays a scalar.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use tosac_ir::DType;
 use tosac_opt::expr::{Body, Id, Kind, Op, Range, Term};
 use tosac_opt::index::Index;
 
 use super::rare::{self, Rare};
 use super::{Frame, LANE, Span};
-use crate::loops::{Builder, Expr, Format, Place, Statement, Type, Var};
+use crate::loops::{Builder, Expr, Format, Operands, Place, Statement, Type, Var};
 
 /// Where a body is evaluated: one vector of a span.
 #[derive(Clone, Copy)]
@@ -25,7 +24,7 @@ pub type Values = HashMap<Id, Var>;
 
 impl Frame<'_> {
     pub fn evaluate(&self, b: &mut Builder, body: &Body, root: Id, point: Point) -> Var {
-        self.evaluate_with(b, body, root, point, &mut Values::new())
+        self.evaluate_with(b, body, root, point, &mut Values::default())
     }
 
     pub(super) fn evaluate_with(
@@ -90,7 +89,7 @@ impl Frame<'_> {
                 continue;
             }
             let (kind, term) = (body.kind(id), body.term(id));
-            let operands: Vec<Var> = term.operands().iter().map(|operand| values[operand]).collect();
+            let operands: Operands = term.operands().iter().map(|operand| values[operand]).collect();
             let value = match term {
                 Term::Literal(bits) => b.literal(Type { kind, lanes: 1 }, *bits),
                 Term::Argument(number) => point.arguments[*number],
@@ -169,7 +168,7 @@ impl Frame<'_> {
 
     /// As [`Self::finish`], for coordinates that include the span's lane.
     pub fn finish_at(&self, b: &mut Builder, at: &[Index], span: Span, anchor: &[Var]) {
-        self.finish_knowing(b, at, span, anchor, Values::new());
+        self.finish_knowing(b, at, span, anchor, Values::default());
     }
 
     /// As [`Self::finish_at`], given some terms of a span of one vector.

@@ -22,7 +22,7 @@ impl Frame<'_> {
     /// For the two vectors of a span, the values of the look-ups that `root` needs and of their indices.
     pub(super) fn shuffled_lookups(&self, b: &mut Builder, root: Id, points: [Point; 2]) -> [Values; 2] {
         let (body, lanes) = (&self.kernel.body, points[0].span.lanes);
-        let mut values = [Values::new(), Values::new()];
+        let mut values = [Values::default(), Values::default()];
         let needed = body.needed(&[root]);
         // What a skipped branch computes is not known outside it.
         if self.target.vectors.shuffled_table_lanes != Some(lanes) || !rare::find(body, &needed).is_empty() {

@@ -7,8 +7,7 @@
 //! `bf16` stays in its words too. It is the upper half of an `f32`, so shifts and masks part the even elements
 //! from the odd ones and join them again, and no element moves between lanes.
 
-use std::collections::HashMap;
-
+use foldhash::{HashMap, HashMapExt};
 use tosac_ir::DType;
 use tosac_opt::expr::{Body, Id, Kind, Op, Range, Term};
 use tosac_opt::index::Index;

@@ -2,23 +2,26 @@
 //!
 //! A load is shared only within its own block, and only until the next store to its argument.
 
-use std::collections::HashMap;
+use std::hash::BuildHasher;
 
+use foldhash::fast::FixedState;
+use foldhash::{HashMap, HashMapExt};
+use smallvec::smallvec;
 use tosac_ir::DType;
 use tosac_opt::expr::Op;
 use tosac_opt::index::{Counter, Index};
 
-use super::{Expr, Format, Function, Place, SCRATCH, Statement, Type, Var};
+use super::{Expr, Format, Function, Operands, Place, SCRATCH, Statement, Type, Var};
 
 #[derive(Default)]
 struct Scope {
     statements: Vec<Statement>,
-    /// Each with the number of stores that its argument had seen, if it reads memory.
-    values: HashMap<(Expr, Type), (Var, usize)>,
+    /// By the hash of its definition, each with the number of stores that its argument had seen, if it reads memory.
+    values: HashMap<u64, (Var, usize)>,
 }
 
 /// The memory that a function has asked for.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Reserved {
     /// Its first argument: constants that were worked out for it.
     pub tables: Vec<u8>,
@@ -141,14 +144,14 @@ impl Builder {
             }
             _ => (0, self.scopes.len()),
         };
-        let key = (expr, ty);
+        let key = FixedState::default().hash_one((&expr, ty));
         if let Some(&(known, seen)) =
             self.scopes.iter().rev().take(reach).find_map(|scope| scope.values.get(&key))
-            && seen == stores
+            && (seen, self.ty(known), self.definition(known)) == (stores, ty, &expr)
         {
             return known;
         }
-        let var = self.define(ty, key.0.clone(), false);
+        let var = self.define(ty, expr, false);
         self.scope().values.insert(key, (var, stores));
         var
     }
@@ -294,31 +297,33 @@ impl Builder {
 
 /// Drops the values that nothing reads. `used` is indexed by [`Var`].
 fn remove_unused(statements: &mut Vec<Statement>, used: &mut [bool]) {
-    for mut statement in std::mem::take(statements).into_iter().rev() {
-        let reads = match &mut statement {
+    let mut kept = vec![false; statements.len()];
+    for (statement, kept) in statements.iter_mut().zip(&mut kept).rev() {
+        let reads = match statement {
             Statement::Let(var, _) if !used[var.0 as usize] => continue,
             Statement::Let(_, expr) => expr.operands(),
-            Statement::Set(var, expr) => [expr.operands(), vec![*var]].concat(),
-            Statement::Pin(var) => vec![*var],
+            Statement::Set(var, expr) => expr.operands().into_iter().chain([*var]).collect(),
+            Statement::Pin(var) => smallvec![*var],
             Statement::Store { place, values, .. } => values.iter().copied().chain(place.offset).collect(),
             Statement::Prefetch(place) => place.offset.into_iter().collect(),
-            Statement::Barrier => Vec::new(),
+            Statement::Barrier => Operands::new(),
             Statement::For { body, .. } | Statement::Tasks { body, .. } | Statement::Threads { body, .. } => {
                 remove_unused(body, used);
-                Vec::new()
+                Operands::new()
             }
             Statement::IfAny { mask, body } | Statement::While { condition: mask, body } => {
                 remove_unused(body, used);
-                vec![*mask]
+                smallvec![*mask]
             }
             Statement::If { then, otherwise, .. } => {
                 remove_unused(otherwise, used);
                 remove_unused(then, used);
-                Vec::new()
+                Operands::new()
             }
         };
         reads.into_iter().for_each(|var| used[var.0 as usize] = true);
-        statements.push(statement);
+        *kept = true;
     }
-    statements.reverse();
+    let mut kept = kept.into_iter();
+    statements.retain(|_| kept.next() == Some(true));
 }

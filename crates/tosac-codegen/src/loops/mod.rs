@@ -15,6 +15,7 @@ mod verify;
 pub use builder::{Builder, Reserved};
 pub use instruction::Instruction;
 pub use nest::Tile;
+use smallvec::{SmallVec, smallvec};
 use tosac_ir::DType;
 use tosac_opt::expr::{Kind, Op, Range};
 use tosac_opt::index::{Counter, Index};
@@ -29,6 +30,8 @@ pub struct Type {
 /// A value, or an accumulator that [`Statement::Set`] changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Var(pub u32);
+
+pub type Operands = SmallVec<[Var; 4]>;
 
 /// The argument of a [`Place`] in the thread's scratch.
 pub const SCRATCH: usize = usize::MAX;
@@ -233,23 +236,27 @@ pub struct Binding {
 
 impl Expr {
     /// The values that the expression reads.
-    pub fn operands(&self) -> Vec<Var> {
+    pub fn operands(&self) -> Operands {
         match self {
-            Self::Literal(_) | Self::Position(_) => Vec::new(),
+            Self::Literal(_) | Self::Position(_) => Operands::new(),
             Self::Copy(a)
             | Self::Splat(a)
             | Self::Lane(a, _)
             | Self::Table { indices: a, .. }
             | Self::PackedTable { indices: a, .. }
-            | Self::Extend { words: a, .. } => vec![*a],
-            Self::Assemble(all) | Self::Apply(_, all) | Self::Instruction(_, all) => all.clone(),
+            | Self::Extend { words: a, .. } => smallvec![*a],
+            Self::Assemble(all) | Self::Apply(_, all) | Self::Instruction(_, all) => {
+                Operands::from_slice(all)
+            }
             Self::Shuffle(a, b, _) | Self::Interleave { a, b, .. } | Self::InterleaveBytes { a, b, .. } => {
-                vec![*a, *b]
+                smallvec![*a, *b]
             }
             Self::Load { place, .. } => place.offset.into_iter().collect(),
             Self::Gather { place, offsets } => place.offset.into_iter().chain([*offsets]).collect(),
-            Self::Packed(_, _, both) | Self::TablePair { indices: both, .. } => both.to_vec(),
-            Self::Dot(_, all) | Self::CrossedDot { operands: all, .. } | Self::MulAdd(all) => all.to_vec(),
+            Self::Packed(_, _, both) | Self::TablePair { indices: both, .. } => Operands::from_slice(both),
+            Self::Dot(_, all) | Self::CrossedDot { operands: all, .. } | Self::MulAdd(all) => {
+                Operands::from_slice(all)
+            }
         }
     }
 }

@@ -23,7 +23,7 @@ pub(super) struct Reading {
 }
 
 /// What a plan may know of integer weights, less their zero point.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Summary {
     pub range: Range,
     /// For each output channel. They wrap.
@@ -113,6 +113,13 @@ impl Reading {
 impl Summary {
     /// Nothing is known, and nothing is read, unless the weights are constant integers.
     pub fn of(filters: Option<&Filters>) -> Self {
+        match filters.filter(|it| !it.is_float()) {
+            Some(filters) => filters.tensor.remember(&filters.reading, || Self::measure(filters)),
+            None => Self { range: Range(0, 0), sums: Vec::new() },
+        }
+    }
+
+    fn measure(filters: &Filters) -> Self {
         let (mut least, mut most) = (0, 0);
         let measure = |weights: &[i32]| {
             let join = |(least, most, sum): (i32, i32, i32), &it: &i32| {
@@ -122,7 +129,7 @@ impl Summary {
             (least, most, sum) = weights.iter().fold((least, most, 0), join);
             sum
         };
-        let sums = filters.filter(|it| !it.is_float()).map(|it| it.map(measure)).unwrap_or_default();
+        let sums = filters.map(measure);
         Self { range: Range(least.into(), most.into()), sums }
     }
 

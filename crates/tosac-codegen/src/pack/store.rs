@@ -3,13 +3,13 @@
 //! A block is found by a digest of its source and its recipe, so signatures, shapes, thread counts and separate loads
 //! of a model all share it.
 
-use std::collections::HashMap;
-use std::hash::{Hash, Hasher};
+use std::hash::Hash;
 use std::ops::Range;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
 
+use foldhash::HashMap;
 use memmap2::MmapMut;
-use tosac_ir::{Error, Result, Tensor};
+use tosac_ir::{Digest, Digester, Error, Result, Tensor};
 
 use super::{Filters, Recipe, TableRecipe};
 
@@ -20,31 +20,19 @@ const HUGE_PAGE: usize = 2 << 20;
 /// Less than this fits in the first-level TLB on ordinary pages.
 const LEAST_FOR_HUGE_PAGES: usize = 256 << 10;
 
-type Key = [u8; 32];
+type Key = Digest;
 type Memory = dyn AsRef<[u8]> + Send + Sync;
 type Blocks = HashMap<Key, (Weak<Memory>, Range<usize>)>;
 
 static STORE: LazyLock<Mutex<Blocks>> = LazyLock::new(Mutex::default);
 
 /// Something that a call reads, before it is in the store.
+#[derive(Clone)]
 pub enum Piece {
     Bytes(Vec<u8>),
     Tensor(Tensor),
-    Packed(Filters, Recipe),
+    Packed(Filters, Arc<Recipe>),
     Table(Tensor, TableRecipe),
-}
-
-/// Feeds derived hashes to a digest that no model can collide on purpose.
-struct Digest(blake3::Hasher);
-
-impl Hasher for Digest {
-    fn write(&mut self, bytes: &[u8]) {
-        self.0.update(bytes);
-    }
-
-    fn finish(&self) -> u64 {
-        unreachable!("the whole digest is taken")
-    }
 }
 
 impl Piece {
@@ -57,11 +45,11 @@ impl Piece {
         }
     }
 
-    fn key(&self) -> Key {
-        let mut digest = Digest(blake3::Hasher::new());
+    pub fn key(&self) -> Key {
+        let mut digest = Digester::default();
         std::mem::discriminant(self).hash(&mut digest);
         match self {
-            Self::Bytes(bytes) => digest.write(bytes),
+            Self::Bytes(bytes) => bytes.hash(&mut digest),
             Self::Tensor(tensor) => tensor.hash_source(&mut digest),
             Self::Packed(Filters { tensor, reading }, recipe) => {
                 (recipe, reading, tensor.dtype()).hash(&mut digest);
@@ -72,7 +60,7 @@ impl Piece {
                 tensor.hash_source(&mut digest);
             }
         }
-        digest.0.finalize().into()
+        digest.digest()
     }
 
     /// Lets go of the pages of the model's file that the piece is made from.
@@ -152,7 +140,10 @@ impl Pieces {
         }
         drop(store);
         if !missing.is_empty() {
-            let mut slab = Slab::zeroed(size + SLACK)?;
+            let mut slab = Slab::zeroed(
+                size + SLACK,
+                missing.iter().any(|it| matches!(it.2, Piece::Packed(..) | Piece::Table(..))),
+            )?;
             let write = |(offset, key, piece, range): (usize, Key, Piece, Range<usize>)| {
                 piece.write(&mut slab.mapping[slab.start..][range.clone()]);
                 (offset, key, range)
@@ -177,8 +168,10 @@ struct Slab {
 }
 
 impl Slab {
-    fn zeroed(bytes: usize) -> Result<Self> {
-        let huge = cfg!(target_os = "linux") && bytes >= LEAST_FOR_HUGE_PAGES;
+    /// Each shape of a model may have constants of its own, so only weights are worth filling up a huge page for.
+    fn zeroed(bytes: usize, has_weights: bool) -> Result<Self> {
+        let huge = cfg!(target_os = "linux")
+            && bytes >= if has_weights { LEAST_FOR_HUGE_PAGES } else { 4 * HUGE_PAGE };
         let (size, alignment) =
             if huge { (bytes.next_multiple_of(HUGE_PAGE) + HUGE_PAGE, HUGE_PAGE) } else { (bytes, 1) };
         let mapping = MmapMut::map_anon(size)

@@ -25,15 +25,7 @@ fn blocks(table: &Tensor) -> &Blocks {
 
 impl TableRecipe {
     pub fn new(table: &Tensor, panel: usize) -> Self {
-        let Blocks { bits, size, scales, zeros, .. } = blocks(table);
-        let all = |holds: fn(&[f32]) -> bool| scales.parts().all(|part| holds(part.as_slice()));
-        let scales = if all(|scales| scales.iter().fold(0, |bits, it| bits | it.to_bits()) as u16 == 0) {
-            DType::BF16
-        } else if all(|scales| scales.iter().all(|&it| f16::from_f32(it).to_f32() == it)) {
-            DType::F16
-        } else {
-            DType::F32
-        };
+        let (Blocks { bits, size, zeros, .. }, scales) = (blocks(table), blocks(table).scale_type());
         let (rows, depth) = (table.shape()[0], table.shape()[1]);
         Self { rows, depth, panel, bits: *bits, size: *size, scales, has_zeros: zeros.is_some() }
     }

@@ -88,7 +88,7 @@ impl Transposed {
             at[axis] = at[axis].clone() + span.lane();
             at
         };
-        let mut known = vec![Values::new(); read.count];
+        let mut known = vec![Values::default(); read.count];
         for &id in &self.loads {
             let Term::Load(tensor, coordinates) = f.kernel.body.term(id) else { unreachable!() };
             let row = |number: usize| {

@@ -123,9 +123,33 @@ impl State<'_> {
 }
 
 /// Operands that must be known at compile time. `what` names them in errors.
-impl Context<'_> {
+impl<'g> Context<'g> {
+    /// Whether the graph can end here, so that the next one knows a value.
+    pub fn can_cut(self) -> bool {
+        self.frame.session.learner.can_cut(self.graph)
+    }
+
+    /// `value` as a constant, if the graph can be cut to learn it.
+    pub fn learnt(self, value: Value<'g>, what: &str) -> Result<Value<'g>> {
+        if value.data().is_some() || !self.can_cut() {
+            return Ok(value);
+        }
+        ensure!(value.elements() <= MAX_LIST, "{what} is {}, which is too long", value.ty());
+        Ok(self.graph.constant(self.frame.session.learner.learn(value, what)?))
+    }
+
+    /// The shape that the file declares for the output, which an operand that is not known is taken to give.
+    /// Where there are stages, an open shape is refused, so that the branch or loop around it is written out.
+    pub fn assumed_shape(self, what: &str) -> Result<&'g [usize]> {
+        let output = self.output()?;
+        if self.frame.session.learner.has_stages() && output.shape_signature.contains(&-1) {
+            unsupported!("{what} computed at run time");
+        }
+        Ok(&output.shape)
+    }
+
     pub fn constant(self, position: usize, what: &str) -> Result<tosac_ir::Tensor> {
-        match self.input(position)?.data() {
+        match self.learnt(self.input(position)?, what)?.data() {
             Some(data) => Ok(data),
             None => unsupported!("{what} computed at run time"),
         }
@@ -156,7 +180,7 @@ impl Context<'_> {
         sizes(&values, what)
     }
 
-    /// An operand that decides the output's shape. If it is only known at run time, it is taken to be
+    /// An operand that decides the output's shape. If it cannot be learnt, it is taken to be
     /// `from_output` of the shape that the file declares, and the graph checks that.
     pub fn shape_operand(
         self,
@@ -165,11 +189,11 @@ impl Context<'_> {
         from_output: impl FnOnce(&[usize]) -> Option<Vec<usize>>,
     ) -> Result<Vec<usize>> {
         let operand = self.input(position)?;
-        if operand.data().is_some() {
+        if operand.data().is_some() || self.can_cut() {
             return sizes(&self.ints(position, what)?, what);
         }
         let Some(assumed) =
-            from_output(&self.output()?.shape).filter(|list| list.len() == operand.elements())
+            from_output(self.assumed_shape(what)?).filter(|list| list.len() == operand.elements())
         else {
             unsupported!("{what} computed at run time, for an output whose shape is not declared");
         };
@@ -182,11 +206,11 @@ impl Context<'_> {
     }
 
     /// A number with one element that is the extent of the output's `axis`, on the same terms.
-    pub fn static_count(self, count: Value, axis: usize, what: &str) -> Result<usize> {
-        if let Some(data) = count.data() {
+    pub fn static_count(self, count: Value<'g>, axis: usize, what: &str) -> Result<usize> {
+        if let Some(data) = self.learnt(count, what)?.data() {
             return Ok(sizes(&data.ints(), what)?[0]);
         }
-        let Some(&declared) = self.output()?.shape.get(axis) else {
+        let Some(&declared) = self.assumed_shape(what)?.get(axis) else {
             unsupported!("{what} computed at run time, for an output whose shape is not declared");
         };
         count

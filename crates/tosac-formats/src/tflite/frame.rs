@@ -4,12 +4,9 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
 use tosac_ir::{DType, Op, TensorType, ValueId, Variable, limits};
-use tosac_legalize::{Budget, Emitter, Lacking, Value};
+use tosac_legalize::{Emitter, Lacking, Learner, Value};
 
 use super::{ElementType, Model, Reference, Result, Subgraph, ensure, invalid, unsupported};
-
-/// Operators that one model may hold, counting those of a subgraph each time it is called.
-const MAX_OPERATORS: usize = 1 << 18;
 
 /// The resource variables that have been met.
 #[derive(Default)]
@@ -28,7 +25,9 @@ pub struct Resources {
 pub struct Session<'g> {
     pub model: &'g Model<'g>,
     pub reference: Reference,
-    pub budget: Budget,
+    pub learner: &'g Learner<'g>,
+    /// What the outermost graph's present `WHILE` carries, once it has been written out for a round.
+    pub carried: RefCell<Option<Vec<ValueId>>>,
     pub variables: RefCell<Vec<Variable>>,
     pub resources: RefCell<Resources>,
     /// The variable of each state, by subgraph, tensor index and the name that its operator gives it, if any.
@@ -37,22 +36,26 @@ pub struct Session<'g> {
     /// Legalizes the operators of a frame, which may call subgraphs in turn.
     walk: fn(&Frame) -> Result<()>,
     depth: Cell<usize>,
-    operators: Cell<usize>,
 }
 
 impl<'g> Session<'g> {
-    pub fn new(model: &'g Model<'g>, reference: Reference, walk: fn(&Frame) -> Result<()>) -> Self {
+    pub fn new(
+        model: &'g Model<'g>,
+        reference: Reference,
+        learner: &'g Learner<'g>,
+        walk: fn(&Frame) -> Result<()>,
+    ) -> Self {
         Self {
             model,
             reference,
-            budget: Budget::for_file(model.file_size),
+            learner,
+            carried: RefCell::default(),
             variables: RefCell::default(),
             resources: RefCell::default(),
             states: RefCell::default(),
             lacking: Lacking::default(),
             walk,
             depth: Cell::new(0),
-            operators: Cell::new(0),
         }
     }
 
@@ -81,10 +84,9 @@ impl<'g> Session<'g> {
         outputs.map_err(|error| error.at(format!("subgraph {subgraph}")))
     }
 
-    pub fn count_operator(&self) -> Result<()> {
-        self.operators.set(self.operators.get() + 1);
-        ensure!(self.operators.get() <= MAX_OPERATORS, "the limit is {MAX_OPERATORS} operators");
-        Ok(())
+    /// Whether the present operator is one of the entry point's own.
+    pub fn is_outermost(&self) -> bool {
+        self.depth.get() == 0
     }
 
     /// The type of an input or output. One that users cannot pass is noted, and a stand-in lets the walk go on.
@@ -121,9 +123,13 @@ impl<'g> Frame<'g> {
         self.values.borrow_mut().insert(tensor, value.id);
     }
 
+    pub fn find(&self, index: usize) -> Option<Value<'g>> {
+        self.values.borrow().get(&index).map(|&id| self.graph.value(id))
+    }
+
     pub fn read(&self, index: usize) -> Result<Value<'g>> {
-        if let Some(&id) = self.values.borrow().get(&index) {
-            return Ok(self.graph.value(id));
+        if let Some(value) = self.find(index) {
+            return Ok(value);
         }
         let tensor = &self.subgraph.tensors[index];
         if let Some(reason) = &tensor.unreadable {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tosac_ir::{Module, Origin, Port, TensorType};
-use tosac_legalize::Emitter;
+use tosac_legalize::{Budget, Emitter, Learner};
 
 use super::context::Context;
 use super::frame::{Frame, Session};
@@ -11,7 +11,7 @@ use super::ops::list::ListWrites;
 use super::{Error, Model, Options, Result, Subgraph, Tensor, ensure, invalid, table, unsupported};
 
 /// The inputs or outputs of the module: a name and a tensor index for each.
-type Ends = Vec<(String, usize)>;
+pub(super) type Ends = Vec<(String, usize)>;
 
 impl Model<'_> {
     /// The model as a graph. Shapes are inferred from the inputs', not read from the file.
@@ -25,8 +25,8 @@ impl Model<'_> {
         }
         let shapes = self.input_shapes(index, &inputs, &options.shapes)?;
 
-        let session = Session::new(self, options.reference, walk);
-        let graph = Emitter::new(&session.budget);
+        let (graph, learner) = (Emitter::new(&Budget::for_file(self.file_size)), Learner::default());
+        let session = Session::new(self, options.reference, &learner, walk);
         let frame = Frame::new(&session, &graph, index)?;
         for ((name, tensor), shape) in inputs.iter().zip(shapes) {
             let dtype = session.port_type(subgraph.tensors[*tensor].element, format!("input {name:?}"));
@@ -58,7 +58,8 @@ impl Model<'_> {
         self.signatures.iter().any(|signature| signature.subgraph > 0)
     }
 
-    pub(super) fn entry_point(&self, key: Option<&str>) -> Result<(usize, Ends, Ends)> {
+    /// The subgraph that a signature runs, with the name and the tensor of each input and of each output.
+    pub fn entry_point(&self, key: Option<&str>) -> Result<(usize, Ends, Ends)> {
         let Some(key) = key else {
             let Subgraph { tensors, inputs, outputs, .. } = &self.subgraphs[0];
             let named =
@@ -72,6 +73,20 @@ impl Model<'_> {
         Ok((signature.subgraph, signature.inputs.clone(), signature.outputs.clone()))
     }
 
+    /// The input that `name` stands for: see [`Options::shapes`].
+    pub(super) fn input_position(&self, index: usize, inputs: &Ends, name: &str) -> Option<usize> {
+        let in_signature = |tensor: usize| {
+            let signatures = self.signatures.iter().filter(|signature| signature.subgraph == index);
+            signatures.flat_map(|signature| &signature.inputs).any(|end| end.0 == name && end.1 == tensor)
+        };
+        let is_called =
+            |tensor: usize| self.subgraphs[index].tensors[tensor].name == name || in_signature(tensor);
+        (inputs.iter().position(|(own, _)| own == name))
+            .or_else(|| inputs.iter().position(|&(_, tensor)| is_called(tensor)))
+            .or_else(|| name.parse().ok().filter(|&position| position < inputs.len()))
+            .or((name.is_empty() && inputs.len() == 1).then_some(0))
+    }
+
     pub(super) fn input_shapes(
         &self,
         index: usize,
@@ -81,21 +96,7 @@ impl Model<'_> {
         let tensors = &self.subgraphs[index].tensors;
         let mut shapes: Vec<_> = inputs.iter().map(|&(_, tensor)| tensors[tensor].shape.clone()).collect();
         for (name, shape) in wanted {
-            let in_signature = |tensor: usize| {
-                let signatures = self.signatures.iter().filter(|signature| signature.subgraph == index);
-                signatures
-                    .flat_map(|signature| &signature.inputs)
-                    .any(|end| end.0 == *name && end.1 == tensor)
-            };
-            let position = (inputs.iter().position(|(own, _)| own == name))
-                .or_else(|| {
-                    inputs
-                        .iter()
-                        .position(|&(_, tensor)| tensors[tensor].name == *name || in_signature(tensor))
-                })
-                .or_else(|| name.parse().ok().filter(|&position| position < inputs.len()))
-                .or((name.is_empty() && inputs.len() == 1).then_some(0));
-            let Some(position) = position else {
+            let Some(position) = self.input_position(index, inputs, name) else {
                 let names: Vec<&str> = inputs.iter().map(|(name, _)| name.as_str()).collect();
                 invalid!("a shape was given for {name:?}, but the inputs are {names:?}");
             };
@@ -105,7 +106,7 @@ impl Model<'_> {
     }
 }
 
-fn port(name: String, tensor: &Tensor) -> Port {
+pub(super) fn port(name: String, tensor: &Tensor) -> Port {
     let super::Quantization { scales, zero_points, axis, .. } = tensor.quantization.clone();
     Port {
         name,
@@ -114,38 +115,41 @@ fn port(name: String, tensor: &Tensor) -> Port {
 }
 
 /// Legalizes each operator of a subgraph.
-fn walk(frame: &Frame) -> Result<()> {
-    let (session, list_writes) = (frame.session, ListWrites::find(frame.subgraph));
-    for (index, operator) in frame.subgraph.operators.iter().enumerate() {
-        session.count_operator()?;
-        let name = operator.outputs.first().map(|&tensor| frame.subgraph.tensors[tensor].name.clone());
-        let origin =
-            Arc::new(Origin { index, operator: operator.name.clone(), name: name.unwrap_or_default() });
-        frame.graph.replace_origin(Some(origin.clone()));
+pub(super) fn walk(frame: &Frame) -> Result<()> {
+    let list_writes = ListWrites::find(frame.subgraph);
+    (0..frame.subgraph.operators.len()).try_for_each(|index| step(frame, &list_writes, index))
+}
 
-        let cx = Context { frame, graph: frame.graph, operator };
-        let Err(error) = list_writes.lower(cx, lower).and_then(|done| if done { Ok(()) } else { lower(cx) })
-        else {
-            continue;
-        };
-        let place = match frame.index {
-            0 => format!("operator {index}"),
-            subgraph => format!("operator {index} of subgraph {subgraph}"),
-        };
-        let label = if operator.is_custom { format!("{:?}", operator.name) } else { operator.name.clone() };
-        for reason in error.unsupported() {
-            session.lacking.note(format!("{label}: {reason}"), place.clone());
-        }
-        // Once something is missing, other errors may only follow from the stand-ins below.
-        if session.lacking.is_empty() {
-            return Err(error.at(origin));
-        }
-        for &tensor in &operator.outputs {
-            if let Ok(stand_in) =
-                frame.subgraph.tensors[tensor].declared_type().and_then(|ty| frame.graph.input(ty))
-            {
-                frame.bind(tensor, stand_in);
-            }
+/// Legalizes one operator. What it lacks is noted, and its results are then stand-ins.
+pub(super) fn step<'g>(frame: &'g Frame<'g>, list_writes: &ListWrites<'g>, index: usize) -> Result<()> {
+    let (session, operator) = (frame.session, &frame.subgraph.operators[index]);
+    frame.graph.count_operator()?;
+    let name = operator.outputs.first().map(|&tensor| frame.subgraph.tensors[tensor].name.clone());
+    let origin = Arc::new(Origin { index, operator: operator.name.clone(), name: name.unwrap_or_default() });
+    frame.graph.replace_origin(Some(origin.clone()));
+
+    let cx = Context { frame, graph: frame.graph, operator };
+    let Err(error) = list_writes.lower(cx, lower).and_then(|done| if done { Ok(()) } else { lower(cx) })
+    else {
+        return Ok(());
+    };
+    let place = match frame.index {
+        0 => format!("operator {index}"),
+        subgraph => format!("operator {index} of subgraph {subgraph}"),
+    };
+    let label = if operator.is_custom { format!("{:?}", operator.name) } else { operator.name.clone() };
+    for reason in error.unsupported() {
+        session.lacking.note(format!("{label}: {reason}"), place.clone());
+    }
+    // Once something is missing, other errors may only follow from the stand-ins below.
+    if session.lacking.is_empty() || session.learner.has_stopped() {
+        return Err(error.at(origin));
+    }
+    for &tensor in &operator.outputs {
+        if let Ok(stand_in) =
+            frame.subgraph.tensors[tensor].declared_type().and_then(|ty| frame.graph.input(ty))
+        {
+            frame.bind(tensor, stand_in);
         }
     }
     Ok(())

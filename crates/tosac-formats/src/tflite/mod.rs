@@ -18,6 +18,7 @@ mod options;
 mod quantization;
 mod read;
 mod sparse;
+mod stage;
 mod table;
 
 use tosac_legalize::{Result, ensure, invalid, unsupported};
@@ -28,6 +29,7 @@ pub use model::{
     Subgraph, Tensor,
 };
 pub use read::is_tflite;
+pub use stage::{EntryPoint, Rest};
 pub use table::operators_markdown;
 pub use tosac_legalize::Error;
 

@@ -7,7 +7,7 @@ mod operation;
 mod portable;
 
 use rustc_hash::FxHashMap;
-use tosac_codegen::loops::{Expr, Format, Function, Statement, Type, Var};
+use tosac_codegen::loops::{Expr, Format, Function, Operands, Statement, Type, Var};
 use tosac_ir::DType;
 use tosac_opt::expr::{Kind, Op};
 use tosac_opt::index::{Counter, Index};
@@ -139,8 +139,10 @@ impl<'a, S: Selector> Lowering<'a, S> {
                     values.iter().copied().chain(place.offset).collect()
                 }
                 Statement::Prefetch(place) => place.offset.into_iter().collect(),
-                Statement::IfAny { mask, .. } | Statement::While { condition: mask, .. } => vec![*mask],
-                _ => Vec::new(),
+                Statement::IfAny { mask, .. } | Statement::While { condition: mask, .. } => {
+                    Operands::from_slice(&[*mask])
+                }
+                _ => Operands::new(),
             };
             reads.into_iter().for_each(|var| self.variable(var).read_otherwise = true);
             statement.blocks().into_iter().for_each(|block| self.survey(block));

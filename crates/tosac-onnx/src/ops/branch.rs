@@ -55,7 +55,7 @@ pub fn branch(cx: Context<'_>) -> Result<Items<'_>> {
                 .push(Op::CondIf { then_graph, else_graph }, &[&[condition], &passing.values[..]].concat())?;
             Ok(made.into_iter().map(Item::from).collect())
         }
-        _ if session.can_cut(cx.graph) => inline(cx.learn_int(condition, "a condition")? != 0),
+        _ if session.learner.can_cut(cx.graph) => inline(cx.learn_int(condition, "a condition")? != 0),
         // A side that is wrong at these shapes is one that a run must not take.
         ref made @ ([Some(Ok(_)), Some(Err(ref error))] | [Some(Err(ref error)), Some(Ok(_))])
             if error.unsupported().is_empty() =>

@@ -148,7 +148,7 @@ impl Cell<'_> {
         let mut results =
             inputs.graph.repeat(steps, &[vec![blank], states, shared.values].concat(), |step, carried| {
                 let (states, shared) = carried[1..].split_at(count);
-                let enter = |slot: &crate::Slot| slot.enter(step.graph, shared);
+                let enter = |slot: &tosac_legalize::Slot| slot.enter(step.graph, shared);
                 let weights = Weights {
                     recurrent: recurrent.map(enter),
                     bias: enter(&bias),

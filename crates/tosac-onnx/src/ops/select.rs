@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use tosac_ir::{DType, Op};
-use tosac_legalize::{Value, running_sum, sizes};
+use tosac_legalize::{Value, coordinates, sizes};
 
-use super::gather::{checked, part, scatter_rows};
+use super::gather::{checked, part};
 use super::zeros;
 use crate::context::{Context, required};
 use crate::layout::move_axis;
@@ -22,27 +22,8 @@ pub fn top_k(cx: Context) -> Result<Vec<Value>> {
     Ok(vec![move_axis(values, last, axis)?, move_axis(places.cast(DType::I64)?, last, axis)?])
 }
 
-/// The `i32` row-major positions of the elements that are not zero.
 fn true_positions<'g>(cx: Context<'g>, x: Value<'g>) -> Result<Value<'g>> {
-    let mask = x.cast(DType::Bool)?.reshape(&[x.elements()])?;
-    let ones = mask.cast(DType::I32)?;
-    let count = sizes(&[cx.learn_int(ones.sum(0)?, "a count")?], "a count")?[0];
-    // A spare place takes the others.
-    let places = mask.select(running_sum(ones, 0, true, false)?, count as i64)?;
-    let (list, positions) = (zeros(cx.graph, DType::I32, &[count + 1])?, cx.graph.iota(x.elements(), 0, 1)?);
-    scatter_rows(list, places, positions, 1, None)?.slice_axis(0, 0, count)
-}
-
-/// The `i64` coordinates of row-major positions, with one row for each axis of `shape`.
-fn coordinates<'g>(positions: Value<'g>, shape: &[usize]) -> Result<Value<'g>> {
-    let (mut rows, mut rest) = (Vec::new(), positions.along(1, 2)?);
-    for &extent in shape[1..].iter().rev() {
-        let above = rest.over(extent as i64)?;
-        rows.insert(0, rest.minus(above.times(extent as i64)?)?);
-        rest = above;
-    }
-    rows.insert(0, rest);
-    positions.graph.concat(&rows, 0)?.cast(DType::I64)
+    tosac_legalize::true_positions(x, cx.frame.session.learner)
 }
 
 pub fn non_zero(cx: Context) -> Result<Value> {

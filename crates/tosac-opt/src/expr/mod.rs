@@ -12,9 +12,9 @@ mod soft;
 mod staircase;
 mod strict;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 pub use legalize::{legalize, shorten_sums};
 pub use op::{Kind, Op, Range};
 pub use rescale::{Factor, Rescale};

@@ -1,5 +1,7 @@
 //! The operators that read many elements for each result, as anchors.
 
+use std::sync::Arc;
+
 use tosac_ir::{DType, Error, NanMode, Narrow, Node, Op as GraphOp, Result, Scalar, Tensor, TensorType};
 
 use super::elementwise::scale;
@@ -93,12 +95,14 @@ fn sum_ranges(input: Range, weights: &Tensor, zero_point: i64, bias: &[i64], run
     let channels = (0..bias.len()).cycle();
     let (count, step) = (weights.elements(), WEIGHTS_AT_ONCE.next_multiple_of(run.max(1)));
     let parts = (0..count).step_by(step).map(|start| weights.part(start..count.min(start + step)));
-    let totals = parts.flat_map(|part| match part.dtype() {
+    let of_part = |part: Tensor| match part.dtype() {
         DType::I8 => byte_totals(part.bytes(), 0x80, zero_point + 128, run),
         DType::U8 => byte_totals(part.bytes(), 0, zero_point, run),
         _ => signed_totals(&part.ints(), zero_point, run),
-    });
-    for (channel, (negative, positive)) in channels.zip(totals) {
+    };
+    let totals: Arc<[_]> =
+        weights.remember(("totals", zero_point, run), || parts.flat_map(of_part).collect());
+    for (channel, &(negative, positive)) in channels.zip(&*totals) {
         let reach = |sum: i64, by_negative: i64, by_positive: i64| {
             sum.saturating_add(by_negative.saturating_mul(negative))
                 .saturating_add(by_positive.saturating_mul(positive))

@@ -11,11 +11,11 @@ mod lookup;
 mod scalar;
 mod table;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use access::{Class, Piece, Use};
 pub(crate) use access::{padding, reduced_axis, unreshaped};
+use foldhash::{HashMap, HashMapExt};
 use group::Grouping;
 pub(crate) use table::table_operand;
 use tosac_ir::{Graph, Node, NodeId, Origin, Result, Tensor, ValueId, Variable};

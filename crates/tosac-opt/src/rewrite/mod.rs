@@ -20,8 +20,7 @@ mod transformer;
 mod transposed;
 mod views;
 
-use std::collections::HashMap;
-
+use foldhash::{HashMap, HashMapExt};
 use tosac_ir::{Builder, Error, Graph, Node, Op, Result, Tensor, TensorType, ValueId};
 use tosac_legalize::{Emitter, Value};
 

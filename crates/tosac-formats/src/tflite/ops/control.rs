@@ -75,8 +75,15 @@ pub fn branch(cx: Context) -> Result<Vec<Value>> {
         let results = cx.frame.session.call(&region, subgraph, &arguments.inside(&region)?)?;
         Ok(Arc::new(region.finish(&results)))
     };
-    let operands = [vec![condition], arguments.passed(&arguments.values)].concat();
-    cx.graph.push(either(region(branches[0])?, region(branches[1])?)?, &operands)
+    let as_branch = || either(region(branches[0])?, region(branches[1])?);
+    let op = if cx.can_cut() { cx.frame.session.lacking.attempt(as_branch) } else { Some(as_branch()?) };
+    match op {
+        Some(op) => cx.graph.push(op, &[vec![condition], arguments.passed(&arguments.values)].concat()),
+        None => {
+            let holds = known(cx.learnt(condition, "a condition")?) == Some(true);
+            cx.frame.session.call(cx.graph, branches[usize::from(!holds)], &arguments.values)
+        }
+    }
 }
 
 /// An index that is out of range chooses the last branch.
@@ -123,30 +130,39 @@ fn either(then_graph: Arc<Graph>, else_graph: Arc<Graph>) -> Result<Op> {
     Ok(Op::CondIf { then_graph, else_graph })
 }
 
-/// A loop stays a loop if its shapes are the same in every round. Otherwise it is written out, which needs
-/// the number of its rounds to be known.
+/// A loop stays a loop if its shapes are the same in every round. Otherwise it is written out, with a cut
+/// for each test that depends on data.
 pub fn while_loop(cx: Context) -> Result<Vec<Value>> {
     let (session, test, body) =
         (cx.frame.session, callee(cx, "cond_subgraph_index")?, callee(cx, "body_subgraph_index")?);
-    let mut values = cx.inputs()?;
+    // The next stage takes up the entry point's own loop at the round that it has reached.
+    let resumes = cx.can_cut() && session.is_outermost();
+    let mut values = match session.carried.borrow().as_ref().filter(|_| resumes) {
+        Some(carried) => carried.iter().map(|&id| cx.graph.value(id)).collect(),
+        None => cx.inputs()?,
+    };
     if let Some(results) = session.lacking.attempt(|| as_loop(cx, test, body, &values)) {
         return Ok(results);
     }
     loop {
-        session.count_operator()?;
+        cx.graph.count_operator()?;
         // The test is tried in a region of its own, so that its effects happen once however it turns out.
         let (trial, copied) = (cx.graph.nested(), vec![true; values.len()]);
         let arguments = Arguments { values: values.clone(), copied }.inside(&trial)?;
-        let Some(goes_on) = known(condition(&session.call(&trial, test, &arguments)?)?) else {
+        if !cx.can_cut() && known(condition(&session.call(&trial, test, &arguments)?)?).is_none() {
             return as_loop(cx, test, body, &values);
-        };
-        session.call(cx.graph, test, &values)?;
-        if !goes_on {
+        }
+        let goes_on = condition(&session.call(cx.graph, test, &values)?)?;
+        if known(cx.learnt(goes_on, "the end of a loop whose shapes change")?) != Some(true) {
             return Ok(values);
         }
         values = session.call(cx.graph, body, &values)?;
         if !session.lacking.is_empty() {
             return Ok(values);
+        }
+        if resumes {
+            session.carried.replace(Some(values.iter().map(|value| value.id).collect()));
+            session.learner.settle();
         }
     }
 }

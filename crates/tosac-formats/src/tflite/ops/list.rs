@@ -61,6 +61,11 @@ impl<'g> ListWrites<'g> {
         writes
     }
 
+    /// The slices, which are legalized only when their concatenation is.
+    pub fn waiting(&self) -> impl Iterator<Item = &'g Operator<'g>> {
+        self.slices.values().flatten().copied()
+    }
+
     /// Legalizes the operator of `cx` if it is part of a list write, and says whether it was. `ordinary`
     /// legalizes an operator that stands alone.
     pub fn lower(&self, cx: Context<'g>, ordinary: fn(Context) -> Result<()>) -> Result<bool> {

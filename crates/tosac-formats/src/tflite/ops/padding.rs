@@ -25,7 +25,7 @@ pub fn pad(cx: Context) -> Result<Value> {
     let x = cx.input(0)?;
     let filler = if cx.has(2) { cx.scalar_input(2)? } else { cx.graph.scalar(x.dtype(), real_zero(cx)?) };
     let listed = cx.input(1)?;
-    if listed.data().is_some() {
+    if listed.data().is_some() || cx.can_cut() {
         return x.pad(&amounts(cx, 1, x.rank())?, filler);
     }
     // The output's shape gives only the sum of each axis's two amounts, so the input's place is found at run time.

@@ -1,7 +1,7 @@
 //! Operators that change a tensor's shape or order, and those that make tensors from shapes.
 
 use tosac_ir::{DType, Op, TensorType};
-use tosac_legalize::{Value, broadcast_shapes, resolve_axis, sizes};
+use tosac_legalize::{Value, broadcast_shapes, coordinates, resolve_axis, sizes, true_positions};
 
 use super::activation::Activation;
 use super::convert::{requantize, round_half_away};
@@ -16,7 +16,7 @@ pub fn reshape(cx: Context) -> Result<Value> {
     let x = cx.input(0)?;
     // Old files give the shape as an option, with `[0]` for a scalar.
     let wanted = match cx.optional(1)?.filter(|shape| shape.rank() == 1 && shape.dtype().is_integer()) {
-        Some(shape) if shape.data().is_none() => return reshape_as_declared(cx, x, shape),
+        Some(shape) if shape.data().is_none() && !cx.can_cut() => return reshape_as_declared(cx, x, shape),
         Some(_) => cx.ints(1, "a shape")?,
         None => Some(cx.option_list::<i32>("new_shape")?).filter(|shape| shape != &[0]).unwrap_or_default(),
     };
@@ -34,7 +34,7 @@ pub fn reshape(cx: Context) -> Result<Value> {
 }
 
 fn reshape_as_declared<'g>(cx: Context<'g>, x: Value<'g>, shape: Value<'g>) -> Result<Value<'g>> {
-    let declared = cx.output()?.declared_type()?;
+    let declared = TensorType::new(x.dtype(), cx.assumed_shape("a shape")?);
     if declared.rank() != shape.elements() || declared.elements() != x.elements() {
         unsupported!(
             "a shape computed at run time, for an output whose declared shape does not fit its input"
@@ -220,8 +220,12 @@ pub fn range(cx: Context) -> Result<Value> {
     }
 }
 
-/// The coordinates of the elements that are not zero. Their number is a shape, so the input must be constant.
+/// The coordinates of the elements that are not zero. Their number is a shape.
 pub fn nonzero(cx: Context) -> Result<Value> {
+    let x = cx.input(0)?;
+    if x.data().is_none() && x.rank() > 0 && cx.can_cut() {
+        return coordinates(true_positions(x, cx.frame.session.learner)?, &x.shape())?.transpose(&[1, 0]);
+    }
     let data = cx.constant(0, "a condition, which decides the output's shape,")?;
     let (shape, strides) = (data.shape(), data.ty().strides());
     let found: Vec<usize> =

@@ -1,4 +1,4 @@
-//! Slices and splits. Starts may be known only at run time; sizes may not.
+//! Slices and splits. Starts may be known only at run time; sizes must be learnt.
 
 use tosac_ir::DType;
 use tosac_legalize::{Value, element, every, sizes};
@@ -7,7 +7,7 @@ use crate::tflite::context::Context;
 use crate::tflite::{Result, ensure, invalid};
 
 pub fn slice(cx: Context) -> Result<Value> {
-    let (mut x, starts, lengths) = (cx.input(0)?, cx.input(1)?, cx.input(2)?);
+    let (mut x, starts, lengths) = (cx.input(0)?, cx.input(1)?, cx.learnt(cx.input(2)?, "a size")?);
     let (input, shape) = (x.ty(), x.shape());
     let fits = starts.elements() == shape.len() && lengths.elements() == shape.len();
     ensure!(
