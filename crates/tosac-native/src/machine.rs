@@ -88,7 +88,11 @@ pub trait Selector {
     fn stream(&mut self, _address: Address, _value: Reg, _count: usize) -> Option<()> {
         None
     }
-    fn prefetch(&mut self, _address: Address) {}
+    /// Asks for a cache line, for the first `level` or the second.
+    fn prefetch(&mut self, _address: Address, _level: usize) {}
+    fn matrix(&mut self, _step: &tosac_codegen::loops::MatrixStep, _address: Option<Address>) {
+        unreachable!("the target has no matrix registers")
+    }
     /// Orders what was streamed before later stores.
     fn fence(&mut self) {}
 }

@@ -3,7 +3,7 @@
 use crate::flags::{GCC_VECTOR_FLAGS, GCC_X86_FLAG, flags};
 use crate::{
     Caches, Dot, Isa, Layouts, Machine, Multiplies, PairOrder, Products, Rescales, Rounding, Target, Vectors,
-    arm,
+    amx, arm,
 };
 
 impl Target {
@@ -14,6 +14,7 @@ impl Target {
             Self::x86_avx2(),
             Self::x86_avxvnni(),
             Self::x86_avx512(),
+            Self::x86_amx(),
             Self::aarch64(),
             Self::aarch64_neon(),
             Self::aarch64_dotprod(),
@@ -53,7 +54,7 @@ impl Target {
         match self.isa {
             Isa::Portable => self.machine.is_native(),
             Isa::Avx2 => has_avx2() && (!self.multiplies.dots_accumulate || has_avx_vnni()),
-            Isa::Avx512 => has_avx2() && has_avx512(),
+            Isa::Avx512 => has_avx2() && has_avx512() && (!self.multiplies.matrices || amx::is_granted()),
             Isa::Neon => arm::has_neon_for(self),
             Isa::ArmDsp | Isa::Helium | Isa::Hvx => false,
         }
@@ -80,6 +81,7 @@ impl Target {
                 products: Products::Repeated,
                 dots: Vec::new(),
                 dots_accumulate: false,
+                matrices: false,
                 scarce: false,
                 fma: false,
             },
@@ -134,6 +136,14 @@ impl Target {
         let extensions = ["f", "bw", "dq", "vl", "vnni"];
         target.c_flags.extend(extensions.map(|extension| format!("-mavx512{extension}")));
         target
+    }
+
+    /// x86-64 with AVX-512, VNNI and AMX, under Linux.
+    pub fn x86_amx() -> Self {
+        Self { name: "x86-amx".to_owned(), ..Self::x86_avx512() }.with(|target| {
+            target.multiplies.matrices = true;
+            target.caches.l2_bytes = 2 << 20;
+        })
     }
 }
 

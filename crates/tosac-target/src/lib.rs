@@ -3,6 +3,7 @@
 //! Schedules read these fields and never a target's name. This crate generates no code and starts no
 //! program.
 
+mod amx;
 mod arm;
 mod caches;
 mod catalogue;
@@ -68,6 +69,8 @@ pub struct Multiplies {
     pub dots: Vec<Dot>,
     /// Whether a dot product adds to its accumulator in the same instruction.
     pub dots_accumulate: bool,
+    /// Whether there are registers that hold matrices of bytes, as in Intel's AMX.
+    pub matrices: bool,
     /// Whether the core adds vectors of integers about three times as fast as it multiplies them.
     pub scarce: bool,
     /// Whether a fused multiply-add is one instruction.

@@ -7,6 +7,7 @@ mod cortex_m;
 mod helper;
 mod hvx;
 mod instruction;
+mod matrix;
 mod neon;
 mod portable;
 mod standalone;
@@ -20,7 +21,7 @@ pub use standalone::{Standalone, standalone};
 use tosac_opt::expr::{Kind, Op};
 use tosac_target::{Isa, Target};
 
-use crate::loops::{Expr, Function, Place, SCRATCH, Statement, Type, Var};
+use crate::loops::{Expr, Function, MatrixStep, Place, SCRATCH, Statement, Type, Var};
 
 /// How far ahead a kernel that streams asks for its operands, so that fetching them overlaps its arithmetic.
 const PREFETCH_BYTES: usize = 1024;
@@ -120,6 +121,9 @@ impl Printer<'_, '_> {
             Statement::Tasks { counter, body } => {
                 nested(format!("for (ptrdiff_t i{0} = begin; i{0} < end; i{0}++) {{", counter.id), body)
             }
+            Statement::Given { counter, value, body } => {
+                nested(format!("{{ const ptrdiff_t i{} = {value};", counter.id), body)
+            }
             Statement::IfAny { mask, body } => {
                 let any = self.library.need(Helper::Any(self.function.ty(*mask).lanes));
                 self.line(depth, &format!("if ({any}({mask})) {{"));
@@ -147,8 +151,21 @@ impl Printer<'_, '_> {
             }
             Statement::Threads { .. } | Statement::Barrier => unreachable!("a task in C has one thread"),
             // Vectors need the extensions of GNU C anyway.
-            Statement::Prefetch(_) if self.library.target.widest() == 1 => ";".to_owned(),
-            Statement::Prefetch(place) => format!("__builtin_prefetch({});", self.address(place)),
+            Statement::Prefetch(..) if self.library.target.widest() == 1 => ";".to_owned(),
+            Statement::Prefetch(place, level) => {
+                format!("__builtin_prefetch({}, 0, {});", self.address(place), 4 - *level as u8)
+            }
+            Statement::Matrix(step) => {
+                if let MatrixStep::Store { place, .. } = step {
+                    self.written.insert(place.argument);
+                }
+                let spell = if self.library.target.isa == Isa::Portable {
+                    matrix::portable
+                } else {
+                    matrix::instruction
+                };
+                spell(step, &step.memory().map(|(place, _)| self.address(place)).unwrap_or_default())
+            }
             Statement::Pin(var) => format!("TOSAC_PIN({var});"),
             Statement::Store { place, values, count, clamp } => {
                 self.written.insert(place.argument);

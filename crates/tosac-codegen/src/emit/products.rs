@@ -2,9 +2,12 @@
 
 use tosac_ir::DType;
 use tosac_opt::expr::{Kind, Op};
+use tosac_opt::index::Index;
 use tosac_target::Dot;
 
-use crate::loops::{Builder, Expr, Format, Place, Statement, Var};
+use crate::loops::{Builder, Expr, Format, Level, Place, Statement, Var};
+
+pub const CACHE_LINE: usize = 64;
 
 pub fn accumulator_storage(kind: Kind) -> DType {
     if kind == Kind::F32 { DType::F32 } else { DType::I32 }
@@ -29,6 +32,21 @@ pub fn packed(b: &mut Builder, place: &Place, number: usize, lanes: usize, dot: 
         Some(_) => Format::Word,
     };
     b.load(place.plus(number * lanes * dot.map_or(1, Dot::group)), format, lanes, lanes)
+}
+
+/// Asks for `count` of the `shares` of the `bytes` at `next`, from number `first` on. Weights that come from memory
+/// arrive this way while the block before them is in use.
+pub fn ask_for_share(
+    b: &mut Builder,
+    next: &Place,
+    bytes: usize,
+    (first, count): (Index, usize),
+    shares: usize,
+) {
+    let (each, next) = (bytes.div_ceil(shares), Place { storage: DType::U8, ..next.clone() });
+    for line in (0..count * each).step_by(CACHE_LINE) {
+        b.push(Statement::Prefetch(next.plus(first.clone() * each + line), Level::Second));
+    }
 }
 
 /// Adds up the lanes of each of `sums`, which are integers. The totals lie in order, in as few vectors as hold them.

@@ -196,7 +196,8 @@ impl Printer<'_> {
                 }
             }
             Statement::Barrier => self.line(self.syntax.barrier()),
-            Statement::Pin(_) | Statement::Prefetch(_) => {}
+            Statement::Pin(_) | Statement::Prefetch(..) => {}
+            Statement::Matrix(_) | Statement::Given { .. } => unreachable!("no schedule of a GPU writes it"),
         }
     }
 

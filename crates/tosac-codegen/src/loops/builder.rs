@@ -11,7 +11,7 @@ use tosac_ir::DType;
 use tosac_opt::expr::Op;
 use tosac_opt::index::{Counter, Index};
 
-use super::{Expr, Format, Function, Operands, Place, SCRATCH, Statement, Type, Var};
+use super::{Expr, Format, Function, MatrixStep, Operands, Place, SCRATCH, Statement, Type, Var};
 
 #[derive(Default)]
 struct Scope {
@@ -114,7 +114,9 @@ impl Builder {
     }
 
     pub fn push(&mut self, statement: Statement) {
-        if let Statement::Store { place, .. } = &statement {
+        if let Statement::Store { place, .. } | Statement::Matrix(MatrixStep::Store { place, .. }) =
+            &statement
+        {
             *self.stores.entry(place.argument).or_default() += 1;
         }
         self.scope().statements.push(statement);
@@ -179,16 +181,6 @@ impl Builder {
     /// Writes every lane of `value`.
     pub fn store(&mut self, place: Place, value: Var) {
         self.push(Statement::Store { place, values: vec![value], count: self.ty(value).lanes, clamp: None });
-    }
-
-    /// The place that is `count`, a scalar, times `stride` elements after one that has no offset.
-    pub fn further(&mut self, place: &Place, count: Var, stride: usize) -> Place {
-        let offset = match stride {
-            0 => None,
-            1 => Some(count),
-            _ => Some(self.with(Op::Mul, count, stride as i64)),
-        };
-        Place { offset, ..place.clone() }
     }
 
     pub fn literal(&mut self, ty: Type, bits: i64) -> Var {
@@ -271,6 +263,15 @@ impl Builder {
         self.push(Statement::For { counter, start, end, body });
     }
 
+    /// Runs `body` with the value of a scalar, which is below `extent`, as an index.
+    pub fn given(&mut self, value: Var, extent: usize, body: impl FnOnce(&mut Self, Index)) {
+        let (counter, index) = self.open_loop(extent);
+        body(self, index);
+        self.depth -= 1;
+        let body = self.close();
+        self.push(Statement::Given { counter, value, body });
+    }
+
     pub fn close_tasks(&mut self, counter: Counter) {
         self.depth -= 1;
         self.tasks = counter.extent;
@@ -305,13 +306,15 @@ fn remove_unused(statements: &mut Vec<Statement>, used: &mut [bool]) {
             Statement::Set(var, expr) => expr.operands().into_iter().chain([*var]).collect(),
             Statement::Pin(var) => smallvec![*var],
             Statement::Store { place, values, .. } => values.iter().copied().chain(place.offset).collect(),
-            Statement::Prefetch(place) => place.offset.into_iter().collect(),
-            Statement::Barrier => Operands::new(),
+            Statement::Prefetch(place, _) => place.offset.into_iter().collect(),
+            Statement::Barrier | Statement::Matrix(_) => Operands::new(),
             Statement::For { body, .. } | Statement::Tasks { body, .. } | Statement::Threads { body, .. } => {
                 remove_unused(body, used);
                 Operands::new()
             }
-            Statement::IfAny { mask, body } | Statement::While { condition: mask, body } => {
+            Statement::IfAny { mask, body }
+            | Statement::While { condition: mask, body }
+            | Statement::Given { value: mask, body, .. } => {
                 remove_unused(body, used);
                 smallvec![*mask]
             }

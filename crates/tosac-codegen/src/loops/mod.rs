@@ -5,6 +5,7 @@
 
 mod builder;
 mod instruction;
+mod matrix;
 mod merge;
 mod multiply;
 mod nest;
@@ -14,6 +15,7 @@ mod verify;
 
 pub use builder::{Builder, Reserved};
 pub use instruction::Instruction;
+pub use matrix::MatrixStep;
 pub use nest::Tile;
 use smallvec::{SmallVec, smallvec};
 use tosac_ir::DType;
@@ -170,13 +172,21 @@ pub enum Statement {
         count: usize,
         clamp: Option<Range>,
     },
-    /// Asks for the cache line, which need not exist. A target may ignore it.
-    Prefetch(Place),
+    /// Asks for a cache line, which need not exist. A target may ignore it.
+    Prefetch(Place, Level),
+    Matrix(MatrixStep),
     /// Runs `counter` over `start..end`.
     For {
         counter: Counter,
         start: Index,
         end: Index,
+        body: Vec<Statement>,
+    },
+    /// Runs `body` once, with `counter` at the value of a scalar that is below its extent. This is how data gets to
+    /// bound loops and to move their addresses.
+    Given {
+        counter: Counter,
+        value: Var,
         body: Vec<Statement>,
     },
     /// Runs `counter` over the tasks that the caller asks for.
@@ -208,6 +218,13 @@ pub enum Statement {
         then: Vec<Statement>,
         otherwise: Vec<Statement>,
     },
+}
+
+/// One of the caches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Level {
+    First = 1,
+    Second = 2,
 }
 
 /// A kernel. It writes only to its destination and to its workspace, if it has one.
@@ -268,6 +285,7 @@ impl Statement {
             Self::For { body, .. }
             | Self::Tasks { body, .. }
             | Self::Threads { body, .. }
+            | Self::Given { body, .. }
             | Self::IfAny { body, .. }
             | Self::While { body, .. } => vec![body],
             Self::If { then, otherwise, .. } => vec![then, otherwise],
@@ -280,6 +298,7 @@ impl Statement {
             Self::For { body, .. }
             | Self::Tasks { body, .. }
             | Self::Threads { body, .. }
+            | Self::Given { body, .. }
             | Self::IfAny { body, .. }
             | Self::While { body, .. } => vec![body],
             Self::If { then, otherwise, .. } => vec![then, otherwise],

@@ -1,9 +1,8 @@
 //! Loops, tiles and tasks.
 
-use tosac_opt::expr::Op;
 use tosac_opt::index::Index;
 
-use super::{Builder, Expr, Statement, Var};
+use super::{Builder, Statement};
 
 /// What runs for a tile: it gets the tile's first position and its size.
 pub type Tile<'a> = &'a mut dyn FnMut(&mut Builder, Index, usize);
@@ -43,25 +42,21 @@ impl Builder {
         }
     }
 
-    /// Walks from one scalar towards another in steps of each of `sizes` in turn, for as long as they fit.
-    pub fn steps(
-        &mut self,
-        [start, end]: [Var; 2],
-        sizes: &[usize],
-        body: &mut dyn FnMut(&mut Self, Var, usize),
-    ) {
-        let at = self.accumulator(start);
-        for &size in sizes {
-            let (last, step) = (self.with(Op::Sub, end, size as i64), self.literal(self.ty(at), size as i64));
-            let fits = self.apply(Op::LessEqual, &[at, last]);
-            let condition = self.accumulator(fits);
-            let body = self.block(|b| {
-                let first = b.current(at);
-                body(b, first, size);
-                b.update(at, Op::Add, step);
-                b.push(Statement::Set(condition, Expr::Apply(Op::LessEqual, vec![at, last])));
-            });
-            self.push(Statement::While { condition, body });
+    /// Covers `count` positions from `first` on with tiles of `size`. Unless their number is known now, the last few
+    /// go one by one.
+    pub fn steps(&mut self, [first, count]: &[Index; 2], size: usize, body: Tile) {
+        if let Some(count) = count.as_constant() {
+            return self.tiles(count as usize, size, &mut |b, at, size| body(b, first.clone() + at, size));
+        }
+        let (tiles, rest) = count.div_rem(size);
+        for (first, count, size) in
+            [(first.clone(), tiles.clone(), size), (first.clone() + tiles * size, rest, 1)]
+        {
+            if let most @ 1.. = count.range().1 {
+                self.between(Index::default(), count, most as usize, |b, at| {
+                    body(b, first + at * size, size)
+                });
+            }
         }
     }
 

@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use tosac_opt::expr::Kind;
 
-use super::{Expr, Format, Function, Place, Statement, Type, Var};
+use super::{Expr, Format, Function, MatrixStep, Place, Statement, Type, Var};
 
 impl Display for Var {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -88,7 +88,22 @@ impl Function {
                     writeln!(f, "{var}: {} = {}", self.ty(*var), expression(expr, self.ty(*var)))
                 }
                 Statement::Set(var, expr) => writeln!(f, "{var} = {}", expression(expr, self.ty(*var))),
-                Statement::Prefetch(place) => writeln!(f, "prefetch {place}"),
+                Statement::Prefetch(place, level) => {
+                    writeln!(f, "prefetch {place} to level {}", *level as u8)
+                }
+                Statement::Matrix(step) => match step {
+                    MatrixStep::Begin(_) => writeln!(f, "begin matrices"),
+                    MatrixStep::Load { register, place, stride } => {
+                        writeln!(f, "m{register} = rows {stride} apart from {place}")
+                    }
+                    MatrixStep::Store { register, place, stride } => {
+                        writeln!(f, "store m{register} in rows {stride} apart from {place}")
+                    }
+                    MatrixStep::Multiply([sums, left, right]) => {
+                        writeln!(f, "m{sums} += m{left} by m{right}")
+                    }
+                    MatrixStep::End => writeln!(f, "end matrices"),
+                },
                 Statement::Pin(var) => writeln!(f, "pin {var}"),
                 Statement::Store { place, values, count, clamp } => {
                     let clamp =
@@ -101,6 +116,10 @@ impl Function {
                 }
                 Statement::Tasks { counter, body } => {
                     writeln!(f, "for i{} in {} tasks", counter.id, counter.extent)?;
+                    self.block(f, body, depth + 1)
+                }
+                Statement::Given { counter, value, body } => {
+                    writeln!(f, "given i{} = {value}", counter.id)?;
                     self.block(f, body, depth + 1)
                 }
                 Statement::Threads { counter, body } => {

@@ -36,7 +36,7 @@ fn choose(statements: &[Statement], depth: usize, chosen: &mut Vec<Counter>) -> 
             }
             true
         }
-        Statement::Tasks { body, .. } => choose(body, depth, chosen),
+        Statement::Tasks { body, .. } | Statement::Given { body, .. } => choose(body, depth, chosen),
         Statement::If { then, otherwise, .. } => {
             choose(then, depth, chosen) | choose(otherwise, depth, chosen)
         }

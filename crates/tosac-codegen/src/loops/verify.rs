@@ -61,6 +61,13 @@ impl Verifier<'_> {
             Statement::Tasks { counter, .. } | Statement::Threads { counter, .. } => {
                 self.counters.push(counter.id)
             }
+            Statement::Given { counter, value, .. } => {
+                require(
+                    self.ty(*value)? == Type { kind: Kind::I32, lanes: 1 },
+                    "a counter is not given an integer",
+                )?;
+                self.counters.push(counter.id);
+            }
             Statement::If { index, .. } => self.index(index)?,
             Statement::IfAny { mask, .. } | Statement::While { condition: mask, .. } => {
                 require(self.ty(*mask)?.kind == Kind::I32, "a condition is not a mask")?;
@@ -84,7 +91,8 @@ impl Verifier<'_> {
                 require(self.visible[var.0 as usize].replace(true).is_none(), "a value is defined twice")
             }
             Statement::Set(var, expr) => self.expression(expr, self.ty(*var)?),
-            Statement::Prefetch(place) => self.place(place),
+            Statement::Prefetch(place, _) => self.place(place),
+            Statement::Matrix(step) => step.memory().map_or(Ok(()), |(place, _)| self.place(place)),
             Statement::Pin(var) => self.ty(*var).map(drop),
             Statement::Store { place, values, count, .. } => {
                 self.place(place)?;

@@ -41,7 +41,7 @@ impl Piece {
             Self::Bytes(bytes) => bytes.len(),
             Self::Tensor(tensor) => tensor.ty().bytes(),
             Self::Packed(_, recipe) => recipe.bytes(),
-            Self::Table(_, recipe) => recipe.offsets()[2],
+            Self::Table(_, recipe) => recipe.bytes(),
         }
     }
 

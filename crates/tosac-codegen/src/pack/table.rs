@@ -1,6 +1,6 @@
-//! Weights in blocks, in panels of rows. The steps of all panels come first, then their scales, then any zero points.
+//! Weights in blocks, in panels of rows. A panel has its scales, then any zero points, and then its steps.
 //!
-//! In a panel the rows take turns: a word of unsigned steps each, the first lowest, or a scale or a zero point each.
+//! In each part the rows take turns: a scale each, a zero point each, or a word of unsigned steps, the first lowest.
 
 use half::{bf16, f16};
 use tosac_ir::{Blocks, DType, Tensor};
@@ -45,23 +45,27 @@ impl TableRecipe {
         self.depth / self.size
     }
 
-    /// Where the scales start, where the zero points start, and where those end.
+    /// Where in a panel the zero points start and the steps start, and where it ends.
     pub fn offsets(&self) -> [usize; 3] {
-        let rows = self.rows.next_multiple_of(self.panel);
-        let scales = rows * self.words() * 4;
-        let zeros = scales + rows * self.blocks() * self.scales.size();
-        [scales, zeros, zeros + rows * self.blocks() * usize::from(self.has_zeros)]
+        let zeros = self.panel * self.blocks() * self.scales.size();
+        let steps = (zeros + self.panel * self.blocks() * usize::from(self.has_zeros))
+            .next_multiple_of(4 * self.panel);
+        [zeros, steps, steps + 4 * self.panel * self.words()]
     }
 
-    /// Packs `table` into zeroed memory that reaches the last of [`Self::offsets`].
+    pub fn bytes(&self) -> usize {
+        self.rows.div_ceil(self.panel) * self.offsets()[2]
+    }
+
+    /// Packs `table` into zeroed memory of [`Self::bytes`].
     pub fn pack(&self, table: &Tensor, into: &mut [u8]) {
-        let (blocks, [scales, zeros, _]) = (blocks(table), self.offsets());
-        let (rest, into_zeros) = into.split_at_mut(zeros);
-        let (into_steps, into_scales) = rest.split_at_mut(scales);
+        let (blocks, [zeros, steps, end]) = (blocks(table), self.offsets());
         let (lift, middle) = (blocks.lift(), blocks.middle());
         // Lifting a step flips its highest bit.
         let flip = u32::from_le_bytes([if self.bits == 4 { lift * 0x11 } else { lift }; 4]);
-        for first in (0..self.rows).step_by(self.panel) {
+        for (first, into) in (0..self.rows).step_by(self.panel).zip(into.chunks_mut(end)) {
+            let (rest, into_steps) = into.split_at_mut(steps);
+            let (into_scales, into_zeros) = rest.split_at_mut(zeros);
             let part =
                 |all: &Tensor, each: usize| all.part(first * each..self.rows.min(first + self.panel) * each);
             let steps = match blocks.steps.nibbles() {
@@ -70,31 +74,31 @@ impl TableRecipe {
                 _ => part(&blocks.steps, self.depth),
             };
             let unsigned = |word: &[u8; 4]| (u32::from_le_bytes(*word) ^ flip).to_le_bytes();
-            self.turn(steps.bytes().as_chunks().0, (first, self.words()), into_steps, unsigned);
-            let (scales, place) = (part(&blocks.scales, self.blocks()), (first, self.blocks()));
+            self.turn(steps.bytes().as_chunks().0, self.words(), into_steps, unsigned);
+            let (scales, each) = (part(&blocks.scales, self.blocks()), self.blocks());
             let floats: &[f32] = scales.as_slice();
             match self.scales {
-                DType::BF16 => self.turn(floats, place, into_scales, |it| bf16::from_f32(*it).to_le_bytes()),
-                DType::F16 => self.turn(floats, place, into_scales, |it| f16::from_f32(*it).to_le_bytes()),
-                _ => self.turn(floats, place, into_scales, |it| it.to_le_bytes()),
+                DType::BF16 => self.turn(floats, each, into_scales, |it| bf16::from_f32(*it).to_le_bytes()),
+                DType::F16 => self.turn(floats, each, into_scales, |it| f16::from_f32(*it).to_le_bytes()),
+                _ => self.turn(floats, each, into_scales, |it| it.to_le_bytes()),
             }
             if let Some(zeros) = &blocks.zeros {
                 let unsigned = |zero: &u8| [zero.wrapping_add(lift) & (middle - 1 + middle)];
-                self.turn(part(zeros, self.blocks()).bytes(), place, into_zeros, unsigned);
+                self.turn(part(zeros, self.blocks()).bytes(), each, into_zeros, unsigned);
             }
             [steps, scales].iter().for_each(Tensor::release);
         }
     }
 
-    /// Writes the panel that starts at row `first`, from its rows of `each` elements.
+    /// Writes one part of a panel, from its rows of `each` elements.
     fn turn<T, const SIZE: usize>(
         &self,
         rows: &[T],
-        (first, each): (usize, usize),
+        each: usize,
         into: &mut [u8],
         stored: impl Fn(&T) -> [u8; SIZE],
     ) {
-        let panel = &mut into.as_chunks_mut().0[first * each..][..self.panel * each];
+        let panel = &mut into.as_chunks_mut().0[..self.panel * each];
         for (lane, row) in rows.chunks(each).enumerate() {
             panel
                 .chunks_exact_mut(self.panel)

@@ -12,6 +12,7 @@ mod dots;
 mod gpu;
 mod halo;
 pub mod map;
+mod matrices;
 mod padded;
 mod panels;
 mod reduction;
@@ -73,6 +74,7 @@ pub fn plan<'a>(job: Job<'a>) -> Box<dyn Schedule + 'a> {
         Anchor::None => Box::new(map::Map::plan(job)),
         Anchor::Halo(sides) => Box::new(halo::Halo(*sides)),
         Anchor::Reduction(it) => Box::new(reduction::Fold::plan(job, it)),
+        Anchor::Contraction(it) if matrices::suits(job, it) => Box::new(matrices::Matrices::plan(job, it)),
         Anchor::Contraction(it) if winograd::suits(job, it) => Box::new(winograd::Winograd::plan(job, it)),
         Anchor::Contraction(it) if padded::suits(job) && !contraction::keeps_narrow(job, it) => {
             Box::new(padded::Contraction::plan(job, it))

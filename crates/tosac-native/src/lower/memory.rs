@@ -49,7 +49,7 @@ impl<S: Selector> Lowering<'_, S> {
         let (ty, each, bytes) =
             (Type { kind: format.kind(storage), lanes }, format.bytes(storage), 4 * lanes);
         if self.function.streams && lanes > 1 {
-            self.isa.prefetch(address.plus(PREFETCH_BYTES));
+            self.isa.prefetch(address.plus(PREFETCH_BYTES), 1);
         }
         let reg = match format {
             Format::Columns => {

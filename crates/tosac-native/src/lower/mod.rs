@@ -138,10 +138,8 @@ impl<'a, S: Selector> Lowering<'a, S> {
                 Statement::Store { place, values, .. } => {
                     values.iter().copied().chain(place.offset).collect()
                 }
-                Statement::Prefetch(place) => place.offset.into_iter().collect(),
-                Statement::IfAny { mask, .. } | Statement::While { condition: mask, .. } => {
-                    Operands::from_slice(&[*mask])
-                }
+                Statement::Prefetch(place, _) => place.offset.into_iter().collect(),
+                Statement::IfAny { mask, .. } | Statement::While { condition: mask, .. } | Statement::Given { value: mask, .. } => Operands::from_slice(&[*mask]),
                 _ => Operands::new(),
             };
             reads.into_iter().for_each(|var| self.variable(var).read_otherwise = true);
@@ -164,9 +162,13 @@ impl<'a, S: Selector> Lowering<'a, S> {
             Statement::Let(var, expr) => self.define(*var, expr),
             Statement::Set(var, expr) => self.set(self.value(*var), expr),
             Statement::Pin(_) => {}
-            Statement::Prefetch(place) => {
+            Statement::Prefetch(place, level) => {
                 let address = self.address(place);
-                self.isa.prefetch(address);
+                self.isa.prefetch(address, *level as usize);
+            }
+            Statement::Matrix(step) => {
+                let address = step.memory().map(|(place, _)| self.address(place));
+                self.isa.matrix(step, address);
             }
             Statement::Store { place, values, count, clamp } => {
                 let values: Vec<Value> = values.iter().map(|&var| self.value(var)).collect();
@@ -182,6 +184,12 @@ impl<'a, S: Selector> Lowering<'a, S> {
             }
             Statement::Tasks { counter, body } => {
                 self.repeat(*counter, [Reg::PARAMETERS[2], Reg::PARAMETERS[3]], false, body);
+            }
+            Statement::Given { counter, value, body } => {
+                let (start, one) =
+                    (self.apply(Op::Convert(Kind::I64), &[self.value(*value)]).reg, self.code().integer(1));
+                let end = self.compute(Op::Add, start, one);
+                self.repeat(*counter, [start, end], true, body);
             }
             Statement::IfAny { mask, body } => {
                 let body = self.nested(body);

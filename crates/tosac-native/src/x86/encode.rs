@@ -213,7 +213,14 @@ impl Assembler {
                 self.skip(Some(flag::UNEQUAL), |this| this.vector(opcode, 16, [a, 0], to));
             }
             Form::SetMask => self.vex(opcode, 16, [K1, 0], Rm::Register(a)),
-            Form::Prefetch => self.plain(4, &[0x0f, opcode.byte], 1, or_memory(0)),
+            Form::Prefetch => self.plain(4, &[0x0f, opcode.byte], immediate, or_memory(0)),
+            Form::Matrix(code) => {
+                if let Some(memory) = memory {
+                    self.plain(8, &[0x8d], RAX, Rm::Memory(memory));
+                    self.integer(RDX, inst.immediate.into());
+                }
+                self.bytes.extend(code);
+            }
             Form::Fence => self.plain(4, &[0x0f, opcode.byte], 7, Rm::Register(0)),
         }
         self.bytes.extend(opcode.immediate.then_some(immediate));

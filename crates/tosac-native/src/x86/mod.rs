@@ -10,7 +10,7 @@ use std::cell::Cell;
 
 pub use encode::Assembler;
 use opcodes::*;
-use tosac_codegen::loops::Format;
+use tosac_codegen::loops::{Format, MatrixStep};
 use tosac_ir::DType;
 use tosac_opt::expr::{Kind, Op, Range};
 use tosac_target::Dot;
@@ -331,8 +331,16 @@ impl Selector for X86 {
         Some(())
     }
 
-    fn prefetch(&mut self, address: Address) {
-        self.code.push(self.at(PREFETCH, 16, &[], 0, address));
+    fn prefetch(&mut self, address: Address, level: usize) {
+        self.code.push(self.at(PREFETCH, 16, &[], level, address));
+    }
+
+    fn matrix(&mut self, step: &MatrixStep, address: Option<Address>) {
+        let (opcode, stride) = (matrix(step.machine_code()), step.memory().map_or(0, |it| it.1));
+        self.code.push(match address {
+            Some(address) => self.at(opcode, 16, &[], stride, address),
+            None => self.inst(opcode, 16, &[], 0),
+        });
     }
 
     fn fence(&mut self) {

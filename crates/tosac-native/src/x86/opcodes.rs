@@ -30,8 +30,11 @@ pub enum Form {
     Stream,
     /// Moves a general register to `k1`.
     SetMask,
+    /// The immediate is the level of the cache.
     Prefetch,
     Fence,
+    /// These bytes, after any address has gone to `rax` and the immediate to `rdx`.
+    Matrix([u8; 6]),
 }
 
 /// The size of an operand in memory.
@@ -77,6 +80,10 @@ const fn op(prefix: u8, map: u8, byte: u8) -> Opcode {
         commutes: false,
         words: false,
     }
+}
+
+pub const fn matrix(bytes: [u8; 6]) -> Opcode {
+    op(0, 2, 0).form(Form::Matrix(bytes))
 }
 
 /// An integer instruction of the map 0F.

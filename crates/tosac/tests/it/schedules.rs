@@ -181,3 +181,17 @@ fn tables_of_bytes_need_no_gather() {
     targets.extend(Some(Target::x86_avx512()).filter(Target::runs_here));
     targets.iter().for_each(|target| check(&module, target, 1, "table u8 p"));
 }
+
+#[test]
+fn bytes_multiply_in_matrix_registers() {
+    let Target { machine, isa, c_flags, .. } = Target::generic();
+    let portable = Target { machine, isa, c_flags, ..Target::x86_amx() };
+    // Flat with a short last block, with a last block under half, by rows, and with a run that ends inside a step.
+    let shapes =
+        [([1, 7, 7, 128], 1, 40), ([1, 1, 37, 64], 1, 16), ([2, 3, 21, 24], 3, 70), ([1, 9, 9, 72], 1, 64)];
+    for (number, (input, taps, channels)) in shapes.into_iter().enumerate() {
+        let target =
+            if number > 0 && Target::x86_amx().runs_here() { Target::x86_amx() } else { portable.clone() };
+        check(&layer(input, taps, channels, |_, x| Ok(x)), &target, 1 + number % 2, "begin matrices");
+    }
+}

@@ -8,15 +8,15 @@ use tosac_opt::kernel::{Attention, View};
 
 use super::{Stretch, Task, floats, sums};
 use crate::emit::lanes::{across, transpose};
-use crate::emit::products::multiply_add;
+use crate::emit::products::{CACHE_LINE, multiply_add};
 use crate::emit::{Frame, Span};
 use crate::job::Job;
-use crate::loops::{Builder, Format, Place, Statement, Var};
+use crate::loops::{Builder, Format, Level, Place, Statement, Var};
 use crate::schedule::Schedule;
 
-const CACHE_LINE: usize = 16;
-/// How many rows ahead keys and values are asked for. A long cache comes from memory.
-const ROWS_AHEAD: usize = 16;
+/// A long cache comes from memory, which delivers more from several pages at once. So keys and values are asked for
+/// from this many tiles at a time.
+const WAYS: usize = 4;
 
 pub struct Few<'a> {
     it: &'a Attention,
@@ -44,72 +44,86 @@ impl<'a> Few<'a> {
 impl Schedule for Few<'_> {
     fn emit(&self, f: &Frame, b: &mut Builder) {
         let (&Self { it, lanes, heads }, [batch, all, tokens, _]) = (self, self.it.queries.shape);
-        let scores: Vec<Place> = (0..heads).map(|_| floats(f, b, it.length() + lanes)).collect();
+        let scores: Vec<Place> =
+            (0..heads).map(|_| floats(f, b, it.length() + it.queries.shape[2] + lanes)).collect();
         b.tasks(&[batch, all / heads, tokens], |b, at| {
             let shared = at[1].div_rem(all / heads / it.keys.shape[1]).0;
-            let task = Task::new((f, it), b, [at[0].clone(), shared], (&at[2], 1));
             let rows = (0..heads).map(|head| at[1].clone() * heads + head).zip(scores).collect();
-            let heads = Heads { task, lanes, token: at[2].clone(), rows };
-            heads.task.stretches.iter().for_each(|stretch| heads.score(b, stretch));
-            heads.weigh(b);
-            let vectors = ((f.target.vectors.registers - 3) / self.heads - 1).clamp(1, 8);
-            b.tiles(it.values.shape[3], lanes << vectors.ilog2(), &mut |b, first, count| {
-                heads.sum(b, first, count)
+            Task::run((f, it), b, [at[0].clone(), shared], (&at[2], 1), |b, task| {
+                let heads = Heads { task, lanes, token: at[2].clone(), rows };
+                heads.task.stretches.iter().for_each(|stretch| heads.score(b, stretch));
+                heads.weigh(b);
+                let vectors = ((f.target.vectors.registers - 3) / self.heads - 1).clamp(1, 8);
+                b.tiles(it.values.shape[3], lanes << vectors.ilog2(), &mut |b, first, count| {
+                    heads.sum(b, first, count)
+                });
             });
         });
     }
 }
 
 impl Heads<'_> {
-    fn row(&self, b: &mut Builder, view: &View, key: Var, [later, element]: [Index; 2], span: Span) -> Var {
-        let place = self.task.element(b, view, [self.task.shared.clone(), later, element.clone()], Some(key));
-        if view.shape[2] > 2 * ROWS_AHEAD && element.offset() as usize % CACHE_LINE < span.lanes {
-            let stride = view.position.stride(2).unwrap_or(0) as usize;
-            b.push(Statement::Prefetch(place.plus(ROWS_AHEAD * stride)));
+    fn row(&self, b: &mut Builder, view: &View, key: Index, element: Index, span: Span) -> Var {
+        b.load(self.task.of_key(view, key, element), Format::Element, span.lanes, span.count)
+    }
+
+    /// While `count` elements of a tile of keys are multiplied, asks for as many of the values of its group of tiles,
+    /// and of the next group's keys.
+    fn ask_ahead(&self, b: &mut Builder, stretch: &Stretch, key: &Index, element: &Index, count: usize) {
+        let line = CACHE_LINE / 4;
+        let (group, tile) = key.div_rem(self.lanes).0.div_rem(WAYS);
+        for number in 0..(self.lanes * count).div_ceil(line) {
+            for (view, ahead, level) in
+                [(stretch.keys, 1usize, Level::First), (stretch.values, 0, Level::Second)]
+            {
+                let [.., rows, size] = view.shape;
+                if rows > 2 * WAYS * self.lanes && view.position.stride(2) == Some(size as i64) {
+                    let first = ((group.clone() + ahead) * WAYS + number % WAYS) * self.lanes;
+                    let within =
+                        (tile.clone() * size + element.clone()) * (self.lanes / WAYS) + number / WAYS * line;
+                    b.push(Statement::Prefetch(self.task.of_key(view, first, within), level));
+                }
+            }
         }
-        b.load(place, Format::Element, span.lanes, span.count)
     }
 
     fn score(&self, b: &mut Builder, stretch: &Stretch) {
-        let (task @ Task { f, it, .. }, [.., extent, size]) = (&self.task, stretch.keys.shape);
-        let sizes = if (2..=extent).contains(&self.lanes) { vec![self.lanes, 1] } else { vec![1] };
-        b.steps(stretch.seen, &sizes, &mut |b, key, keys| {
-            let dots = sums(b, self.rows.len(), keys, 0.0);
-            b.tiles(size, keys, &mut |b, element, elements| {
-                let span = Span::single(keys, elements);
-                let rows: Vec<Var> = match keys {
-                    1 => {
-                        let at = [task.shared.clone(), Index::default(), element.clone()];
-                        let place = task.element(b, stretch.keys, at, Some(key));
-                        vec![b.load(place, Format::Element, 1, 1)]
-                    }
-                    _ => (0..keys)
-                        .map(|row| self.row(b, stretch.keys, key, [row.into(), element.clone()], span))
-                        .collect(),
+        let task @ Task { f, it, .. } = &self.task;
+        b.steps(&stretch.seen, self.lanes, &mut |b, key, keys| {
+            let span = Span::single(if keys == 1 { 1 } else { self.lanes }, keys);
+            let dots = sums(b, self.rows.len(), span.lanes, 0.0);
+            b.tiles(stretch.keys.shape[3], span.lanes, &mut |b, element, elements| {
+                let row = |at: usize| {
+                    self.row(
+                        b,
+                        stretch.keys,
+                        key.clone() + at.min(keys - 1),
+                        element.clone(),
+                        Span::single(span.lanes, elements),
+                    )
                 };
+                let rows: Vec<Var> = (0..span.lanes).map(row).collect();
+                if keys == self.lanes && keys > 1 {
+                    self.ask_ahead(b, stretch, &key, &element, elements);
+                }
                 for (at, column) in transpose(b, &rows).into_iter().take(elements).enumerate() {
                     for ((head, _), &dot) in self.rows.iter().zip(&dots) {
-                        let at = [head.clone(), self.token.clone(), element.clone() + at];
-                        let place = task.element(b, &it.queries, at, None);
+                        let place = task
+                            .element(&it.queries, [head.clone(), self.token.clone(), element.clone() + at]);
                         let query = b.load(place, Format::Element, 1, 1);
                         multiply_add(b, None, dot, query, column);
                     }
                 }
             });
-            let (position, span) = (b.apply(Op::Add, &[stretch.start, key]), Span::single(keys, keys));
+            let position = stretch.start.clone() + key;
             for ((head, scores), &dot) in self.rows.iter().zip(&dots) {
                 let bias = it.bias.as_ref().map(|bias| {
-                    let place = task.element(
-                        b,
-                        bias,
-                        [head.clone(), span.lane(), self.token.clone()],
-                        Some(position),
-                    );
+                    let place = task
+                        .element(bias, [head.clone(), position.clone() + span.lane(), self.token.clone()]);
                     f.load(b, &place, span, 0, false)
                 });
-                let (score, place) =
-                    (task.evaluate(b, it.score, &[dot, bias.unwrap_or(dot)]), b.further(scores, position, 1));
-                b.store(place, score);
+                let score = task.evaluate(b, it.score, &[dot, bias.unwrap_or(dot)]);
+                b.store(scores.plus(position.clone()), score);
             }
         });
     }
@@ -117,25 +131,19 @@ impl Heads<'_> {
     /// Turns the scores into weights. Those of the last vector's spare lanes are 0.
     fn weigh(&self, b: &mut Builder) {
         let (task, lanes) = (&self.task, self.lanes);
-        let new = task.stretches.last().expect("there are new keys");
-        let [first, end] = new.seen.map(|key| b.apply(Op::Add, &[new.start, key]));
-        let first = match &task.stretches[..] {
-            [past, _] => {
-                let sees_past = b.apply(Op::Less, &past.seen);
-                b.apply(Op::Select, &[sees_past, past.seen[0], first])
-            }
-            _ => first,
-        };
-        let (largest, beyond) =
-            (sums(b, self.rows.len(), lanes, f32::NEG_INFINITY), b.with(Op::Add, end, lanes as i64 - 1));
-        for ((_, scores), &never) in self.rows.iter().zip(&largest) {
-            let place = b.further(scores, end, 1);
-            b.store(place, never);
-        }
+        let Stretch { start, seen: [first, count], .. } = task.stretches.last().expect("there are new keys");
+        let end = start.clone() + first.clone() + count.clone();
+        let count = task.stretches.iter().fold(Index::default(), |count, it| count + it.seen[1].clone());
+        let (first, vectors) = (end.clone() - count.clone(), (count + (lanes - 1)).div_rem(lanes).0);
+        let largest = sums(b, self.rows.len(), lanes, f32::NEG_INFINITY);
+        self.rows
+            .iter()
+            .zip(&largest)
+            .for_each(|((_, scores), &never)| b.store(scores.plus(end.clone()), never));
         let each = |b: &mut Builder, body: &mut dyn FnMut(&mut Builder, usize, Place, Var)| {
-            b.steps([first, beyond], &[lanes], &mut |b, position, _| {
+            b.steps(&[Index::default(), vectors.clone()], 1, &mut |b, vector, _| {
                 for (head, (_, scores)) in self.rows.iter().enumerate() {
-                    let place = b.further(scores, position, 1);
+                    let place = scores.plus(first.clone() + vector.clone() * lanes);
                     let scores = b.load(place.clone(), Format::Element, lanes, lanes);
                     body(b, head, place, scores);
                 }
@@ -156,18 +164,16 @@ impl Heads<'_> {
             (0..count).step_by(lanes).map(|at| (at, Span::single(lanes, lanes.min(count - at)))).collect();
         let (totals, results) = (sums(b, heads, lanes, 0.0), sums(b, heads * spans.len(), lanes, 0.0));
         for stretch in &task.stretches {
-            b.steps(stretch.seen, &[1], &mut |b, key, _| {
-                let position = b.apply(Op::Add, &[stretch.start, key]);
+            b.steps(&stretch.seen, 1, &mut |b, key, _| {
                 let weight = |((_, scores), &total): (&(Index, Place), &Var)| {
-                    let place = b.further(scores, position, 1);
-                    let weight = b.load(place, Format::Element, 1, 1);
+                    let weight =
+                        b.load(scores.plus(stretch.start.clone() + key.clone()), Format::Element, 1, 1);
                     b.update(total, Op::Add, weight);
                     weight
                 };
                 let weights: Vec<Var> = self.rows.iter().zip(&totals).map(weight).collect();
                 for (&(at, span), results) in spans.iter().zip(results.chunks(heads)) {
-                    let values =
-                        self.row(b, stretch.values, key, [Index::default(), first.clone() + at], span);
+                    let values = self.row(b, stretch.values, key.clone(), first.clone() + at, span);
                     results
                         .iter()
                         .zip(&weights)

@@ -3,14 +3,14 @@
 
 use tosac_opt::expr::{Kind, Op};
 use tosac_opt::index::Index;
-use tosac_opt::kernel::Attention;
+use tosac_opt::kernel::{Attention, View};
 
 use super::{Stretch, Task, floats, sums};
 use crate::emit::lanes::transpose;
-use crate::emit::products::multiply_add;
+use crate::emit::products::{CACHE_LINE, multiply_add};
 use crate::emit::{Frame, Span};
 use crate::job::Job;
-use crate::loops::{Builder, Format, Place, Type, Var};
+use crate::loops::{Builder, Format, Level, Place, Statement, Type, Var};
 use crate::schedule::Schedule;
 
 /// Keys whose weights stay in the nearest cache while they meet every part of the values.
@@ -58,44 +58,43 @@ impl Schedule for Many<'_> {
             b.tile(at[2].clone(), tokens, width, &mut |b, first, count| {
                 let (shared, vectors) = (at[1].div_rem(heads / it.keys.shape[1]).0, count.div_ceil(lanes));
                 let free = f.target.vectors.registers - vectors - 2;
-                let tile = Tile {
-                    task: Task::new((f, it), b, [at[0].clone(), shared], (&first, count)),
-                    head: at[1].clone(),
-                    first,
-                    count,
-                    lanes,
-                    vectors,
-                    rows: (free / vectors).min(MOST_ROWS),
-                    queries: &queries,
-                    scores: &scores,
-                    results: &results,
-                };
-                tile.turn_queries(b);
-                let largest = sums(b, vectors, lanes, f32::NEG_INFINITY);
-                tile.task.stretches.iter().for_each(|stretch| tile.score(b, stretch, &largest));
-                let (totals, zeros) = (sums(b, vectors, lanes, 0.0), sums(b, vectors, lanes, 0.0));
-                b.repeat(elements, |b, row| tile.put(b, &results, row, &zeros));
-                tile.task.stretches.iter().for_each(|stretch| tile.weigh(b, stretch, &largest, &totals));
-                tile.finish(b, &totals, &turned);
+                let rows = (free / vectors).min(MOST_ROWS);
+                Task::run((f, it), b, [at[0].clone(), shared], (&first, count), |b, task| {
+                    let (head, first, [queries, scores, results]) =
+                        (at[1].clone(), first.clone(), [&queries, &scores, &results]);
+                    Tile { task, head, first, count, lanes, vectors, rows, queries, scores, results }
+                        .attend(b, &turned);
+                });
             });
         });
     }
 }
 
 impl Tile<'_> {
+    fn attend(&self, b: &mut Builder, turned: &Place) {
+        let Self { task, vectors, lanes, .. } = self;
+        self.turn_queries(b);
+        let largest = sums(b, *vectors, *lanes, f32::NEG_INFINITY);
+        task.stretches.iter().for_each(|stretch| self.score(b, stretch, &largest));
+        let [totals, zeros] = [(); 2].map(|()| sums(b, *vectors, *lanes, 0.0));
+        b.repeat(task.it.values.shape[3], |b, row| self.put(b, self.results, row, &zeros));
+        task.stretches.iter().for_each(|stretch| self.weigh(b, stretch, &largest, &totals));
+        self.finish(b, &totals, turned);
+    }
+
     fn pitch(&self) -> usize {
         self.vectors * self.lanes
     }
 
-    fn get(&self, b: &mut Builder, rows: &Place, row: impl Into<Index>) -> Vec<Var> {
-        let row = rows.plus(row.into() * self.pitch());
+    fn get(&self, b: &mut Builder, rows: &Place, row: Index) -> Vec<Var> {
+        let row = rows.plus(row * self.pitch());
         (0..self.vectors)
             .map(|at| b.load(row.plus(at * self.lanes), Format::Element, self.lanes, self.lanes))
             .collect()
     }
 
-    fn put(&self, b: &mut Builder, rows: &Place, row: impl Into<Index>, vectors: &[Var]) {
-        let row = rows.plus(row.into() * self.pitch());
+    fn put(&self, b: &mut Builder, rows: &Place, row: Index, vectors: &[Var]) {
+        let row = rows.plus(row * self.pitch());
         vectors.iter().enumerate().for_each(|(at, &vector)| b.store(row.plus(at * self.lanes), vector));
     }
 
@@ -106,7 +105,7 @@ impl Tile<'_> {
             b.tiles(view.shape[3], lanes, &mut |b, element, elements| {
                 let row = |at: usize| {
                     let token = self.first.clone() + query.clone() + at.min(queries - 1);
-                    let place = self.task.element(b, view, [self.head.clone(), token, element.clone()], None);
+                    let place = self.task.element(view, [self.head.clone(), token, element.clone()]);
                     b.load(place, Format::Element, lanes, elements)
                 };
                 let rows: Vec<Var> = (0..lanes).map(row).collect();
@@ -118,126 +117,108 @@ impl Tile<'_> {
     }
 
     /// Every sum of row `r` gains its lanes of `vectors` times the element at `place(r)`.
-    fn round(
-        &self,
-        b: &mut Builder,
-        sums: &[Var],
-        vectors: &[Var],
-        place: impl Fn(&mut Builder, usize) -> Place,
-    ) {
+    fn round(&self, b: &mut Builder, sums: &[Var], vectors: &[Var], place: impl Fn(usize) -> Place) {
         for (row, sums) in sums.chunks(self.vectors).enumerate() {
-            let place = place(b, row);
-            let element = b.load(place, Format::Element, 1, 1);
+            let element = b.load(place(row), Format::Element, 1, 1);
             sums.iter().zip(vectors).for_each(|(&sum, &vector)| multiply_add(b, None, sum, element, vector));
         }
     }
 
     fn score(&self, b: &mut Builder, stretch: &Stretch, largest: &[Var]) {
-        let (task, [.., extent, size]) = (&self.task, stretch.keys.shape);
-        let rest = if stretch.is_whole { extent % self.rows } else { 1 };
-        let sizes: Vec<usize> =
-            [self.rows, rest].into_iter().filter(|it| (1..=extent).contains(it)).collect();
-        b.steps(stretch.seen, &sizes, &mut |b, key, keys| {
+        let (task, size) = (&self.task, stretch.keys.shape[3]);
+        b.steps(&stretch.seen, self.rows, &mut |b, key, keys| {
+            // Rows may lie far apart, where the processor does not look ahead by itself.
+            if keys > 1 {
+                (0..keys).for_each(|row| self.ask_for(b, stretch.keys, key.clone() + keys + row));
+            }
             let dots = sums(b, keys * self.vectors, self.lanes, 0.0);
-            let first = task.element(
-                b,
-                stretch.keys,
-                [task.shared.clone(), Index::default(), Index::default()],
-                Some(key),
-            );
-            let stride = stretch.keys.position.stride(2).unwrap_or(0) as usize;
             b.repeat(size, |b, element| {
                 let queries = self.get(b, self.queries, element.clone());
-                self.round(b, &dots, &queries, |_, row| first.plus(element.clone() + row * stride));
+                self.round(b, &dots, &queries, |row| {
+                    task.of_key(stretch.keys, key.clone() + row, element.clone())
+                });
             });
-            let position = b.apply(Op::Add, &[stretch.start, key]);
-            let scores = b.further(self.scores, position, self.pitch());
             for (row, dots) in dots.chunks(self.vectors).enumerate() {
-                let score = |(at, &dot)| self.masked(b, stretch, dot, (position, row), at);
-                let vectors: Vec<Var> = dots.iter().enumerate().map(score).collect();
-                self.put(b, &scores, row, &vectors);
+                let position = stretch.start.clone() + key.clone() + row;
+                let vectors: Vec<Var> = dots
+                    .iter()
+                    .enumerate()
+                    .map(|(at, &dot)| self.masked(b, dot, (&position, stretch.is_past), at))
+                    .collect();
+                self.put(b, self.scores, position, &vectors);
                 vectors.iter().zip(largest).for_each(|(&score, &largest)| b.update(largest, Op::Max, score));
             }
         });
     }
 
-    /// The scores of one vector of queries, for the key that is `row` after `position`.
-    fn masked(
-        &self,
-        b: &mut Builder,
-        stretch: &Stretch,
-        dot: Var,
-        (position, row): (Var, usize),
-        vector: usize,
-    ) -> Var {
-        let (task @ Task { f, it, .. }, first) = (&self.task, vector * self.lanes);
-        let span = Span::single(self.lanes, self.lanes.min(self.count - first));
-        let bias = it.bias.as_ref().map(|bias| {
-            let at = [self.head.clone(), row.into(), self.first.clone() + first + span.lane()];
-            let place = task.element(b, bias, at, Some(position));
-            f.load(b, &place, span, 0, false)
-        });
-        let mut score = task.evaluate(b, it.score, &[dot, bias.unwrap_or(dot)]);
-        if it.causal && stretch.is_new || it.window > 0 {
-            let lanes = f.position(
-                b,
-                Span::single(self.lanes, self.lanes).lane(),
-                Span::single(self.lanes, self.lanes),
-                0,
-            );
-            let apart = b.apply(Op::Sub, &[position, task.position]);
-            // The lane of the query whose own key this is.
-            let own = b.with(Op::Add, apart, row as i64 - first as i64);
-            let past_window = b.with(Op::Add, own, it.window as i64);
-            let unseen = [
-                (it.causal && stretch.is_new).then(|| b.apply(Op::Less, &[lanes, own])),
-                (it.window > 0).then(|| b.apply(Op::LessEqual, &[past_window, lanes])),
-            ];
-            let never = b.literal(Type { kind: Kind::F32, lanes: 1 }, f32::NEG_INFINITY.to_bits().into());
-            score = unseen
-                .into_iter()
-                .flatten()
-                .fold(score, |score, mask| b.apply(Op::Select, &[mask, never, score]));
+    fn ask_for(&self, b: &mut Builder, view: &View, key: Index) {
+        for element in (0..view.shape[3]).step_by(CACHE_LINE / 4) {
+            b.push(Statement::Prefetch(self.task.of_key(view, key.clone(), element.into()), Level::First));
         }
-        score
+    }
+
+    /// The scores of one vector of queries, for the key at `position`.
+    fn masked(&self, b: &mut Builder, dot: Var, (position, is_past): (&Index, bool), vector: usize) -> Var {
+        let (task @ Task { f, it, .. }, first) = (&self.task, vector * self.lanes);
+        let (span, whole) = (
+            Span::single(self.lanes, self.lanes.min(self.count - first)),
+            Span::single(self.lanes, self.lanes),
+        );
+        let bias = it.bias.as_ref().map(|bias| {
+            let at = [self.head.clone(), position.clone(), self.first.clone() + first + span.lane()];
+            f.load(b, &task.element(bias, at), span, 0, false)
+        });
+        let score = task.evaluate(b, it.score, &[dot, bias.unwrap_or(dot)]);
+        // The query whose own key this is, and the first for which it is too old.
+        let own = position.clone() - task.position.clone();
+        let edges = [
+            (it.causal && !is_past).then(|| (own.clone(), false)),
+            (it.window > 0).then(|| (own + it.window, true)),
+        ];
+        edges.into_iter().flatten().fold(score, |score, (edge, sees_below)| {
+            let [queries, edge] = [whole.lane() + first, edge].map(|index| f.position(b, index, whole, 0));
+            let never = b.literal(Type { kind: Kind::F32, lanes: 1 }, f32::NEG_INFINITY.to_bits().into());
+            let is_below = b.apply(Op::Less, &[queries, edge]);
+            b.apply(Op::Select, &if sees_below { [is_below, score, never] } else { [is_below, never, score] })
+        })
     }
 
     /// Turns scores into weights, and adds the weighted values to the results.
     fn weigh(&self, b: &mut Builder, stretch: &Stretch, largest: &[Var], totals: &[Var]) {
-        let (task, [first, end]) = (&self.task, stretch.seen);
-        let scores = |b: &mut Builder, key: Var| {
-            let position = b.apply(Op::Add, &[stretch.start, key]);
-            b.further(self.scores, position, self.pitch())
-        };
-        let beyond = b.with(Op::Add, end, KEYS_AT_ONCE as i64 - 1);
-        b.steps([first, beyond], &[KEYS_AT_ONCE], &mut |b, first, keys| {
-            let next = b.with(Op::Add, first, keys as i64);
-            let block = [first, b.apply(Op::Min, &[next, end])];
-            b.steps(block, &[1], &mut |b, key, _| {
-                let place = scores(b, key);
-                let scores = self.get(b, &place, 0usize);
-                let weight = |(&score, &largest)| task.evaluate(b, task.it.weight, &[score, largest]);
-                let weights: Vec<Var> = scores.iter().zip(largest).map(weight).collect();
-                self.put(b, &place, 0usize, &weights);
-                weights.iter().zip(totals).for_each(|(&weight, &total)| b.update(total, Op::Add, weight));
-            });
-            b.tiles(stretch.values.shape[3], self.rows, &mut |b, element, rows| {
-                let so_far: Vec<Var> =
-                    (0..rows).flat_map(|row| self.get(b, self.results, element.clone() + row)).collect();
-                let sums: Vec<Var> = so_far.into_iter().map(|sum| b.accumulator(sum)).collect();
-                b.steps(block, &[1], &mut |b, key, _| {
-                    let place = scores(b, key);
-                    let weights = self.get(b, &place, 0usize);
-                    self.round(b, &sums, &weights, |b, row| {
-                        let at = [task.shared.clone(), Index::default(), element.clone() + row];
-                        task.element(b, stretch.values, at, Some(key))
-                    });
+        let (task, [first, count]) = (&self.task, &stretch.seen);
+        b.steps(
+            &[Index::default(), (count.clone() + (KEYS_AT_ONCE - 1)).div_rem(KEYS_AT_ONCE).0],
+            1,
+            &mut |b, block, _| {
+                let block = [
+                    first.clone() + block.clone() * KEYS_AT_ONCE,
+                    (count.clone() - block * KEYS_AT_ONCE).clamped(0, KEYS_AT_ONCE as i64),
+                ];
+                b.steps(&block, 1, &mut |b, key, _| {
+                    self.ask_for(b, stretch.values, key.clone());
+                    let position = stretch.start.clone() + key;
+                    let scores = self.get(b, self.scores, position.clone());
+                    let weight = |(&score, &largest)| task.evaluate(b, task.it.weight, &[score, largest]);
+                    let weights: Vec<Var> = scores.iter().zip(largest).map(weight).collect();
+                    self.put(b, self.scores, position, &weights);
+                    weights.iter().zip(totals).for_each(|(&weight, &total)| b.update(total, Op::Add, weight));
                 });
-                for (row, sums) in sums.chunks(self.vectors).enumerate() {
-                    self.put(b, self.results, element.clone() + row, sums);
-                }
-            });
-        });
+                b.tiles(stretch.values.shape[3], self.rows, &mut |b, element, rows| {
+                    let so_far: Vec<Var> =
+                        (0..rows).flat_map(|row| self.get(b, self.results, element.clone() + row)).collect();
+                    let sums: Vec<Var> = so_far.into_iter().map(|sum| b.accumulator(sum)).collect();
+                    b.steps(&block, 1, &mut |b, key, _| {
+                        let weights = self.get(b, self.scores, stretch.start.clone() + key.clone());
+                        self.round(b, &sums, &weights, |row| {
+                            task.of_key(stretch.values, key.clone(), element.clone() + row)
+                        });
+                    });
+                    for (row, sums) in sums.chunks(self.vectors).enumerate() {
+                        self.put(b, self.results, element.clone() + row, sums);
+                    }
+                });
+            },
+        );
     }
 
     /// Each square of the results turns into `turned`, whose rows the kernel's own terms then take.

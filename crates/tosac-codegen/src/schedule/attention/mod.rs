@@ -16,8 +16,6 @@ use crate::emit::{Frame, Point, Span};
 use crate::job::Job;
 use crate::loops::{Builder, Format, Place, Type, Var};
 
-const INT: Type = Type { kind: Kind::I32, lanes: 1 };
-
 pub fn plan<'a>(job: Job, it: &'a Attention) -> Box<dyn Schedule + 'a> {
     match it.queries.shape[2] * 4 < job.target.widest() || it.queries.shape[2] == 1 {
         true => Box::new(few::Few::plan(job, it)),
@@ -30,13 +28,10 @@ struct Stretch<'a> {
     keys: &'a View,
     values: &'a View,
     /// The position of its first key.
-    start: Var,
-    /// The keys of its own that the task sees.
-    seen: [Var; 2],
-    /// Whether those are always all.
-    is_whole: bool,
-    /// Whether some of them may come after a query.
-    is_new: bool,
+    start: Index,
+    /// The first of its own keys that the task sees, and how many it sees.
+    seen: [Index; 2],
+    is_past: bool,
 }
 
 /// What both schedules know inside a task.
@@ -47,61 +42,51 @@ struct Task<'a> {
     /// The head of the keys and values.
     shared: Index,
     /// The position of the first query.
-    position: Var,
+    position: Index,
     stretches: Vec<Stretch<'a>>,
 }
 
 impl<'a> Task<'a> {
-    /// For `count` queries from `first` on.
-    fn new(
+    /// Runs `body` for `count` queries from `first` on.
+    fn run(
         (f, it): (&'a Frame<'a>, &'a Attention),
         b: &mut Builder,
         [image, shared]: [Index; 2],
         (first, count): (&Index, usize),
-    ) -> Self {
+        body: impl FnOnce(&mut Builder, Self),
+    ) {
         let (capacity, new) = (it.length() - it.keys.shape[2], it.keys.shape[2]);
-        let [zero, mut past] = [0, capacity].map(|number| b.literal(INT, number as i64));
-        if let Some(counts) = it.past.as_ref().and_then(|past| past.count) {
-            let given = b.load(f.input(counts, image.clone()), Format::Element, 1, 1);
-            let raised = b.with(Op::Max, given, 0);
-            past = b.apply(Op::Min, &[raised, past]);
-        }
-        let token = f.position(b, first.clone(), Span::SCALAR, 0);
-        let position = b.apply(Op::Add, &[past, token]);
-        let mut from = |start: Var| {
-            if it.window == 0 {
-                return zero;
-            }
-            let distance = b.apply(Op::Sub, &[position, start]);
-            let earliest = b.with(Op::Sub, distance, it.window as i64 - 1);
-            b.with(Op::Max, earliest, 0)
+        let counts =
+            it.past.as_ref().and_then(|past| past.count).map(|counts| f.input(counts, image.clone()));
+        let with_past = |b: &mut Builder, past: Index| {
+            let position = past.clone() + first.clone();
+            let stretch = |keys: &'a View, values, start: Index, end: Index, is_past| {
+                let within = |index: Index| index.clamped(0, keys.shape[2] as i64);
+                let earliest = within(position.clone() - start.clone() + 1usize - it.window);
+                let first = if it.window > 0 { earliest } else { Index::default() };
+                Stretch { keys, values, start, seen: [first.clone(), within(end - first)], is_past }
+            };
+            let end = if it.causal { (first.clone() + count).clamped(0, new as i64) } else { new.into() };
+            let earlier =
+                it.past.iter().map(|it| stretch(&it.keys, &it.values, Index::default(), past.clone(), true));
+            let stretches =
+                earlier.chain([stretch(&it.keys, &it.values, past.clone(), end, false)]).collect();
+            body(b, Self { f, it, image, shared, position, stretches });
         };
-        let firsts = [from(zero), from(past)];
-        let mut end = b.literal(INT, new as i64);
-        let sees_all = !it.causal || first.range().0 as usize + count >= new;
-        if !sees_all {
-            let after = b.with(Op::Add, token, count as i64);
-            end = b.apply(Op::Min, &[after, end]);
-        }
-        let earlier = it.past.iter().map(|it_past| Stretch {
-            keys: &it_past.keys,
-            values: &it_past.values,
-            start: zero,
-            seen: [firsts[0], past],
-            is_whole: it.window == 0 && it_past.count.is_none(),
-            is_new: false,
-        });
-        let (keys, values, is_whole) = (&it.keys, &it.values, it.window == 0 && sees_all);
-        let own = Stretch { keys, values, start: past, seen: [firsts[1], end], is_whole, is_new: true };
-        Self { f, it, image, shared, position, stretches: earlier.chain([own]).collect() }
+        let Some(counts) = counts else { return with_past(b, capacity.into()) };
+        let given = b.load(counts, Format::Element, 1, 1);
+        let raised = b.with(Op::Max, given, 0);
+        let past = b.with(Op::Min, raised, capacity as i64);
+        b.given(past, capacity + 1, with_past);
     }
 
-    /// An element of a view, whose third coordinate is `row` more than `at` says.
-    fn element(&self, b: &mut Builder, view: &View, at: [Index; 3], row: Option<Var>) -> Place {
-        let [head, token, last] = at;
-        let place = self.f.input(view.tensor, view.position.at(&[self.image.clone(), head, token, last]));
-        let stride = view.position.stride(2).expect("a view's rows are evenly spaced") as usize;
-        row.map_or(place.clone(), |row| b.further(&place, row, stride))
+    fn element(&self, view: &View, [head, token, last]: [Index; 3]) -> Place {
+        self.f.input(view.tensor, view.position.at(&[self.image.clone(), head, token, last]))
+    }
+
+    /// An element of the keys or the values.
+    fn of_key(&self, view: &View, key: Index, element: Index) -> Place {
+        self.element(view, [self.shared.clone(), key, element])
     }
 
     fn evaluate(&self, b: &mut Builder, root: Id, arguments: &[Var]) -> Var {

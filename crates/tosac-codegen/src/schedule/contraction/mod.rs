@@ -7,7 +7,7 @@ mod plan;
 mod surplus;
 mod weights;
 
-pub use plan::keeps_narrow;
+pub use plan::{is_flat, keeps_narrow};
 use tosac_ir::DType;
 use tosac_opt::expr::{Kind, Op};
 use tosac_opt::index::Index;
@@ -70,6 +70,8 @@ struct Strip<'a> {
     pixels: Vec<Vec<Index>>,
     /// Where each one's surplus is, if it is summed before the tile.
     surplus: Option<Place>,
+    /// Which of how many tiles of a band it is, if they fetch the next block of weights between them.
+    turn: Option<(Index, usize)>,
 }
 
 /// A first channel, and how many there are from it on.
@@ -104,10 +106,15 @@ impl Schedule for Contraction<'_> {
                 });
             });
         };
+        let fetches = f.packs_alike() && matches!(self.it.weights, Weights::Constant(_));
         b.tasks(&[bands, channels.div_ceil(block)], |b, at| {
             b.tile(at[1].clone(), channels, block, &mut |b, channel, width| {
-                let tile = |b: &mut Builder, row: &[Index], first, height| {
-                    let strip = self.strip(f, b, row, (first, height));
+                let tile = |b: &mut Builder, row: &[Index], first: Index, height| {
+                    let before = if self.flat { Index::default() } else { Index::linear(row, &shape[..2]) };
+                    let (across, number) = (length.div_ceil(pixels), first.div_rem(pixels).0);
+                    let turns = (rows * across / bands).max(1);
+                    let turn = fetches.then(|| ((before * across + number).div_rem(turns).1, turns));
+                    let strip = Strip { turn, ..self.strip(f, b, row, (first, height)) };
                     self.micro_tile(f, b, &bias, &strip, (&channel, width));
                 };
                 if self.flat && bands > 1 {
@@ -180,7 +187,7 @@ impl Contraction<'_> {
         (first, height): (Index, usize),
     ) -> Strip<'r> {
         let pixels: Vec<_> = (0..height).map(|number| self.pixel(f, row, first.clone() + number)).collect();
-        Strip { row, first, surplus: self.sum_surplus(f, b, &pixels), pixels }
+        Strip { row, first, surplus: self.sum_surplus(f, b, &pixels), pixels, turn: None }
     }
 
     /// The start of what a tap covers, for each of `pixels`.
@@ -218,7 +225,7 @@ impl Contraction<'_> {
             let own = &initial[..initial.len() - twin.iter().len()];
             sums.push(own.iter().map(|&bias| start(pixel, bias)).chain(twin).collect());
         }
-        b.points(&self.taps, &[], &mut |b, tap| self.under_tap(f, b, pixels, block, tap, &sums));
+        b.points(&self.taps, &[], &mut |b, tap| self.under_tap(f, b, strip, block, tap, &sums));
 
         b.forget();
         let result = |b: &mut Builder, pixel: usize, column: usize| match sums[pixel][column] {
@@ -283,7 +290,7 @@ impl Contraction<'_> {
         &self,
         f: &Frame,
         b: &mut Builder,
-        pixels: &[Vec<Index>],
+        Strip { pixels, turn, .. }: &Strip,
         block: Block,
         tap: &[Index],
         sums: &[Vec<Var>],
@@ -307,6 +314,7 @@ impl Contraction<'_> {
         let unpadded = matches!(self.it.weights, Weights::Activation(_)) || self.surplus == Surplus::Column;
         let odd = usize::from(unpadded && !self.run.is_multiple_of(self.group));
         let rounds = |b: &mut Builder, first: Index, count: usize| {
+            turn.iter().for_each(|turn| self.ask_ahead(f, b, (pixels, block), turn, tap, (&first, count)));
             (0..count)
                 .for_each(|number| self.round(f, b, (pixels, block), tap, first.clone() + number, sums));
         };

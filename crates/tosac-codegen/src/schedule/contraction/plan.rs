@@ -104,7 +104,7 @@ impl<'a> Contraction<'a> {
 }
 
 /// Whether the windows of all pixels follow each other at even distances.
-fn is_flat(job: Job, it: &Convolution) -> bool {
+pub fn is_flat(job: Job, it: &Convolution) -> bool {
     let shape = &job.kernel.shape[..3];
     let at = Index::counter(0, shape.iter().product()).coordinates(shape);
     let [row, column] = [0, 1].map(|axis| it.source(axis, at[1 + axis].clone(), Index::default()));

@@ -7,7 +7,7 @@ use tosac_opt::kernel::TensorId;
 
 use super::{Block, Contraction};
 use crate::emit::Frame;
-use crate::emit::products::packed;
+use crate::emit::products::{ask_for_share, packed};
 use crate::loops::{Builder, Expr, Format, Place, Type, Var};
 
 impl Contraction<'_> {
@@ -25,6 +25,34 @@ impl Contraction<'_> {
         );
         let position = self.panels.position(block, column, round, rounds);
         f.weights[0].plus(position * if self.storage == DType::I4 { 1 } else { self.group })
+    }
+
+    /// During `count` rounds from `first` on, asks for their share of the next block of weights. Where the input is
+    /// large rows, it also asks for those of the next tile.
+    pub(super) fn ask_ahead(
+        &self,
+        f: &Frame,
+        b: &mut Builder,
+        (pixels, (channel, width)): (&[Vec<Index>], Block),
+        (turn, turns): &(Index, usize),
+        tap: &[Index],
+        (first, count): (&Index, usize),
+    ) {
+        let (after, corner) = (
+            channel.clone() + self.panels.vectors(width) * self.panels.lanes,
+            [Index::default(), Index::default()],
+        );
+        let [own, next] = [channel, &after]
+            .map(|channel| self.packed_place(f, (channel, width), 0, &corner, Index::default()));
+        let (bytes, rounds) =
+            ((next.bytes.clone() - own.bytes).offset() as usize, self.taps[0] * self.taps[1] * self.steps());
+        let round = Index::linear(tap, &self.taps) * self.steps() + first.clone();
+        ask_for_share(b, &next, bytes, (turn.clone() * rounds + round.clone(), count), turns * rounds);
+        let is_large = f.edge(self.it.input.tensor).bytes() > f.target.caches.l2_bytes / 2;
+        if is_large && self.flat && (self.it.kernel, self.it.stride) == ([1, 1], [1, 1]) {
+            let next = f.under(self.it, &pixels[0], tap, Index::default()).plus(pixels.len() * self.run);
+            ask_for_share(b, &next, pixels.len() * self.run * next.storage.size(), (round, count), rounds);
+        }
     }
 
     /// Narrow float weights become exactly the `f32` that the model means.

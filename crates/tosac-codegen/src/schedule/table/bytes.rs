@@ -176,7 +176,7 @@ impl<'a> Rounded<'a> {
         let words = Type { kind: Kind::I32, lanes };
         b.repeat(runs, |b, run| {
             let run = block.clone() * runs + run;
-            ask_ahead(b, panel, &(run.clone() * self.run), self.run);
+            ask_ahead(f, b, panel, &(run.clone() * self.run), self.run);
             let steps = self.unpack(b, panel, &run, vectors);
             let scales: Vec<Var> = (0..vectors).map(|vector| panel.scale(b, block, vector)).collect();
             let at_once = if self.dot == Dot::Halves { 2 } else { ROWS_AT_ONCE };

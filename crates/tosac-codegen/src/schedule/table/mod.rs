@@ -29,36 +29,33 @@ fn vectors(target: &Target) -> usize {
     1 + usize::from(target.vectors.registers >= 32)
 }
 
-/// Where one panel's parts are, from one of its rows on.
-#[derive(Clone)]
+/// Where one panel's parts are.
 struct Panel {
     recipe: TableRecipe,
+    number: Index,
     lanes: usize,
-    steps: Place,
     scales: Place,
     zeros: Place,
+    steps: Place,
 }
 
 impl Panel {
-    fn first(f: &Frame, recipe: TableRecipe, lanes: usize) -> Self {
-        let [scales, zeros, _] = recipe.offsets();
-        let part = |storage, bytes: usize| Place { storage, bytes: bytes.into(), ..f.weights[0].clone() };
+    fn new(f: &Frame, recipe: TableRecipe, lanes: usize, number: &Index) -> Self {
+        let [zeros, steps, end] = recipe.offsets();
+        let part =
+            |storage, start: usize| Place { storage, ..f.weights[0].plus(number.clone() * end + start) };
         let scale = if recipe.scales == DType::BF16 { DType::U16 } else { recipe.scales };
         Self {
             recipe,
+            number: number.clone(),
             lanes,
-            steps: part(DType::I32, 0),
-            scales: part(scale, scales),
+            scales: part(scale, 0),
             zeros: part(DType::U8, zeros),
+            steps: part(DType::I32, steps),
         }
     }
 
-    /// The same after `change` of each place, which is told how many elements a row has there.
-    fn map(&self, mut change: impl FnMut(&Place, usize) -> Place) -> Self {
-        let [scales, zeros] = [&self.scales, &self.zeros].map(|place| change(place, self.recipe.blocks()));
-        Self { steps: change(&self.steps, self.recipe.words()), scales, zeros, ..*self }
-    }
-
+    /// Element `number` of the rows in one vector.
     fn at(&self, part: &Place, number: Index, vector: usize) -> Place {
         part.plus(number * self.recipe.panel + vector * self.lanes)
     }

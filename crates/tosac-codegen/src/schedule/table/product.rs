@@ -7,10 +7,10 @@ use tosac_opt::kernel::{Table, TableUse};
 
 use super::bytes::Rounded;
 use super::{Panel, vectors};
-use crate::emit::products::multiply_add;
+use crate::emit::products::{CACHE_LINE, multiply_add};
 use crate::emit::{Frame, Span};
 use crate::job::Job;
-use crate::loops::{Builder, Format, Place, Statement, Var};
+use crate::loops::{Builder, Format, Level, Place, Statement, Var};
 use crate::pack::TableRecipe;
 use crate::schedule::Schedule;
 
@@ -19,9 +19,7 @@ const LEAST_ROWS: usize = 16;
 const MOST_ROWS: usize = 64;
 /// Rows whose chains of sums are written in turn.
 pub const ROWS_AT_ONCE: usize = 4;
-const CACHE_LINE: usize = 64;
-/// How far ahead the weights are asked for.
-const BYTES_AHEAD: usize = 4096;
+const PAGE: usize = 4096;
 
 pub struct Product<'a> {
     it: &'a Table,
@@ -58,7 +56,7 @@ impl<'a> Product<'a> {
         let TableRecipe { depth, size, .. } = self.recipe;
         b.repeat(size / Table::LEAST_BLOCK, |b, part| {
             let first = block.clone() * size + part * Table::LEAST_BLOCK;
-            ask_ahead(b, panel, &first, Table::LEAST_BLOCK);
+            ask_ahead(f, b, panel, &first, Table::LEAST_BLOCK);
             let weights: Vec<_> =
                 (0..vectors(f.target)).map(|vector| panel.floats(b, block, &first, vector)).collect();
             b.tiles(band.rows, ROWS_AT_ONCE, &mut |b, row, rows| {
@@ -95,8 +93,7 @@ impl<'a> Product<'a> {
         number: Index,
     ) {
         let (recipe, lanes) = (self.recipe, f.target.widest());
-        let panel = Panel::first(f, recipe, lanes)
-            .map(|place, each| place.plus(number.clone() * (each * recipe.panel)));
+        let panel = Panel::new(f, recipe, lanes, &number);
         let column = if rounded.is_some() { Index::default() } else { number.clone() };
         b.repeat(band.rows, |b, row| {
             for vector in 0..vectors(f.target) {
@@ -131,15 +128,22 @@ impl<'a> Product<'a> {
     }
 }
 
-/// Asks for the weights that come a while after these `count` from `first` on.
-pub fn ask_ahead(b: &mut Builder, panel: &Panel, first: &Index, count: usize) {
-    let (recipe, per_word) = (panel.recipe, panel.recipe.per_word());
-    let words = panel.at(&panel.steps, first.div_rem(per_word).0, 0);
-    for bytes in (0..count / per_word * recipe.panel * 4).step_by(CACHE_LINE) {
-        b.push(Statement::Prefetch(words.plus((BYTES_AHEAD + bytes) / 4)));
+/// Asks for as many bytes as the `count` weights from `first` on have, from a later stretch of the table. Each line is in
+/// another page, since memory delivers a third more from several at once than from one after the other.
+pub fn ask_ahead(
+    f: &Frame,
+    b: &mut Builder,
+    Panel { recipe, number, .. }: &Panel,
+    first: &Index,
+    count: usize,
+) {
+    let calls = recipe.depth / count;
+    let (stretch, line) = (number.clone() * calls + first.div_rem(count).0).div_rem(PAGE / CACHE_LINE);
+    let bytes = recipe.offsets()[2] * (PAGE / CACHE_LINE) / calls;
+    let (start, pages) = ((stretch + 1usize) * bytes + line * CACHE_LINE, bytes.div_ceil(PAGE));
+    for page in 0..pages {
+        b.push(Statement::Prefetch(f.weights[0].plus(start.clone() + page * (bytes / pages)), Level::Second));
     }
-    let blocks = BYTES_AHEAD.div_ceil(recipe.size / per_word * recipe.panel * 4);
-    b.push(Statement::Prefetch(panel.at(&panel.scales, first.div_rem(recipe.size).0 + blocks, 0)));
 }
 
 impl Schedule for Product<'_> {

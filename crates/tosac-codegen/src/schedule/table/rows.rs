@@ -2,12 +2,11 @@
 
 use tosac_ir::DType;
 use tosac_opt::expr::Op;
-use tosac_opt::index::Index;
 use tosac_opt::kernel::Table;
 
 use super::Panel;
 use crate::emit::{Frame, Span};
-use crate::loops::{Builder, Format, Place};
+use crate::loops::{Builder, Format};
 use crate::pack::TableRecipe;
 use crate::schedule::Schedule;
 
@@ -28,16 +27,17 @@ impl Schedule for Rows<'_> {
             let given = b.load(f.input(self.it.operand, at[0].clone()), Format::Element, 1, 1);
             let raised = b.with(Op::Max, given, 0);
             let row = b.with(Op::Min, raised, recipe.rows as i64 - 1);
-            let [first, lane] = [-(panel as i64), panel as i64 - 1].map(|mask| b.with(Op::And, row, mask));
-            let own = Panel::first(f, recipe, 1).map(|place, each| {
-                let start = b.with(Op::Mul, first, each as i64);
-                Place { offset: Some(b.apply(Op::Add, &[start, lane])), ..place.clone() }
-            });
-            b.points(&[recipe.blocks(), size / Table::LEAST_BLOCK], &[], &mut |b, at| {
-                let first: Index = at[0].clone() * size + at[1].clone() * Table::LEAST_BLOCK;
-                for (number, weight) in own.floats(b, &at[0], &first, 0).into_iter().enumerate() {
-                    b.store(floats.plus(first.clone() + number), weight);
-                }
+            b.given(row, recipe.rows, |b, row| {
+                let (number, lane) = row.div_rem(panel);
+                let Panel { scales, zeros, steps, .. } = Panel::new(f, recipe, 1, &number);
+                let [scales, zeros, steps] = [scales, zeros, steps].map(|part| part.plus(lane.clone()));
+                let own = Panel { recipe, number, lanes: 1, scales, zeros, steps };
+                b.points(&[recipe.blocks(), size / Table::LEAST_BLOCK], &[], &mut |b, at| {
+                    let first = at[0].clone() * size + at[1].clone() * Table::LEAST_BLOCK;
+                    for (number, weight) in own.floats(b, &at[0], &first, 0).into_iter().enumerate() {
+                        b.store(floats.plus(first.clone() + number), weight);
+                    }
+                });
             });
             b.tiles(depth, lanes, &mut |b, first, count| {
                 let weights = b.load(floats.plus(first.clone()), Format::Element, lanes, count);
