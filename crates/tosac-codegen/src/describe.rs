@@ -7,7 +7,11 @@ use crate::lower::Needs;
 use crate::plan::{Layer, SourceOperator};
 
 pub fn schedule_name(kernels: &[&Kernel]) -> &'static str {
-    if let [alone] = kernels { alone.anchor.name() } else { "band" }
+    match kernels {
+        [alone] => alone.anchor.name(),
+        _ if matches!(kernels[0].anchor, Anchor::Reduction(_)) => "pass",
+        _ => "band",
+    }
 }
 
 /// The layer of a function that computes `kernels`.

@@ -18,7 +18,7 @@ use crate::lower::{Needs, Placed, Setting, lower};
 use crate::memory::{self, Request};
 use crate::pack::{Constants, Filters, Piece, Pieces};
 use crate::plan::{Address, Call, Dispatch, Layer, Plan, Portion, Step};
-use crate::schedule::bands;
+use crate::schedule::{bands, passes};
 
 /// Cycles in a nanosecond, for estimates.
 const GIGAHERTZ: u64 = 3;
@@ -173,8 +173,9 @@ impl Linker<'_> {
             let kernels: Vec<&Kernel> = run.iter().filter_map(kernel::Step::kernel).collect();
             let mut rest = &kernels[..];
             while !rest.is_empty() {
-                let length =
-                    bands::length(self.graph, rest, self.setting.uses, self.target, self.setting.threads);
+                let Setting { graph, target, uses, threads, .. } = self.setting;
+                let length = bands::length(graph, rest, uses, target, threads)
+                    .max(passes::length(graph, rest, uses, target, threads));
                 linked.extend(self.calls(&rest[..length]));
                 rest = &rest[length..];
             }

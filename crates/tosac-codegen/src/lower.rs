@@ -14,7 +14,7 @@ use crate::job::{Job, over_read_bytes};
 use crate::loops::{Builder, Function, Place, Reserved};
 use crate::pack::{Filters, Piece, Recipe, Summary};
 use crate::plan::Dispatch;
-use crate::schedule::{self, Schedule, bands, map};
+use crate::schedule::{self, Schedule, bands, map, passes};
 
 /// In order, the passes that leave a kernel only the terms that the target's loops have.
 const KERNEL_PASSES: [fn(&mut Kernel, &KernelGraph, &Target); 5] = [
@@ -104,10 +104,14 @@ struct Layer {
     summary: Summary,
 }
 
-/// One function for one kernel, or for several that [`bands::length`] has counted.
+/// One function for one kernel, or for several that [`bands::length`] or [`passes::length`] has counted.
 pub fn lower(setting: Setting, kernels: &[&Kernel], variant: Variant) -> (Function, Needs) {
     let Setting { graph, target, threads, model_bytes, uses } = setting;
-    let mut layers: Vec<Layer> = kernels.iter().map(|kernel| Layer::new(kernel, graph, target)).collect();
+    let pass = passes::extents(kernels[0]).filter(|_| kernels.len() > 1);
+    let shaped =
+        |&kernel: &&Kernel| pass.map_or_else(|| kernel.clone(), |[rows, _]| passes::by_rows(kernel, rows));
+    let mut layers: Vec<Layer> =
+        kernels.iter().map(|kernel| Layer::new(shaped(kernel), graph, target)).collect();
     if let [alone] = &mut layers[..] {
         map::merge_axes(graph, &mut alone.kernel, target.widest());
     }
@@ -132,6 +136,7 @@ pub fn lower(setting: Setting, kernels: &[&Kernel], variant: Variant) -> (Functi
 
     let (alone, banded) = match jobs[..] {
         [job] => (Some(schedule::plan(job)), Vec::new()),
+        _ if pass.is_some() => (None, Vec::new()),
         _ => (None, jobs.iter().map(|&job| bands::plan(job)).collect()),
     };
     let plans = alone.iter().map(|it| &**it).chain(banded.iter().map(|it| &**it as &dyn Schedule));
@@ -156,7 +161,12 @@ pub fn lower(setting: Setting, kernels: &[&Kernel], variant: Variant) -> (Functi
     };
     let places: Vec<Vec<Place>> = plans.enumerate().map(&mut place).collect();
 
-    let rings = bands::rings(graph, kernels, uses, target, &mut b);
+    let rings = match pass {
+        Some(_) => {
+            passes::rings(graph, &jobs.iter().map(|job| job.kernel).collect::<Vec<_>>(), target, &mut b)
+        }
+        None => bands::rings(graph, kernels, uses, target, &mut b),
+    };
     let mut reads: Vec<TensorId> = Vec::new();
     for tensor in layers.iter().flat_map(|layer| layer.kernel.reads()) {
         if !reads.contains(&tensor) && rings.iter().all(|ring| ring.tensor != tensor) {
@@ -170,11 +180,12 @@ pub fn lower(setting: Setting, kernels: &[&Kernel], variant: Variant) -> (Functi
     let frame = |at: usize| Frame {
         job: jobs[at],
         operands: &operands,
-        weights: &places[at],
+        weights: places.get(at).map_or(&[], Vec::as_slice),
         filters: layers[at].filters.as_ref(),
     };
     match &alone {
         Some(plan) => plan.emit(&frame(0), &mut b),
+        None if pass.is_some() => passes::emit(&(0..jobs.len()).map(frame).collect::<Vec<_>>(), &mut b),
         None => bands::emit(
             &banded.iter().enumerate().map(|(at, it)| (&**it, frame(at))).collect::<Vec<_>>(),
             &mut b,
@@ -202,8 +213,8 @@ pub fn lower(setting: Setting, kernels: &[&Kernel], variant: Variant) -> (Functi
 }
 
 impl Layer {
-    fn new(kernel: &Kernel, graph: &KernelGraph, target: &Target) -> Self {
-        let (mut kernel, filters) = (kernel.clone(), Filters::of(kernel));
+    fn new(mut kernel: Kernel, graph: &KernelGraph, target: &Target) -> Self {
+        let filters = Filters::of(&kernel);
         KERNEL_PASSES.iter().for_each(|pass| pass(&mut kernel, graph, target));
         Self { kernel, summary: Summary::of(filters.as_ref()), filters }
     }

@@ -417,6 +417,16 @@ impl Kernel {
             let term = from.term(id).with_operands(operands).at(&old)?;
             Some(into.insert(term, from.kind(id), from.range(id)))
         });
+        if let Anchor::Reduction(it) = &mut self.anchor {
+            let old = [old.clone(), Index::counters(shape.len(), &it.extents)].concat();
+            it.rebuild(|from, into, id, operands| {
+                Some(into.insert(
+                    from.term(id).with_operands(operands).at(&old)?,
+                    from.kind(id),
+                    from.range(id),
+                ))
+            });
+        }
         self.coordinates = self.coordinates.iter().map(|coordinate| coordinate.at(&old)).collect();
         self.shape = shape.to_vec();
     }

@@ -47,13 +47,15 @@ pub struct Operands {
     pub rings: Vec<Ring>,
 }
 
-/// The latest rows of an NHWC tensor that never leaves the scratch.
+/// The latest rows of a tensor that never leaves the scratch.
 pub struct Ring {
     pub tensor: TensorId,
     pub place: Place,
     pub rows: usize,
     /// Elements from one row to the next.
     pub pitch: usize,
+    /// Whether a row is any `pitch` consecutive elements. Otherwise it is one of an NHWC tensor's.
+    pub is_flat: bool,
 }
 
 impl<'a> Deref for Frame<'a> {
@@ -110,12 +112,14 @@ impl Frame<'_> {
     }
 
     fn in_ring(&self, tensor: TensorId, at: impl FnOnce() -> Vec<Index>) -> Option<Place> {
-        let Ring { place, rows, pitch, .. } =
+        let Ring { place, rows, pitch, is_flat, .. } =
             self.operands.rings.iter().find(|ring| ring.tensor == tensor)?;
-        let at = at();
-        Some(place.plus(
-            at[1].div_rem(*rows).1 * *pitch + Index::linear(&at[2..], &self.edge(tensor).ty.shape[2..]),
-        ))
+        let (at, shape) = (at(), &self.edge(tensor).ty.shape);
+        let (row, column) = match is_flat {
+            true => Index::linear(&at, shape).div_rem(*pitch),
+            false => (at[1].clone(), Index::linear(&at[2..], &shape[2..])),
+        };
+        Some(place.plus(row.div_rem(*rows).1 * *pitch + column))
     }
 
     /// The element that a term loads from `coordinates` when the kernel's counters are `at`.

@@ -159,7 +159,13 @@ pub fn rings(
         // An odd number of lines keeps the rows out of each other's cache sets.
         let pitch = (row_bytes(graph, tensor).div_ceil(target.alignment()) | 1) * target.alignment();
         let storage = graph.edge(tensor).layout.storage;
-        Ring { tensor, place: b.scratch(storage, rows * pitch), rows, pitch: pitch / storage.size() }
+        Ring {
+            tensor,
+            place: b.scratch(storage, rows * pitch),
+            rows,
+            pitch: pitch / storage.size(),
+            is_flat: false,
+        }
     };
     (0..chain.len() - 1).map(ring).collect()
 }

@@ -99,6 +99,18 @@ impl Map {
         }
     }
 
+    /// Some rows of a kernel whose shape is a matrix.
+    pub fn rows(&self, f: &Frame, b: &mut Builder, first: &Index, count: usize) {
+        if f.kernel.shape[1] == 1 {
+            return self.in_lanes(f, b, (&[first.clone(), Index::default()], 0), count);
+        }
+        b.repeat(count, |b, row| {
+            b.tiles(f.kernel.shape[1], f.target.widest() * self.vectors, &mut |b, column, count| {
+                self.in_lanes(f, b, (&[first.clone() + row.clone(), column], 1), count);
+            });
+        });
+    }
+
     /// The `count` results from `first` on, one in each lane.
     fn in_lanes(&self, f: &Frame, b: &mut Builder, (first, axis): (&[Index], usize), count: usize) {
         let mut chains = Vec::new();

@@ -15,6 +15,7 @@ pub mod map;
 mod matrices;
 mod padded;
 mod panels;
+pub mod passes;
 mod reduction;
 mod routine;
 mod spread;

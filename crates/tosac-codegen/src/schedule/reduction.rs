@@ -25,7 +25,7 @@ const UNROLLED_POINTS: usize = 9;
 const CHAINS: usize = 16;
 /// The chains that one pass across the results takes.
 const CHAINS_AT_ONCE: usize = 4;
-/// Results of at most this many vectors of terms are folded several at a time.
+/// Results of at most this many vectors of terms are folded several at a time, even if registers are short.
 const SHORT_ROW: usize = 8;
 
 pub struct Fold<'a> {
@@ -49,6 +49,15 @@ pub struct Fold<'a> {
 
 impl<'a> Fold<'a> {
     pub fn plan(job: Job, it: &'a Reduction) -> Self {
+        Self::choose(job, it, false)
+    }
+
+    /// For a kernel with one result for each row, and rows that are long enough for the lanes to run along them.
+    pub fn of_rows(job: Job, it: &'a Reduction) -> Self {
+        Self { axis: 0, ..Self::choose(job, it, true) }
+    }
+
+    fn choose(job: Job, it: &'a Reduction, along: bool) -> Self {
         let (shape, target, points) = (&job.kernel.shape, job.target, it.extents.iter().product::<usize>());
         let axis = shape.iter().rposition(|&extent| extent > 1).unwrap_or(shape.len() - 1);
         let (inner, length) = (shape.len() + it.extents.len() - 1, it.extents[it.extents.len() - 1]);
@@ -62,8 +71,8 @@ impl<'a> Fold<'a> {
         };
         let ordered = it.body.kind(it.term) == Kind::F32 && target.is_roomy() && target.widest() > 1;
         let chained = ordered && length > UNROLLED_POINTS;
-        let along =
-            chained == ordered && cost(axis, shape[axis]) > cost(inner, length) + widest / points as f64;
+        let along = along
+            || chained == ordered && cost(axis, shape[axis]) > cost(inner, length) + widest / points as f64;
         let lanes = if along && !chained { target.lanes_for(length) } else { target.widest() };
         let vectors = match (along, chained) {
             (true, true) => CHAINS / lanes,
@@ -73,7 +82,13 @@ impl<'a> Fold<'a> {
             _ => ACCUMULATORS,
         };
         let results = match along {
-            true if target.is_roomy() && lanes > 1 && points <= SHORT_ROW * lanes => ACCUMULATORS,
+            true if target.is_roomy()
+                && lanes > 1
+                && (points <= SHORT_ROW * lanes
+                    || 2 * ACCUMULATORS * vectors <= target.vectors.registers) =>
+            {
+                ACCUMULATORS
+            }
             true => 1,
             false => lanes * vectors,
         };
@@ -254,18 +269,23 @@ impl<'a> Fold<'a> {
         (0..cells.len()).map(total).collect()
     }
 
-    /// The terms of the result at `first`, folded into one vector.
-    fn along(&self, f: &Frame, b: &mut Builder, first: &[Index]) -> Var {
+    /// The terms of `count` results from `first` on, each folded into one vector.
+    fn along(&self, f: &Frame, b: &mut Builder, first: &[Index], count: usize) -> Vec<Var> {
         let ((&length, outer), lanes) =
             (self.it.extents.split_last().expect("something is reduced"), self.lanes);
         let identity = self.identity(f, b, lanes);
-        let accumulators: Vec<Var> = (0..self.vectors).map(|_| b.accumulator(identity)).collect();
+        let accumulators: Vec<Var> = (0..count * self.vectors).map(|_| b.accumulator(identity)).collect();
         b.points(outer, first, &mut |b, outer| {
             b.tiles(length, lanes * self.vectors, &mut |b, start, count| {
-                for (&accumulator, skipped) in accumulators.iter().zip((0..count).step_by(lanes)) {
-                    let span = Span::single(lanes, lanes.min(count - skipped));
+                for (at, &accumulator) in accumulators.iter().enumerate() {
+                    let (row, skipped) =
+                        (moved(outer, self.axis, at / self.vectors), at % self.vectors * lanes);
+                    let span = Span::single(lanes, lanes.min(count.saturating_sub(skipped)));
+                    if span.count == 0 {
+                        continue;
+                    }
                     let mut term =
-                        self.terms(f, b, [outer, &[start.clone() + skipped]].concat(), outer.len(), span);
+                        self.terms(f, b, [row, vec![start.clone() + skipped]].concat(), outer.len(), span);
                     if span.count < lanes {
                         let whole = Span::single(lanes, lanes);
                         let numbers = f.position(b, whole.lane(), whole, 0);
@@ -276,7 +296,22 @@ impl<'a> Fold<'a> {
                 }
             });
         });
-        self.halve(f, b, accumulators)
+        accumulators.chunks(self.vectors).map(|own| self.halve(f, b, own.to_vec())).collect()
+    }
+
+    /// Computes `count` results from `first` on, with the lanes along each one's terms.
+    pub fn rows(&self, f: &Frame, b: &mut Builder, first: &[Index], count: usize) {
+        let mut vectors = Vec::new();
+        for done in (0..count).step_by(self.results) {
+            vectors.extend(self.along(f, b, &moved(first, self.axis, done), self.results.min(count - done)));
+        }
+        let results = self.fold_lanes(f, b, vectors);
+        let (span, results) = if count == 1 {
+            (Span::SCALAR, b.lane(results, 0))
+        } else {
+            (Span::single(self.lanes, count), results)
+        };
+        self.finish(f, b, (first, self.axis), span, results);
     }
 
     /// Folds the lanes of each of `vectors`, upper half into lower, and gives the results in the lanes of one.
@@ -305,15 +340,7 @@ impl Schedule for Fold<'_> {
     fn emit(&self, f: &Frame, b: &mut Builder) {
         if self.along {
             return spread(f.kernel, b, (self.axis, self.results), &mut |b, first, count| {
-                let vectors =
-                    (0..count).map(|result| self.along(f, b, &moved(first, self.axis, result))).collect();
-                let results = self.fold_lanes(f, b, vectors);
-                let (span, results) = if count == 1 {
-                    (Span::SCALAR, b.lane(results, 0))
-                } else {
-                    (Span::single(self.lanes, count), results)
-                };
-                self.finish(f, b, (first, self.axis), span, results);
+                self.rows(f, b, first, count)
             });
         }
         if f.fills_blocks() {

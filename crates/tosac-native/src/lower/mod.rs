@@ -139,7 +139,9 @@ impl<'a, S: Selector> Lowering<'a, S> {
                     values.iter().copied().chain(place.offset).collect()
                 }
                 Statement::Prefetch(place, _) => place.offset.into_iter().collect(),
-                Statement::IfAny { mask, .. } | Statement::While { condition: mask, .. } | Statement::Given { value: mask, .. } => Operands::from_slice(&[*mask]),
+                Statement::IfAny { mask, .. }
+                | Statement::While { condition: mask, .. }
+                | Statement::Given { value: mask, .. } => Operands::from_slice(&[*mask]),
                 _ => Operands::new(),
             };
             reads.into_iter().for_each(|var| self.variable(var).read_otherwise = true);

@@ -170,10 +170,14 @@ pub fn dynamic(x: Value<'_>) -> Result<[Value<'_>; 3]> {
     let all = Reduction::new(x, (0..x.rank()).collect());
     let stored = all.stored()?.expand_rank(1)?;
     let rows = super::shape::as_matrix(stored, stored.rank() - 1)?;
-    let end =
-        |op: fn(usize) -> Op| rows.unary(op(1))?.reshape(&[rows.shape()[0]])?.unary(op(0))?.reshape(&[]);
-    let least = end(|axis| Op::ReduceMin { axis, nan_mode: NanMode::Ignore })?.min(0)?;
-    let greatest = end(|axis| Op::ReduceMax { axis, nan_mode: NanMode::Ignore })?.max(0)?;
+    // A bound rids the terms of NaNs, which makes each step of the reduction one instruction.
+    let end = |bound: Op, op: fn(usize) -> Op| {
+        let ends = rows.binary(bound.clone(), 0)?.unary(op(1))?.reshape(&[rows.shape()[0]])?;
+        ends.unary(op(0))?.reshape(&[])?.binary(bound, 0)
+    };
+    const IGNORE: NanMode = NanMode::Ignore;
+    let least = end(Op::Minimum { nan_mode: IGNORE }, |axis| Op::ReduceMin { axis, nan_mode: IGNORE })?;
+    let greatest = end(Op::Maximum { nan_mode: IGNORE }, |axis| Op::ReduceMax { axis, nan_mode: IGNORE })?;
     let scale = greatest.greater(least)?.select(greatest.minus(least)?.over(255)?, 1)?;
     let zero = least.over(scale)?.negated()?.cast(DType::U8)?;
     Ok([Grid { scale, zero, element: Element::of(DType::U8) }.quantize(x)?, scale, zero])

@@ -268,3 +268,26 @@ fn attention_is_found_where_it_is_written_out() {
         assert_near(&run(&case, &Target::host(), Options::new()), &interpret(&case), &format!("seed {seed}"));
     }
 }
+
+/// A layer norm, an RMS norm or a softmax.
+fn rows<'g>(c: &mut Case<'g>) -> Result<Vec<Value<'g>>> {
+    let shape = [c.pick(&[1, 2]), c.pick(&[1, 5, 18]), c.pick(&[32, 45, 200])];
+    let (x, weights) = (c.input(&shape)?, c.input(&shape[2..])?);
+    let mean = |x: Value<'g>| x.sum(2)?.over(shape[2] as f64);
+    let normed = |x: Value<'g>| x.times(mean(x.times(x)?)?.plus(1e-5)?.unary(Op::Rsqrt)?)?.times(weights);
+    Ok(vec![match c.rng.u8(..3) {
+        0 => normed(x)?,
+        1 => normed(x.minus(mean(x)?)?)?,
+        _ => {
+            let powers =
+                x.minus(x.unary(Op::ReduceMax { axis: 2, nan_mode: NanMode::Ignore })?)?.unary(Op::Exp)?;
+            powers.over(powers.sum(2)?)?
+        }
+    }])
+}
+
+#[test]
+fn a_norm_is_one_pass() {
+    check(rows, "pass", &local_targets(), 12);
+    (0..12).for_each(|seed| assert_eq!(schedules(&case(seed, false, rows).0), ["pass"], "seed {seed}"));
+}

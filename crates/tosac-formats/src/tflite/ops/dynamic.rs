@@ -84,7 +84,8 @@ fn symmetric(rows: Value) -> Result<(Value, Value)> {
 
 /// Steps of `i8`, and for each row their size and the `i32` that stands for 0.
 fn asymmetric(rows: Value<'_>) -> Result<[Value<'_>; 3]> {
-    let (least, greatest) = (rows.unary(SMALLEST)?.min(0)?, rows.unary(LARGEST)?.max(0)?);
+    let least = rows.binary(Op::Minimum { nan_mode: NanMode::Ignore }, 0)?.unary(SMALLEST)?;
+    let greatest = rows.binary(Op::Maximum { nan_mode: NanMode::Ignore }, 0)?.unary(LARGEST)?;
     let range = not_zero(greatest.minus(least)?)?;
     let scale = range.over(255)?;
     let zero_point = round_half_away(greatest.over(range)?.times(255)?.subtracted_from(127)?)?;
