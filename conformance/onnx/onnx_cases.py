@@ -480,6 +480,17 @@ def grouped_attention(g):
 
 
 @case
+def caches_with_room(g):
+    tokens, past = g.pick(1, 6), g.pick(0, 9, 30)
+    caches = [g.given(g.noise([1, 2, 40, 16]) * (np.arange(40) < past)[:, None]) for _ in range(2)]
+    lengths = g.given(np.int32([past + tokens - 1])), g.const(past + tokens, np.int32)
+    window = g.pick({}, {"local_window_size": 8, "sliding_window_cache": 1})
+    operands = g.input([1, tokens, 128]), "", "", *caches, *lengths
+    attributes = {"num_heads": 4, "kv_num_heads": 2} | window
+    return g.op("com.microsoft.GroupQueryAttention", *operands, outputs=3, **attributes)
+
+
+@case
 def microsoft_rotary(g):
     turned, positions = g.pick(0, 4), g.pick(np.int64([2]), g.rng.integers(0, 9, [2, 5]))
     x, tables = (

@@ -27,6 +27,9 @@ pub fn attention<'g>(cx: Context<'g>) -> Result<Vec<Value<'g>>> {
     let empty = || super::zeros(cx.graph, DType::F32, &[batch, shared, 0, size]);
     let caches = [cx.optional(3)?.map_or_else(empty, Ok)?, cx.optional(4)?.map_or_else(empty, Ok)?];
     let capacity = caches[0].extents::<4>("the past keys")?[2];
+    if cx.flag("sliding_window_cache", false)? && total > capacity {
+        unsupported!("a cache of {capacity} that drops some of {total} tokens");
+    }
     // A first prompt may be shorter than its padding.
     let past = lengths.cast(DType::I32)?.minus(tokens as i64 - 1)?.max(0)?;
     let most = capacity.min(total.max(capacity).saturating_sub(tokens));
@@ -85,7 +88,7 @@ fn refuse_the_rest(cx: Context) -> Result<()> {
     for name in ["k_quant_type", "v_quant_type"] {
         cx.choice(name, &["NONE"])?;
     }
-    for name in ["kv_cache_bit_width", "qk_output", "sliding_window_cache", "smooth_softmax"] {
+    for name in ["kv_cache_bit_width", "qk_output", "smooth_softmax"] {
         if cx.int(name, 0)? > 0 {
             unsupported!("the attribute {name:?}");
         }
