@@ -36,7 +36,8 @@ pub fn describe(graph: &KernelGraph, kernels: &[&Kernel], needs: &Needs) -> Laye
         Anchor::Table(it) => (read + written, !matches!(it.usage, TableUse::Rounded { .. })),
         _ => (read + written, edges().chain([output]).any(|edge| edge.ty.dtype.is_float())),
     };
-    let origins = kernels.iter().flat_map(|kernel| &kernel.origins);
+    let mut seen = std::collections::HashSet::new();
+    let origins = kernels.iter().flat_map(|kernel| &kernel.origins).filter(|it| kernels.len() == 1 || seen.insert(*it));
     let sources = origins.map(|it| SourceOperator {
         index: it.index,
         operator: it.operator.clone(),

@@ -1,6 +1,6 @@
 //! Finds attention by what it computes: a product, scores that are scaled and masked, a softmax, and another product.
 
-use tosac_ir::{DType, Node, Op};
+use tosac_ir::{DType, NanMode, Node, Op};
 use tosac_legalize::{Attending, Result, Value};
 
 use super::pattern::{factors, made_by, number, unreshaped};
@@ -33,11 +33,13 @@ pub fn recognise(site: &mut Site) -> Replacement {
 }
 
 /// The operand of a softmax along rows of `length`, and what multiplies it after its largest has been taken off.
-fn softmax_of(weights: Value<'_>, length: usize) -> Option<(Value<'_>, f64)> {
-    fn is_over_rows(reduced: Value, of: Value, length: usize, is_op: fn(&Op) -> Option<usize>) -> bool {
-        let last = of.rank().checked_sub(1).filter(|&last| of.shape()[last] == length);
-        reduced.producer().is_some_and(|it| last.is_some() && is_op(&it.op) == last && it.inputs[0] == of.id)
-    }
+fn softmax_of<'g>(weights: Value<'g>, length: usize) -> Option<(Value<'g>, f64)> {
+    // The operand of a reduction of rows.
+    let reduced = |result: Value<'g>, axis_of: fn(&Op) -> Option<usize>| {
+        let Node { op, inputs, .. } = result.producer()?;
+        let (axis, rows) = (axis_of(&op)?, result.graph.value(inputs[0]));
+        (rows.shape()[axis..] == [length]).then_some(rows)
+    };
     let (values, total) = match (made_by(weights, &Op::Div), made_by(weights, &Op::Mul)) {
         (Some(both), _) => (both[0], both[1]),
         (_, both) => both.and_then(|both| Some((both[0], made_by(both[1], &Op::Reciprocal)?[0])))?,
@@ -47,8 +49,11 @@ fn softmax_of(weights: Value<'_>, length: usize) -> Option<(Value<'_>, f64)> {
     let [scores, largest] = made_by(below, &Op::Sub)?[..] else { return None };
     let sum = |op: &Op| if let Op::ReduceSum { axis } = *op { Some(axis) } else { None };
     let max = |op: &Op| if let Op::ReduceMax { axis, .. } = *op { Some(axis) } else { None };
-    let fits = is_over_rows(total, values, length, sum) && is_over_rows(largest, scores, length, max);
-    (fits && factor > 0.0).then_some((scores, factor))
+    let rows = reduced(largest, max)?;
+    // Where there is a NaN, all weights are NaNs, whatever the largest is taken to be.
+    let raised = made_by(rows, &Op::Maximum { nan_mode: NanMode::Ignore });
+    let rows = raised.filter(|it| number(it[1]).is_some_and(|bound| bound <= f32::MIN.into())).map_or(rows, |it| it[0]);
+    (rows.id == scores.id && reduced(total, sum)?.id == values.id && factor > 0.0).then_some((scores, factor))
 }
 
 /// The weights under a step that makes zeros of their NaNs, as PyTorch adds for rows that are masked whole.
