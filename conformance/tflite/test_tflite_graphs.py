@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pytest
-from tflite_builder import SAME, VALID, Graph, Quant, options
+from tflite_builder import SAME, VALID, Graph, Quant, options, serialize
 from tflite_cases_elementwise import activation
 from tflite_cases_windows import Layer, strided
 from tflite_oracle import Runner
@@ -174,3 +175,24 @@ def test_random_networks(runner: Runner, kind: str, seeds: range) -> None:
         Network(graph, kind, seed)
     # Errors add up along a chain, so floats get the bound that whole models do.
     runner.check(graph, tolerance=1e-4)
+
+
+@pytest.mark.parametrize("masked", [0.0, -np.inf])
+def test_attention_is_one_kernel(runner: Runner, tosac, tmp_path, masked: float) -> None:
+    rng, graph = np.random.default_rng(0), Graph()
+
+    def apply(name, operands, table=None):
+        graph.operator(name, operands, [result := graph.tensor(np.float32)], table)
+        return result
+
+    queries, keys, values = (graph.input(rng.normal(size=[2, 3, 20, 8]).astype("f")) for _ in range(3))
+    mask = np.where(rng.random([2, 1, 1, 20]) < [[[[0.3]]], [[[1]]]], masked, 0).astype("f")
+    scores = apply("BATCH_MATMUL", [queries, keys], options("BatchMatMul", adjY=True))
+    scores = apply("MUL", [scores, graph.constant(np.float32(0.3))], options("Mul"))
+    scores = apply("ADD", [scores, graph.input(mask)], options("Add"))
+    weights = apply("SOFTMAX", [scores], options("Softmax", beta=1.0))
+    graph.output(apply("BATCH_MATMUL", [weights, values], options("BatchMatMul")))
+    runner.check(graph)
+    (tmp_path / "model.tflite").write_bytes(serialize(graph))
+    plan = tosac("compile", tmp_path / "model.tflite", "--emit=plan", "--target=x86-avx2").stdout
+    assert "attention" in plan and "contraction" not in plan

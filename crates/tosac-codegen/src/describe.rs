@@ -37,7 +37,8 @@ pub fn describe(graph: &KernelGraph, kernels: &[&Kernel], needs: &Needs) -> Laye
         _ => (read + written, edges().chain([output]).any(|edge| edge.ty.dtype.is_float())),
     };
     let mut seen = std::collections::HashSet::new();
-    let origins = kernels.iter().flat_map(|kernel| &kernel.origins).filter(|it| kernels.len() == 1 || seen.insert(*it));
+    let origins =
+        kernels.iter().flat_map(|kernel| &kernel.origins).filter(|it| kernels.len() == 1 || seen.insert(*it));
     let sources = origins.map(|it| SourceOperator {
         index: it.index,
         operator: it.operator.clone(),

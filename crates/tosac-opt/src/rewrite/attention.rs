@@ -52,7 +52,9 @@ fn softmax_of<'g>(weights: Value<'g>, length: usize) -> Option<(Value<'g>, f64)>
     let rows = reduced(largest, max)?;
     // Where there is a NaN, all weights are NaNs, whatever the largest is taken to be.
     let raised = made_by(rows, &Op::Maximum { nan_mode: NanMode::Ignore });
-    let rows = raised.filter(|it| number(it[1]).is_some_and(|bound| bound <= f32::MIN.into())).map_or(rows, |it| it[0]);
+    let rows = raised
+        .filter(|it| number(it[1]).is_some_and(|bound| bound <= f32::MIN.into()))
+        .map_or(rows, |it| it[0]);
     (rows.id == scores.id && reduced(total, sum)?.id == values.id && factor > 0.0).then_some((scores, factor))
 }
 

@@ -3,7 +3,7 @@
 
 use tosac_opt::expr::{Kind, Op};
 use tosac_opt::index::Index;
-use tosac_opt::kernel::{Attention, View};
+use tosac_opt::kernel::Attention;
 
 use super::{Stretch, Task, floats, sums};
 use crate::emit::lanes::transpose;
@@ -127,15 +127,21 @@ impl Tile<'_> {
     fn score(&self, b: &mut Builder, stretch: &Stretch, largest: &[Var]) {
         let (task, size) = (&self.task, stretch.keys.shape[3]);
         b.steps(&stretch.seen, self.rows, &mut |b, key, keys| {
-            // Rows may lie far apart, where the processor does not look ahead by itself.
-            if keys > 1 {
-                (0..keys).for_each(|row| self.ask_for(b, stretch.keys, key.clone() + keys + row));
-            }
             let dots = sums(b, keys * self.vectors, self.lanes, 0.0);
-            b.repeat(size, |b, element| {
-                let queries = self.get(b, self.queries, element.clone());
-                self.round(b, &dots, &queries, |row| {
-                    task.of_key(stretch.keys, key.clone() + row, element.clone())
+            b.tiles(size, CACHE_LINE / 4, &mut |b, first, count| {
+                // Rows may lie far apart, where the processor does not look ahead by itself.
+                for row in 0..keys {
+                    b.push(Statement::Prefetch(
+                        task.of_key(stretch.keys, key.clone() + keys + row, first.clone()),
+                        Level::First,
+                    ));
+                }
+                b.repeat(count, |b, element| {
+                    let element = first.clone() + element;
+                    let queries = self.get(b, self.queries, element.clone());
+                    self.round(b, &dots, &queries, |row| {
+                        task.of_key(stretch.keys, key.clone() + row, element.clone())
+                    });
                 });
             });
             for (row, dots) in dots.chunks(self.vectors).enumerate() {
@@ -149,12 +155,6 @@ impl Tile<'_> {
                 vectors.iter().zip(largest).for_each(|(&score, &largest)| b.update(largest, Op::Max, score));
             }
         });
-    }
-
-    fn ask_for(&self, b: &mut Builder, view: &View, key: Index) {
-        for element in (0..view.shape[3]).step_by(CACHE_LINE / 4) {
-            b.push(Statement::Prefetch(self.task.of_key(view, key.clone(), element.into()), Level::First));
-        }
     }
 
     /// The scores of one vector of queries, for the key at `position`.
@@ -195,7 +195,6 @@ impl Tile<'_> {
                     (count.clone() - block * KEYS_AT_ONCE).clamped(0, KEYS_AT_ONCE as i64),
                 ];
                 b.steps(&block, 1, &mut |b, key, _| {
-                    self.ask_for(b, stretch.values, key.clone());
                     let position = stretch.start.clone() + key;
                     let scores = self.get(b, self.scores, position.clone());
                     let weight = |(&score, &largest)| task.evaluate(b, task.it.weight, &[score, largest]);
@@ -208,6 +207,12 @@ impl Tile<'_> {
                         (0..rows).flat_map(|row| self.get(b, self.results, element.clone() + row)).collect();
                     let sums: Vec<Var> = so_far.into_iter().map(|sum| b.accumulator(sum)).collect();
                     b.steps(&block, 1, &mut |b, key, _| {
+                        let next = task.of_key(
+                            stretch.values,
+                            key.clone() + KEYS_AT_ONCE,
+                            element.clone() + (rows - 1),
+                        );
+                        b.push(Statement::Prefetch(next, Level::Second));
                         let weights = self.get(b, self.scores, stretch.start.clone() + key.clone());
                         self.round(b, &sums, &weights, |row| {
                             task.of_key(stretch.values, key.clone(), element.clone() + row)
