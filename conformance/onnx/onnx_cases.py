@@ -487,7 +487,9 @@ def caches_with_room(g):
     window = g.pick({}, {"local_window_size": 8, "sliding_window_cache": 1})
     operands = g.input([1, tokens, 128]), "", "", *caches, *lengths
     attributes = {"num_heads": 4, "kv_num_heads": 2} | window
-    return g.op("com.microsoft.GroupQueryAttention", *operands, outputs=3, **attributes)
+    result, *present = g.op("com.microsoft.GroupQueryAttention", *operands, outputs=3, **attributes)
+    # The specification leaves the later rows open.
+    return [result, *(g.op("Slice", it, *(g.const([at]) for at in (0, past + tokens, 2))) for it in present)]
 
 
 @case
