@@ -1,6 +1,7 @@
 """A model with inputs and the reference's outputs, and how near a peer comes to them."""
 
-from collections.abc import Iterable, Sequence
+import importlib
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,29 +25,49 @@ class Case:
     expected: Arrays
     quantized: bool
     scratch: Path
+    flags: Sequence[str]
+    """What tosac needs to be told about the model."""
+
+
+@dataclass(frozen=True)
+class Input:
+    shape: tuple[int, ...]
+    dtype: str = "float32"
+    span: tuple[int, int] | None = None
 
 
 def model_files(paths: Iterable[Path]) -> list[Path]:
     return [file for path in paths for file in (sorted(path.glob("*.tflite")) or [path])]
 
 
-def make_input(shape: Sequence[int], dtype: np.dtype[Any], rng: np.random.Generator) -> NDArray[Any]:
+def make_input(
+    shape: Sequence[int], dtype: np.dtype[Any], rng: np.random.Generator, span: tuple[int, int] | None = None
+) -> NDArray[Any]:
     """A wave with some noise, since a classifier gives the same saturated answer to all pure noise."""
     wave = np.sin(np.tensordot(rng.uniform(0, 0.3, len(shape)), np.indices(shape), 1))
     unit = rng.uniform(0.1, 0.4) * (1 + wave) + rng.uniform(0, 0.2) * rng.random(shape)
-    low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (-1, 1)
+    low, high = span or ((np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (-1, 1))
     return np.asarray(low + unit * (high - low)).astype(dtype)
 
 
-def make_case(model: Path, scratch: Path) -> Case:
-    described, rng = interpreter.Interpreter(str(model)), np.random.default_rng(0)
+def make_case(model: Path, scratch: Path, named: Mapping[str, Input] | None = None) -> Case:
+    """An ONNX file needs its inputs `named`, in its own order, and ONNX Runtime is its reference."""
+    if named:
+        ports, quantized = list(named.values()), False
+        reference = PEERS["onnxruntime"].load(model, [], 1, importlib.import_module("onnxruntime"))
+    else:
+        described = interpreter.Interpreter(str(model))
+        ports = [Input(tuple(d["shape"]), np.dtype(d["dtype"]).name) for d in described.get_input_details()]
+        quantized = any(detail["quantization"][0] for detail in described.get_tensor_details())
+        reference = PEERS["reference"].load(model, [], 1, interpreter)
+    rng = np.random.default_rng(0)
     inputs = [
-        np.stack([make_input(detail["shape"], np.dtype(detail["dtype"]), rng) for _ in range(SAMPLES)])
-        for detail in described.get_input_details()
+        np.stack([make_input(port.shape, np.dtype(port.dtype), rng, port.span) for _ in range(SAMPLES)])
+        for port in ports
     ]
-    run_all(PEERS["reference"].load(model, [], 1, interpreter), inputs, scratch / "expected.npz")
-    quantized = any(detail["quantization"][0] for detail in described.get_tensor_details())
-    return Case(model, inputs, list(np.load(scratch / "expected.npz").values()), quantized, scratch)
+    run_all(reference, inputs, scratch / "expected.npz")
+    shapes = [f"--shape={name}={'x'.join(map(str, port.shape))}" for name, port in (named or {}).items()]
+    return Case(model, inputs, list(np.load(scratch / "expected.npz").values()), quantized, scratch, shapes)
 
 
 def agreement(case: Case, outputs: Arrays) -> Result:

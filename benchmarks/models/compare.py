@@ -12,6 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import catalog
 import entrants
 import report
 from cases import Case, Result, make_case, model_files
@@ -25,7 +26,9 @@ def processor() -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     fields = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
     flags = fields.get("flags", fields.get("Features", "")).split()
-    notable = [flag for flag in ("avx2", "avx512f", "avx512_vnni", "asimddp", "i8mm") if flag in flags]
+    notable = [
+        flag for flag in ("avx2", "avx512f", "avx512_vnni", "amx_int8", "asimddp", "i8mm") if flag in flags
+    ]
     family = f"family {fields.get('cpu family', '?')}, model {fields.get('model', '?')}"
     name = fields.get("model name", os.uname().machine)
     return f"{name} ({family}; {', '.join(notable)}), {os.cpu_count()} cores"
@@ -33,8 +36,7 @@ def processor() -> str:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    shared = ROOT.parent / "shared/models"
-    parser.add_argument("models", nargs="*", type=Path, default=[shared / "int8", shared / "float"])
+    parser.add_argument("models", nargs="*", type=Path, help="default: the .tflite models of catalog.py")
     choices = ["tosac", *ON_CPU, "all", "none"]
     parser.add_argument(
         "--peers", nargs="+", choices=choices, default=LIGHT, help=f"default: {' '.join(LIGHT)}"
@@ -46,6 +48,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--page", type=Path, default=ROOT / "docs/performance.md", help="the chart goes beside it"
     )
+    parser.add_argument("--details", action="store_true", help="print each peer's errors, loading and memory")
     parser.add_argument("--conversions", type=Path, default=CONVERSIONS, help="kept between runs")
     return parser.parse_args()
 
@@ -69,7 +72,8 @@ def main() -> int:
         if not chosen or all(earlier[key] == results[key] for key in ("processor", "threads")):
             results = earlier
 
-    for model in model_files(arguments.models) if chosen else []:
+    models = model_files(arguments.models) if arguments.models else map(catalog.fetch, catalog.TFLITE)
+    for model in models if chosen else []:
         with tempfile.TemporaryDirectory() as scratch:
             case = make_case(model, Path(scratch))
             row = results["models"].setdefault(model.stem, {"quantized": case.quantized, "peers": {}})[
@@ -83,6 +87,8 @@ def main() -> int:
                 print(f"{model.stem} {name} {row[name]}", file=sys.stderr, flush=True)
         arguments.results.write_text(json.dumps(results, indent=1) + "\n")
     print(report.write(results, arguments.page))
+    if arguments.details:
+        print(report.Report(results).details())
     return int(any("failed" in model["peers"].get("tosac", {}) for model in results["models"].values()))
 
 

@@ -10,7 +10,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -60,7 +60,7 @@ def call(*command: object, environment: dict[str, str] | None = None) -> str:
 
 
 def converted(model: Path, form: str, folder: Path) -> Path:
-    if form == "tflite":
+    if model.suffix == f".{form}":
         return model
     path = folder / f"{hashlib.sha256(model.read_bytes()).hexdigest()[:16]}.{form}"
     folder.mkdir(parents=True, exist_ok=True)
@@ -75,7 +75,7 @@ def converted(model: Path, form: str, folder: Path) -> Path:
 @contextlib.contextmanager
 def tosac(case: Case, program: str, *flags: str) -> Iterator[Entrant]:
     environment = {**os.environ, "TOSAC_CACHE_DIR": str(case.scratch / "cache")}
-    common = [str(case.model), *flags]
+    common = [str(case.model), *case.flags, *flags]
     for number, value in enumerate(case.inputs):
         np.save(case.scratch / f"in{number}.npy", value)
         common.append(f"--input={case.scratch}/in{number}.npy")
@@ -133,7 +133,7 @@ def peer(case: Case, name: str, threads: int = 1, conversions: Path = CONVERSION
                 os.killpg(process.pid, signal.SIGKILL)
 
 
-def race(entries: dict[str, Entry], seconds: float) -> dict[str, Result]:
+def race(entries: Mapping[str, Entry], seconds: float) -> dict[str, Result]:
     """Each one's figures, or why it failed. With turns, a slow moment of the machine slows all alike."""
     results: dict[str, Result] = {}
     entrants: dict[str, Entrant] = {}

@@ -1,5 +1,6 @@
 """Checks `tosac bench` against a timer outside it: the example `time`, which uses only the public Rust API.
 
+Build that with `cargo build --release -p tosac --example time`.
 Exits with 1 if the two differ by more than 10 % on any model.
 """
 

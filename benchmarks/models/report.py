@@ -26,6 +26,10 @@ def figure(value: float) -> str:
     return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2 if value >= 0.1 else 3}f}"
 
 
+def difference(error: float) -> str:
+    return "equal" if error == 0 else f"{error:.3g}"
+
+
 class Report:
     def __init__(self, results: Result) -> None:
         self.results = results
@@ -54,9 +58,6 @@ class Report:
         fastest = min(other["us"] for other in self.ran(model).values())
         return f"**{figure(fastest)}**" if figures["us"] == fastest else figure(figures["us"])
 
-    def error(self, model: str, figures: Result) -> str:
-        return "equal" if figures["error"] == 0 else f"{figures['error']:.3g}"
-
     def lead(self, peer: str, quantized: bool) -> str:
         kind = [self.ran(name) for name, model in self.models.items() if model["quantized"] == quantized]
         ratios = [ran[peer]["us"] / ran["tosac"]["us"] for ran in kind if peer in ran and "tosac" in ran]
@@ -71,7 +72,14 @@ class Report:
             version = next((figures["version"] for figures in ran.values()), "")
             tried = sum(peer in model["peers"] for model in self.models.values())
             counts = [f"{len(ran)} of {tried}", f"{sum(exact)} of {len(exact)}"]
-            return [f"{TITLES[peer]} {version}", self.lead(peer, True), self.lead(peer, False), *counts]
+            floats = [it["error"] for model, it in ran.items() if not self.models[model]["quantized"]]
+            worst = [
+                difference(max(floats)) if floats else "",
+                figure(max(it["compile_s"] for it in ran.values())) if ran else "",
+                f"{max(it['peak_mb'] for it in ran.values()):,.0f}" if ran else "",
+            ]
+            leads = [self.lead(peer, True), self.lead(peer, False)]
+            return [f"{TITLES[peer]} {version}", *leads, *counts, *worst]
 
         header = [
             "",
@@ -79,6 +87,9 @@ class Report:
             "tosac's lead, float",
             "models run",
             "quantized models exact",
+            "largest float error",
+            "longest load, s",
+            "most memory, MB",
         ]
         return table(header, map(row, self.peers))
 
@@ -97,19 +108,22 @@ class Report:
         sections = [
             f"Measured on {self.results['processor']}, with {self.results['threads']} thread(s).",
             f"![Speed of each peer, relative to XNNPACK]({chart})",
-            "A lead is the peer's time over tosac's: the geometric mean over the models that both run.",
-            *(["An empty cell has not been measured."] if self.has_gaps() else []),
             self.summary(),
-            "### Time of one run, in microseconds",
+            "The time of one run, in microseconds:",
             self.by_model(self.time),
-            "### Largest difference from the reference",
-            "In steps for integer outputs, and as a part of the largest value for floats.",
-            self.by_model(self.error),
-            "### Processor time to compile or load, in seconds",
+            *(["An empty cell has not been measured."] if self.has_gaps() else []),
+        ]
+        return "\n\n".join(sections)
+
+    def details(self) -> str:
+        sections = [
+            "\nLargest difference from the reference, in steps or as a part of the largest float:",
+            self.by_model(lambda _, figures: difference(figures["error"])),
+            "Processor time to compile or load, in seconds:",
             self.by_model(lambda _, figures: figure(figures["compile_s"])),
-            "### Peak memory, in MB",
+            "Peak memory, in MB:",
             self.by_model(lambda _, figures: f"{figures['peak_mb']:,.0f}"),
-            "### Failures",
+            "Failures:",
             self.failures(),
         ]
         return "\n\n".join(sections)

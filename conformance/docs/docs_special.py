@@ -54,11 +54,9 @@ SPECIAL: dict[str, Long | RunBy | NotRun] = {
     r"\.\./shared/tools/race.py speed ": Long("--rounds 1 --geomean 0"),
     r"python benchmarks/elementwise.py$": Long("--dtype int8"),
     r"python conformance/elementwise/eltwise_table.py$": Long(),
-    # Its exit status judges times, which no test may depend on.
-    r"python3 benchmarks/models/outside_timer.py ": Long("| grep 'they differ by'"),
     r"python benchmarks/operators.py$": Long("'RESHAPE *' | grep 'of 1 cases'"),
     r"python3 -m venv peers ": Long(),
-    r"peers/bin/python benchmarks/models/compare.py ": Long("--seconds 0.1 examples/digits/digits.tflite"),
+    r"peers/bin/python benchmarks/models/public.py$": Long("--seconds 0.1 'face_detection*' ocr_angle"),
     r"podman build ": NotRun("it needs a container engine and a registry"),
 }
 

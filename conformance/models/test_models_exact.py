@@ -102,9 +102,9 @@ def test_the_benchmark_writes_its_page(tosac, root, tmp_path):
     page.write_text("Before.\n\n")
     command = [sys.executable, root / "benchmarks/models/compare.py", root / "examples/digits/digits.tflite"]
     command += ["--tosac", tosac, "--seconds=0", "--results", tmp_path / "results.json", "--page", page]
-    for peers in (["xnnpack"], ["tosac"]):
-        subprocess.run([*map(str, command), "--peers", *peers], check=True)
+    for peer in ("xnnpack", "tosac"):
+        printed = subprocess.check_output([*map(str, command), "--details", "--peers", peer], text=True)
     text = page.read_text()
-    assert text.startswith("Before.") and text.count("| model | tosac | XNNPACK |") == 4
-    assert "| digits | equal |" in text
+    assert text.startswith("Before.") and text.count("| model | tosac | XNNPACK |") == 1
+    assert "| digits | equal |" in printed
     assert "<svg" in page.with_suffix(".svg").read_text()
