@@ -20,7 +20,7 @@ jobs:
       TOSAC_DB: /var/lib/tosac/tosac.db
       TOSAC_MACHINE: nightly-runner
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           fetch-depth: 0
       - name: Measure
@@ -37,7 +37,7 @@ jobs:
         run: |
           tosac track report --period day --repo . >> "$GITHUB_STEP_SUMMARY"
           tosac track serve --export site --repo .
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: dashboard
@@ -48,7 +48,7 @@ jobs:
     if: github.event_name == 'pull_request'
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           fetch-depth: 0
       - name: Install tosac and the benchmarks' dependencies
