@@ -1,4 +1,4 @@
-"""Measures the figures of docs/profiling.md and docs/sweeps.md.
+"""Measures the profiler and sweeps, and draws the picture of docs/profiling.md.
 
 Name one or more parts: report, sum, sweep, picture.
 """

@@ -1,4 +1,4 @@
-"""Measures the tracker and the scheduler extender, for the figures in docs/tracker.md and docs/cluster.md.
+"""Measures the tracker and the scheduler extender. docs/tracker.md has figures.
 
 python benchmarks/tracker.py accuracy    F1 of change points; beside Apache Otava, if it is installed
 python benchmarks/tracker.py speed       import, analysis and page loads, up to ten times the real history

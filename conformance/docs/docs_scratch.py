@@ -161,6 +161,7 @@ ASSUMED: dict[str, Callable[[Scratch], None]] = {
     "docs/cli.md": pictures_and_arrays,
     "docs/devices.md": a_board,
     "docs/generate.md": a_language_model,
+    "docs/moving.md": an_onnx_model,
     "docs/onnx.md": an_onnx_model,
     "docs/profiling.md": a_report,
     "docs/recurrent.md": a_recurrent_model,

@@ -25,7 +25,6 @@ class NotRun:
 
 
 INSTALL = RunBy("python/test_python_install.py", "test_an_install_classifies_the_example")
-CONVERTED = "tflite/test_tflite_converted.py"
 CLUSTER = RunBy(
     "cluster/test_cluster_control_plane.py", "test_eight_shards_over_four_nodes_agree_with_a_local_sweep"
 )
@@ -41,17 +40,13 @@ SPECIAL: dict[str, Long | RunBy | NotRun] = {
     r"tosac track serve$": RunBy("track/test_track_server.py", "test_the_upload_api"),
     r"tosac sweep run .*--cluster": CLUSTER,
     r"kubectl apply -f deploy/kubernetes/": CLUSTER,
-    r"python conformance/converted/convert_keras.py": RunBy(CONVERTED, "test_keras_models_match_litert"),
-    r"python conformance/converted/convert_torch.py": RunBy(CONVERTED, "test_torch_models_match_pytorch"),
     r"python -m onnxruntime_genai.models.builder ": RunBy(
         "generate/test_generate_published.py", "test_smollm2"
     ),
     # These are tests themselves, so it is enough that they find some.
     r"(\w+=\S+ )*pytest ": Long("--collect-only -q"),
-    r"(\w+=\S+ )*cargo test (?!.* -- )": Long("-- --list | grep ': test$'"),
     r"\. \.venv/bin/activate$": Long(),
     r"cargo build ": Long(),
-    r"\.\./shared/tools/race.py speed ": Long("--rounds 1 --geomean 0"),
     r"python benchmarks/elementwise.py$": Long("--dtype int8"),
     r"python conformance/elementwise/eltwise_table.py$": Long(),
     r"python benchmarks/operators.py$": Long("'RESHAPE *' | grep 'of 1 cases'"),
