@@ -68,15 +68,22 @@ def built(request, python, tmp_path_factory):
     return folder
 
 
+def set_attribute(folder: Path, name: str, value: int) -> None:
+    model = onnx.load(folder / "model.onnx")
+    for attribute in (it for node in model.graph.node for it in node.attribute if it.name == name):
+        attribute.i = value
+    onnx.save(model, folder / "model.onnx")
+
+
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_an_architecture_of_the_builder(built, name):
     folder, tokens = built / name, np.random.default_rng(0).integers(256, size=150).tolist()
-    logits, as_written = check_the_bytes(folder, tokens), reference_logits(folder, tokens)
+    logits = check_the_bytes(folder, tokens)
+    # The oracle is given an empty cache, which cannot slide.
+    set_attribute(folder, "sliding_window_cache", 0)
+    as_written = reference_logits(folder, tokens)
     # Where the file lets activations be rounded to 8 bits, the oracle's own rounding is the measure.
-    model = onnx.load(folder / "model.onnx")
-    for level in (it for node in model.graph.node for it in node.attribute if it.name == "accuracy_level"):
-        level.i = 1
-    onnx.save(model, folder / "model.onnx")
+    set_attribute(folder, "accuracy_level", 1)
     exact = reference_logits(folder, tokens)
     assert np.abs(logits - exact).mean() <= 1e-5 + 1.5 * np.abs(as_written - exact).mean()
 

@@ -39,7 +39,8 @@ class Decoder(torch.nn.Module):
         self.whisper = whisper
 
     def forward(self, tokens, last, speech):
-        hidden = self.whisper.model.decoder(tokens, encoder_hidden_states=speech, use_cache=False)[0]
+        mask = torch.ones_like(tokens)
+        hidden = self.whisper.model.decoder(tokens, mask, encoder_hidden_states=speech, use_cache=False)[0]
         return self.whisper.proj_out(hidden[0, last])
 
 
@@ -75,4 +76,4 @@ while tokens[-1] != processor.tokenizer.eos_token_id and len(tokens) < 448:
     padded = np.pad(tokens, (0, -len(tokens) % 32))[None]
     logits = decoder.run(None, {"tokens": padded, "last": np.array([len(tokens) - 1]), "speech": speech})[0]
     tokens.append(int(logits.argmax()))
-print(processor.decode(tokens, skip_special_tokens=True).strip())
+print(processor.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False).strip())
