@@ -70,9 +70,7 @@ def main() -> int:
     if arguments.turn:
         print(json.dumps(turn(arguments.folder, arguments.turn[0], arguments.turn[1], arguments.threads[0])))
         return 0
-    print(
-        "| stream | threads | tosac, s | ONNX Runtime, s | tosac, MB | after a quarter more | ONNX Runtime, MB |"
-    )
+    print("| stream | threads | tosac, s | ONNX Runtime, s | tosac, MB | later, MB | ONNX Runtime, MB |")
     print("| --- | --: | --: | --: | --: | --: | --: |")
     for stream in STREAMS:
         for threads in arguments.threads:

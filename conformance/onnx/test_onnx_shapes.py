@@ -42,6 +42,17 @@ MODELS = {
         limit = Constant<value_float = 20.0>()
         y = Loop(most, go, x) <body = b (int64 i, bool c, float[a, m] v) => (bool d, float[b, m] w) {
             w = Concat<axis = 0>(v, x)  size = ReduceL1<keepdims = 0>(w)  d = Less(size, limit) }> }""",
+    "a loop that stacks until": """main (float[n, m] x) => (float[n, m] y, float[k] sizes) {
+        go = Constant<value = bool {1}>()  limit = Constant<value_float = 900.0>()
+        y, sizes = Loop("", go, x) <body = b (int64 i, bool c, float[n, m] v)
+            => (bool d, float[n, m] w, float s) {
+            w = Add(v, x)  s = ReduceL1<keepdims = 0>(w)  d = Less(s, limit) }> }""",
+    "a cut in each round": """main (float[n, m] x) => (float[n, m] y, float[k] sums) {
+        size = ReduceL1<keepdims = 0>(x)  most = Cast<to = 7>(size)  go = Constant<value = bool {1}>()
+        y, sums = Loop(most, go, x) <body = b (int64 i, bool c, float[n, m] v)
+            => (bool d, float[n, m] w, float s) {
+            f = Cast<to = 1>(i)  r = Relu(v)  at = NonZero(r)  places = Cast<to = 1>(at)
+            s = ReduceSum<keepdims = 0>(places)  w = Add(v, f)  d = Identity(c) }> }""",
     "a scan": """main (float[n, m] x) => (float[n] last, float[n, m] y) {
         axes = Constant<value_ints = [1]>()  start = ReduceMax<keepdims = 0>(x, axes)
         last, y = Scan(start, x) <num_scan_inputs = 1, scan_input_axes = [1], scan_input_directions = [1],
@@ -68,6 +79,11 @@ def test_control_flow_of_one_shape_is_one_graph(name):
     for seed in range(6):
         mine.run(None, noise(seed, 2, 3))
     assert mine._session.variants() == 1
+
+
+def test_the_rounds_of_a_loop_that_stacks_need_no_graphs_of_their_own():
+    mine = session(parse(MODELS["a loop that stacks until"]).SerializeToString())
+    assert len(mine.run(None, noise(0, 2, 3))[1]) > 100 and mine._session.variants() == 2
 
 
 def test_variants_are_bounded_and_threads_share_them():

@@ -6,7 +6,7 @@ use tosac_ir::{Module, Op, TensorType, Variable};
 use tosac_legalize::{Budget, Cut, Data, Emitter, Learner, RUN_NUMBER, Stage, Staging, Value};
 
 use crate::item::Item;
-use crate::walk::{Frame, Session};
+use crate::walk::{Frame, Progress, Session};
 use crate::{Container, Element, Model, Port, Result, ensure, invalid, unsupported};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -23,6 +23,7 @@ pub struct Rest {
     node: usize,
     /// What each name stands for, by position among the live tensors. The first of those is the run's number.
     names: Vec<(String, Item<usize>)>,
+    progress: Option<Progress<usize>>,
     draws: u64,
     seed: u64,
 }
@@ -148,7 +149,7 @@ impl Model {
             check_input(port, &Data::Absent)?;
             live.push((port.name.clone(), Item::ABSENT));
         }
-        Ok(Cut::first(Rest { node: 0, names: live, draws: 0, seed }, types))
+        Ok(Cut::first(Rest { node: 0, names: live, progress: None, draws: 0, seed }, types))
     }
 
     /// As much of the model as can be compiled from `cut` on.
@@ -164,6 +165,7 @@ impl Model {
         frame.bind_constants(&self.graph);
         rest.names.iter().for_each(|(name, item)| frame.bind(name, &item.map(|&at| live[at])));
         session.draws.set(rest.draws);
+        session.progress.replace(rest.progress.as_ref().map(|it| it.map(|&at| live[at].id)));
         for (index, node) in self.graph.nodes.iter().enumerate().skip(rest.node) {
             let (draws, outcome) = (session.draws.get(), frame.step(index, node));
             if staging.learner.has_stopped() {
@@ -172,18 +174,18 @@ impl Model {
                 let names: BTreeSet<&String> =
                     read_later.chain(self.outputs().iter().map(|port| &port.name)).collect();
                 live.truncate(1);
-                let keep = |name: &String| {
-                    let item = frame.find(name)?.map(|&value| {
-                        live.push(value);
-                        live.len() - 1
-                    });
-                    Some((name.clone(), item))
+                let mut keep = |value| {
+                    live.push(value);
+                    live.len() - 1
                 };
-                let names = names.into_iter().filter_map(keep).collect();
-                return Ok(staging.stop(Rest { node: index, names, draws, seed: rest.seed }, &live));
+                let named = |name: &String| Some((name.clone(), frame.find(name)?.map(|&value| keep(value))));
+                let names = names.into_iter().filter_map(named).collect();
+                let progress = session.progress.take().map(|it| it.map(|&id| keep(graph.value(id))));
+                return Ok(staging.stop(Rest { node: index, names, progress, draws, seed: rest.seed }, &live));
             }
             outcome.or_else(|error| session.lacking.report().and(Err(error)))?;
             staging.learner.settle();
+            session.progress.take();
         }
         session.lacking.report()?;
         let outputs = self.outputs().iter().map(|port| output(&frame, port)).collect::<Result<Vec<_>>>()?;

@@ -1,6 +1,7 @@
 //! Walks a model's graphs and functions, legalizing each operator by its row of the table.
 
 use std::cell::{Cell, RefCell};
+use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
@@ -16,6 +17,23 @@ use crate::{Container, Model, OPSETS, Result, ensure, invalid, unsupported};
 /// Functions and subgraphs that call each other.
 const MAX_DEPTH: usize = 32;
 
+/// How far a loop of the outermost graph had been written out when the walk stopped.
+#[derive(Clone)]
+pub struct Progress<V> {
+    /// Those that are left.
+    pub rounds: Range<i64>,
+    pub draws: u64,
+    /// Whether it goes on, its states, and the rows so far of each other output.
+    pub items: Vec<Item<V>>,
+}
+
+impl<V> Progress<V> {
+    pub fn map<W>(&self, mut change: impl FnMut(&V) -> W) -> Progress<W> {
+        let items = self.items.iter().map(|item| item.map(&mut change)).collect();
+        Progress { rounds: self.rounds.clone(), draws: self.draws, items }
+    }
+}
+
 /// What lasts for the legalization of one graph.
 pub struct Session<'g> {
     model: &'g Model,
@@ -28,14 +46,20 @@ pub struct Session<'g> {
     /// Random operators so far.
     pub draws: Cell<u64>,
     pub learner: &'g Learner<'g>,
+    pub progress: RefCell<Option<Progress<ValueId>>>,
     depth: Cell<usize>,
 }
 
 impl<'g> Session<'g> {
     pub fn new(model: &'g Model, run_number: Value<'g>, seed: u64, learner: &'g Learner<'g>) -> Self {
-        let (lacking, draws, depth) = Default::default();
+        let (lacking, draws, progress, depth) = Default::default();
         let (graph, run_number) = (run_number.graph, run_number.id);
-        Self { model, graph, lacking, seed, run_number, draws, learner, depth }
+        Self { model, graph, lacking, seed, run_number, draws, learner, progress, depth }
+    }
+
+    /// Whether the present operator is one of the model's own graph.
+    pub fn is_outermost(&self) -> bool {
+        self.depth.get() == 0
     }
 }
 

@@ -7,9 +7,10 @@ use super::branch::{Items, capture, tensors};
 use super::sequence::stack;
 use super::zeros;
 use crate::context::Context;
-use crate::item::{Item, Passing};
+use crate::item::{Data, Item, Passing};
 use crate::layout::move_axis;
 use crate::model::Graph;
+use crate::walk::Progress;
 use crate::{Extent, Result, ensure, invalid, unsupported};
 
 /// A loop of up to this many rounds is written out in any case.
@@ -73,29 +74,56 @@ impl<'g> Loop<'g> {
         let is_short =
             self.limit.known().is_some_and(|limit| limit <= MAX_UNROLLED) && self.begins.known().is_some();
         let session = self.cx.frame.session;
-        let Some((kept, may_stop)) = session.lacking.attempt(|| self.as_region()) else {
-            return self.written_out();
-        };
-        match kept {
-            Some(kept) if may_stop || !is_short => kept.finish(self),
+        let is_under_way = session.is_outermost() && session.progress.borrow().is_some();
+        match (!is_under_way).then(|| session.lacking.attempt(|| self.as_region())).flatten() {
+            Some(region) if region.may_stop || !is_short => region.finish(self),
             _ => self.written_out(),
         }
     }
 
+    /// After a cut, the next stage takes up the model's own loop at the round that it has reached.
     fn written_out(&self) -> Result<Items<'g>> {
-        let (cx, limit) = (self.cx, self.cx.learn_int(self.limit, "a number of rounds")?);
-        let (captured, scanned) =
-            (cx.frame.captured_by(self.body)?, self.scanned.as_deref().unwrap_or_default());
+        let (cx, session) = (self.cx, self.cx.frame.session);
+        let resumes = session.is_outermost() && session.learner.can_cut(cx.graph);
         let (mut goes_on, mut states) = (self.begins, self.states.clone());
         let mut rows = vec![Vec::new(); self.row_ports().len()];
-        for number in 0..limit {
-            if cx.learn_int(goes_on, "the end of a loop whose shapes change")? == 0 {
-                break;
+        let reached = session.progress.borrow().clone().filter(|_| resumes);
+        let rounds = match reached {
+            Some(Progress { rounds, draws, items }) => {
+                session.draws.set(draws);
+                let items: Items = items.iter().map(|item| item.map(|&id| cx.graph.value(id))).collect();
+                let (carried, stacked) = items[1..].split_at(states.len());
+                (goes_on, states) = (items[0].tensor()?, carried.to_vec());
+                rows = stacked.iter().map(|it| Ok(it.data()?.tensors().to_vec())).collect::<Result<_>>()?;
+                rounds
             }
-            let round = self.round(cx, cx.graph.scalar(DType::I64, number), &states, scanned, &captured)?;
-            ensure!(cx.frame.session.lacking.is_empty(), "its body is not supported");
+            None => 0..cx.learn_int(self.limit, "a number of rounds")?,
+        };
+        let (captured, scanned) =
+            (cx.frame.captured_by(self.body)?, self.scanned.as_deref().unwrap_or_default());
+        for number in rounds.clone() {
+            // Only a stop needs the record, and making it in each round would take time for all rounds so far.
+            let draws = session.draws.get();
+            let attempt = || {
+                if cx.learn_int(goes_on, "the end of a loop whose shapes change")? == 0 {
+                    return Ok(None);
+                }
+                self.round(cx, cx.graph.scalar(DType::I64, number), &states, scanned, &captured).map(Some)
+            };
+            let outcome = attempt();
+            if resumes && number > 0 && session.learner.has_stopped() {
+                let stacked = rows.iter().map(|rows| Item::Data(Data::Sequence(rows.clone())));
+                let items = [goes_on.into()].into_iter().chain(states.iter().cloned()).chain(stacked);
+                let items = items.map(|item| item.map(|value| value.id)).collect();
+                session.progress.replace(Some(Progress { rounds: number..rounds.end, draws, items }));
+            }
+            let Some(round) = outcome? else { break };
+            ensure!(session.lacking.is_empty(), "its body is not supported");
             rows.iter_mut().zip(round.rows).for_each(|(list, row)| list.push(row));
             (goes_on, states) = (round.goes_on, round.states);
+            if resumes {
+                session.learner.settle();
+            }
         }
         for (rows, port) in rows.iter().zip(self.row_ports()) {
             let extent = |extent: &Extent| if let Extent::Fixed(extent) = extent { *extent } else { 0 };
@@ -108,8 +136,8 @@ impl<'g> Loop<'g> {
         Ok(states)
     }
 
-    /// The body as a graph of its own, unless it has outputs to stack and may stop early; and whether it may.
-    fn as_region(&self) -> Result<(Option<Region<'g>>, bool)> {
+    /// The body as a graph of its own.
+    fn as_region(&self) -> Result<Region<'g>> {
         let (cx, states, mut passing) = (self.cx, tensors(&self.states)?, Passing::default());
         let captured = capture(cx, self.body, &mut passing)?;
         let scanned: Vec<_> = self.scanned.iter().flatten().map(|&rows| passing.slot(rows)).collect();
@@ -130,9 +158,11 @@ impl<'g> Loop<'g> {
         if before.iter().zip(&after).any(|(before, after)| before.ty() != after.ty()) {
             unsupported!("shapes that change");
         }
-        let stacks_unknown_count = may_stop && !round.rows.is_empty();
+        if may_stop && !round.rows.is_empty() && !cx.frame.session.learner.can_cut(cx.graph) {
+            unsupported!("outputs of each round, where the rounds are not counted");
+        }
         let body = region.finish(&[&[round.goes_on], &after[..], &round.rows].concat());
-        Ok(((!stacks_unknown_count).then_some(Region { body, states, passed: passing.values }), may_stop))
+        Ok(Region { body, states, passed: passing.values, may_stop })
     }
 }
 
@@ -141,6 +171,7 @@ struct Region<'g> {
     body: tosac_ir::Graph,
     states: Vec<Value<'g>>,
     passed: Vec<Value<'g>>,
+    may_stop: bool,
 }
 
 impl<'g> Region<'g> {
@@ -149,7 +180,13 @@ impl<'g> Region<'g> {
         let row_types = self.body.types(&self.body.outputs()[1 + count..]);
         let mut stacks = Vec::new();
         if !row_types.is_empty() {
-            let rounds = cx.learn_int(whole.begins.select(whole.limit, 0)?, "a number of rounds")?;
+            // One that may stop early runs once more, to count its rounds.
+            let rounds = if self.may_stop {
+                self.repeat(whole, &[])?[0]
+            } else {
+                whole.begins.select(whole.limit, 0)?
+            };
+            let rounds = cx.learn_int(rounds, "a number of rounds")?;
             let rounds = sizes(&[rounds.max(0)], "a number of rounds")?;
             let blank =
                 |ty: &tosac_ir::TensorType| zeros(cx.graph, ty.dtype, &[&rounds[..], &ty.shape].concat());
@@ -158,8 +195,14 @@ impl<'g> Region<'g> {
                 return Ok(self.states.into_iter().chain(stacks).map(Item::from).collect());
             }
         }
+        Ok(self.repeat(whole, &stacks)?.into_iter().skip(1).map(Item::from).collect())
+    }
+
+    /// The number of rounds, the last states, and `stacks` with a row from each round.
+    fn repeat(&self, whole: &Loop<'g>, stacks: &[Value<'g>]) -> Result<Vec<Value<'g>>> {
+        let (cx, count) = (whole.cx, self.states.len());
         let control = [cx.graph.scalar(DType::I64, 0), whole.begins, whole.limit];
-        let values = [&control[..], &self.states, &stacks, &self.passed].concat();
+        let values = [&control[..], &self.states, stacks, &self.passed].concat();
         let (test, step) = (cx.graph.nested(), cx.graph.nested());
         let (seen, carried) = (test.mirror(&values)?, step.mirror(&values)?);
         let (states, rest) = carried[control.len()..].split_at(count);
@@ -175,7 +218,7 @@ impl<'g> Region<'g> {
         let (goes_on, kept) = (seen[0].less(seen[2])?.and(seen[1])?, next.len());
         let results =
             cx.graph.while_loop(test.finish(&[goes_on]), step.finish(&[&next, passed].concat()), &values)?;
-        Ok(results[control.len()..kept].iter().copied().map(Item::from).collect())
+        Ok([&results[..1], &results[control.len()..kept]].concat())
     }
 }
 

@@ -161,3 +161,16 @@ fn a_saved_model_keeps_its_results_and_threads_and_is_no_model_file() {
     let interpreted = Model::from_bytes(DIGITS, &Options::new().target("interp")).unwrap();
     assert_eq!(interpreted.save(&path).unwrap_err().kind(), ErrorKind::Options);
 }
+
+#[test]
+fn a_session_runs_a_tflite_model_as_one_graph_does() {
+    let model = Model::from_bytes(DIGITS, &Options::new()).unwrap();
+    let inputs = tosac::measure::random_inputs(model.inputs(), 1);
+    let expected = model.instance().unwrap().run(&inputs).unwrap();
+    let session = tosac::Session::from_bytes(DIGITS, &Options::new()).unwrap();
+    for name in [model.inputs()[0].name.as_str(), "0"] {
+        assert_eq!(session.run(&[(name, inputs[0].clone())]).unwrap(), expected);
+    }
+    assert!(!session.depends_on_data(&[("0", inputs[0].ty().clone())]).unwrap());
+    assert_eq!(session.run(&[]).unwrap_err().kind(), tosac::ErrorKind::Input);
+}
