@@ -66,6 +66,17 @@ def test_bytes_do_not_depend_on_earlier_shapes_or_on_threads():
         assert used.run(None, feed)[0].tobytes() == session(model).run(None, feed)[0].tobytes()
 
 
+def test_widths_that_a_stride_makes_equal_keep_their_own_weights():
+    model = parse("""main (float[1, 16, 4, n] x) => (float[1, 16, 2, m] y) {
+        a = Conv<strides = [2, 2]>(x, u)  b = Relu(a)  c = Conv(b, v)  d = Relu(c)  e = Conv(d, w)
+        f = Relu(e)  y = Conv(f, u) }""")
+    model = with_weights(model, dict.fromkeys("uvw", (16, 16, 1, 1))).SerializeToString()
+    mine, theirs = session(model), reference(model)
+    for width in 19, 20, 21:
+        feed = {"x": np.random.default_rng(width).normal(size=(1, 16, 4, width)).astype("f")}
+        assert_same(mine.run(None, feed), theirs.run(None, feed))
+
+
 def test_equal_layers_share_their_kernels(tosac, tmp_path):
     (path := tmp_path / "encoder.onnx").write_bytes(encoder())
     plan = tosac("compile", path, "--shape=ids=1x9", "--shape=hidden=1x1x1x9", "--emit=plan").stdout

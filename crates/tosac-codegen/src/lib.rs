@@ -14,12 +14,15 @@ mod memory;
 mod pack;
 pub mod plan;
 mod schedule;
+mod shelf;
 mod variant;
 
 use std::fmt::Write;
+use std::sync::Arc;
 
 pub use c::{KernelSources, Standalone};
 pub use pack::Constants;
+pub use shelf::{Built, Code, Shelf};
 use tosac_ir::{Error, Module, Port, Result, TensorType};
 use tosac_opt::kernel::KernelGraph;
 use tosac_target::Target;
@@ -66,7 +69,7 @@ pub struct Program {
 pub fn compile(module: &Module, target: &Target, options: &Options) -> Result<Program> {
     module.verify()?;
     let kernels = tosac_opt::kernel_graph(module, target)?;
-    let link::Linked { plan, constants, mut functions } = link::link(&kernels, target, options)?;
+    let link::Linked { plan, constants, mut functions, .. } = link::link(&kernels, target, options, None)?;
     let probe = |function: &mut loops::Function| {
         if options.instrument_loops { function.probe_loops() } else { Vec::new() }
     };
@@ -85,6 +88,25 @@ pub fn compile(module: &Module, target: &Target, options: &Options) -> Result<Pr
         target: target.clone(),
         options: options.clone(),
     })
+}
+
+/// A compiled module whose kernels are on a [`Shelf`].
+pub struct Shelved {
+    pub plan: plan::Plan,
+    pub constants: Constants,
+    /// In the order of [`plan::Plan::kernels`].
+    pub code: Vec<Arc<Code>>,
+    /// Holding these keeps them on the shelf.
+    pub kernels: Vec<Arc<Built>>,
+}
+
+/// As [`compile`], for a processor. Only the kernels that the shelf lacks are lowered, and those are built at once.
+pub fn compile_with(shelf: &Shelf, module: &Module, target: &Target, options: &Options) -> Result<Shelved> {
+    module.verify()?;
+    shelf.tidy();
+    let link::Linked { plan, constants, code, built, .. } =
+        link::link(&tosac_opt::kernel_graph(module, target)?, target, options, Some(shelf))?;
+    Ok(Shelved { plan, constants, code, kernels: built })
 }
 
 impl Program {

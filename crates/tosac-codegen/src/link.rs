@@ -1,6 +1,7 @@
 //! Schedules every kernel, shares the equal ones, and gives every argument an address.
 
 use std::hash::BuildHasher;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
@@ -9,7 +10,6 @@ use tosac_opt::Likeness;
 use tosac_opt::kernel::{self, Home, Kernel, KernelGraph, TensorId};
 use tosac_target::Target;
 
-use crate::Options;
 use crate::describe::{describe, schedule_name};
 use crate::gpu;
 use crate::job::over_read_bytes;
@@ -19,21 +19,31 @@ use crate::memory::{self, Request};
 use crate::pack::{Constants, Filters, Piece, Pieces};
 use crate::plan::{Address, Call, Dispatch, Layer, Plan, Portion, Step};
 use crate::schedule::{bands, passes};
+use crate::shelf::{Built, Code, Shelf};
+use crate::{Options, Variant};
 
 /// Cycles in a nanosecond, for estimates.
 const GIGAHERTZ: u64 = 3;
 
 /// Kernels count within a tensor in 32 bits, but only the runtime counts within the arena.
-const MAX_ROOMY_ARENA: u64 = 256 << 30;
+const MAX_GENERAL_ARENA: u64 = 256 << 30;
 
 pub struct Linked {
     pub plan: Plan,
     pub constants: Constants,
     /// In the order of [`Plan::kernels`].
     pub functions: Vec<Function>,
+    /// What takes their place if there is a shelf, and its kernels that were used.
+    pub code: Vec<Arc<Code>>,
+    pub built: Vec<Arc<Built>>,
 }
 
-pub fn link(graph: &KernelGraph, target: &Target, options: &Options) -> Result<Linked> {
+pub fn link(
+    graph: &KernelGraph,
+    target: &Target,
+    options: &Options,
+    shelf: Option<&Shelf>,
+) -> Result<Linked> {
     let (uses, mut model_bytes) = (graph.uses(), 0);
     kernel::walk(&graph.steps, &mut |kernel| model_bytes += Filters::of(kernel).map_or(0, |it| it.bytes()));
     let mut linker = Linker {
@@ -45,6 +55,9 @@ pub fn link(graph: &KernelGraph, target: &Target, options: &Options) -> Result<L
         pieces: Pieces::default(),
         functions: Functions::default(),
         lowered: HashMap::default(),
+        shelf,
+        code: HashMap::default(),
+        built: Vec::new(),
         alive: vec![None; graph.tensors.len()],
         overwrites: Vec::new(),
         workspaces: Vec::new(),
@@ -53,18 +66,27 @@ pub fn link(graph: &KernelGraph, target: &Target, options: &Options) -> Result<L
     let (mut steps, mut reset) = (linker.steps(&graph.steps), linker.steps(&graph.reset));
     let (offsets, arena_bytes) = linker.arena();
     let limit =
-        if target.is_roomy() { MAX_ROOMY_ARENA.min(isize::MAX as u64) } else { limits::MAX_BYTES as u64 };
+        if target.is_general() { MAX_GENERAL_ARENA.min(isize::MAX as u64) } else { limits::MAX_BYTES as u64 };
     if arena_bytes as u64 > limit {
         return Err(Error::new(format!("the model needs {arena_bytes} bytes at once; the limit is {limit}")));
     }
     relocate(&mut steps, &offsets);
     relocate(&mut reset, &offsets);
-    let Linker { plan, pieces, functions, .. } = linker;
+    let Linker { plan, pieces, functions, code, built, .. } = linker;
+    let mut code: Vec<_> = code.into_iter().collect();
+    code.sort_by_key(|(_, number)| *number);
+    let code = code.into_iter().map(|(code, _)| code).collect();
     // A binding is never empty, and ends on a whole unit.
     let whole =
         if target.gpu.is_some() { (pieces.end() + 1).next_multiple_of(Portion::UNIT) } else { pieces.end() };
     let constants = pieces.store(whole + over_read_bytes(target))?;
-    Ok(Linked { plan: Plan { steps, reset, arena_bytes, ..plan }, constants, functions: functions.all })
+    Ok(Linked {
+        plan: Plan { steps, reset, arena_bytes, ..plan },
+        constants,
+        functions: functions.all,
+        code,
+        built,
+    })
 }
 
 struct Linker<'a> {
@@ -77,6 +99,10 @@ struct Linker<'a> {
     functions: Functions,
     /// By [`Likeness`], the layers that have been lowered for a processor.
     lowered: HashMap<Digest, Lowered>,
+    shelf: Option<&'a Shelf>,
+    /// With a shelf: the number of each different code, and the kernels that have been used.
+    code: HashMap<Arc<Code>, usize>,
+    built: Vec<Arc<Built>>,
     /// By tensor: the first and last step that need it.
     alive: Vec<Option<(usize, usize)>>,
     /// A step, its destination, and the tensors that it could overwrite.
@@ -115,6 +141,17 @@ struct Lowered {
     tensors: Vec<TensorId>,
 }
 
+/// The function of `kernels`, after a check that they need what their like did.
+fn lower_again(setting: Setting, kernels: &[&Kernel], variant: Variant, expected: &Needs) -> Function {
+    let facts = |it: &Needs| {
+        let weights: Vec<_> = it.weights.iter().map(|(_, piece)| piece.key()).collect();
+        (it.reserved.tables.clone(), it.reads.clone(), it.may_overwrite.clone(), weights)
+    };
+    let (function, needs) = lower(setting, kernels, variant);
+    assert!(facts(&needs) == facts(expected), "its likeness leaves something out");
+    function
+}
+
 impl Linker<'_> {
     /// The number of a function, or of an equal one, and its tasks.
     fn function(&mut self, function: Function, kernels: &[&Kernel]) -> (usize, usize) {
@@ -126,22 +163,44 @@ impl Linker<'_> {
         (number, tasks)
     }
 
+    /// The same of a kernel from the shelf.
+    fn shelved(&mut self, built: Arc<Built>, kernels: &[&Kernel]) -> (usize, usize) {
+        let (tasks, next) = (built.tasks, self.code.len());
+        let number = *self.code.entry(Arc::clone(&built.code)).or_insert(next);
+        if number == next {
+            self.plan.kernels.push(format!("{}_{next}", schedule_name(kernels)));
+        }
+        self.built.push(built);
+        (number, tasks)
+    }
+
     /// Layers that differ only in their tensors and weights are lowered once.
     fn lower_once(&mut self, kernels: &[&Kernel]) -> ((usize, usize), Needs) {
         let (setting, variant) =
             (self.setting, self.options.variants.get(self.plan.layers.len()).copied().unwrap_or_default());
-        let Likeness { digest, tensors } = Likeness::of(self.graph, kernels, self.target, variant);
+        let choices = (variant, setting.model_bytes);
+        let Likeness { digest, tensors } = Likeness::of(self.graph, kernels, self.target, choices);
+        if let Some(shelf) = self.shelf {
+            let found = shelf.find(&digest);
+            let is_new = found.is_none();
+            let built = found.unwrap_or_else(|| {
+                let (function, needs) = lower(setting, kernels, variant);
+                let code = Arc::new((shelf.build)(&function, self.target));
+                shelf.put(digest, Built { code, tasks: function.tasks, needs, tensors: tensors.clone() })
+            });
+            let needs = built.needs.moved(kernels, &built.tensors, &tensors);
+            if cfg!(debug_assertions) && !is_new {
+                let own = (shelf.build)(&lower_again(setting, kernels, variant, &needs), self.target);
+                assert!(own == *built.code, "its likeness leaves something out");
+            }
+            return (self.shelved(built, kernels), needs);
+        }
         if let Some(Lowered { function, needs, tensors: earlier }) = self.lowered.get(&digest) {
             let needs = needs.moved(kernels, earlier, &tensors);
-            if cfg!(debug_assertions) {
-                let (own, own_needs) = lower(setting, kernels, variant);
-                assert!(self.functions.all[function.0] == own, "its likeness leaves something out");
-                let facts = |it: &Needs| {
-                    let weights: Vec<_> = it.weights.iter().map(|(_, piece)| piece.key()).collect();
-                    (it.reserved.tables.clone(), it.reads.clone(), it.may_overwrite.clone(), weights)
-                };
-                assert!(facts(&own_needs) == facts(&needs), "its likeness leaves something out");
-            }
+            debug_assert!(
+                self.functions.all[function.0] == lower_again(setting, kernels, variant, &needs),
+                "its likeness leaves something out"
+            );
             return (*function, needs);
         }
         let (function, needs) = lower(setting, kernels, variant);

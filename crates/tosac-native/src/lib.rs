@@ -11,7 +11,10 @@ mod lower;
 mod machine;
 mod x86;
 
+use std::borrow::Borrow;
+
 use serde::{Deserialize, Serialize};
+use tosac_codegen::Code;
 use tosac_codegen::loops::Function;
 use tosac_target::{Dot, Isa, PairOrder, Products, Target};
 
@@ -86,34 +89,44 @@ pub fn runs_here(target: &Target) -> bool {
 /// # Panics
 /// Unless it [`supports`] the target.
 pub fn compile(functions: &[Function], names: &[String], target: &Target) -> MachineCode {
+    join(functions.iter().map(|function| compile_one(function, target)), names)
+}
+
+/// One kernel's part of that.
+pub fn compile_one(function: &Function, target: &Target) -> Code {
     assert!(supports(target), "there is no machine code for {}", target.name);
-    let (evex, multiplies, mut all) = (target.isa == Isa::Avx512, &target.multiplies, MachineCode::default());
-    for (function, name) in functions.iter().zip(names) {
-        let (bytes, entry) = match target.isa {
-            Isa::Neon => {
-                let selector =
-                    arm::Arm::new(!multiplies.dots.is_empty(), multiplies.products == Products::Matrix);
-                kernel(function, selector, arm::Assembler::default())
-            }
-            _ => {
-                let vnni = evex || multiplies.dots_accumulate && multiplies.dots.contains(&Dot::U8);
-                kernel(function, x86::X86::new(evex, vnni), x86::Assembler::new(evex))
-            }
-        };
-        let start = all.bytes.len().next_multiple_of(MachineCode::ALIGNMENT);
+    let (evex, multiplies) = (target.isa == Isa::Avx512, &target.multiplies);
+    match target.isa {
+        Isa::Neon => {
+            let selector =
+                arm::Arm::new(!multiplies.dots.is_empty(), multiplies.products == Products::Matrix);
+            kernel(function, selector, arm::Assembler::default())
+        }
+        _ => {
+            let vnni = evex || multiplies.dots_accumulate && multiplies.dots.contains(&Dot::U8);
+            kernel(function, x86::X86::new(evex, vnni), x86::Assembler::new(evex))
+        }
+    }
+}
+
+/// Lays kernels end to end.
+pub fn join(kernels: impl IntoIterator<Item = impl Borrow<Code>>, names: &[String]) -> MachineCode {
+    let mut all = MachineCode::default();
+    for (code, name) in kernels.into_iter().zip(names) {
+        let ((bytes, entry), start) =
+            (code.borrow(), all.bytes.len().next_multiple_of(MachineCode::ALIGNMENT));
         all.bytes.resize(start, 0);
-        all.bytes.extend_from_slice(&bytes);
+        all.bytes.extend_from_slice(bytes);
         all.kernels.push(Symbol { name: name.clone(), start: start + entry, end: all.bytes.len() });
     }
     all
 }
 
-/// A kernel's bytes, and where its instructions start.
 fn kernel<S: Selector>(
     function: &Function,
     mut selector: S,
     mut encoder: impl Encoder<Opcode = S::Opcode>,
-) -> (Vec<u8>, usize) {
+) -> Code {
     lower::lower(function, &mut selector);
     let entry = allocate::allocate(selector.code(), &mut encoder);
     (std::mem::take(encoder.bytes()), entry)

@@ -3,16 +3,33 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use tosac_codegen::Program;
+use tosac_codegen::{Built, Program, Shelf, Shelved};
 use tosac_ir::Module;
-use tosac_runtime::Executable;
+use tosac_runtime::{Executable, Library};
+use tosac_target::Target;
 
 use crate::backend::Maker;
 use crate::code::{Code, Compiled};
 use crate::device::Probes;
 use crate::interface::Interface;
-use crate::program::with_variants;
+use crate::program::{with_shelf, with_variants};
 use crate::{Options, Result, tune};
+
+/// One of a session's graphs as machine code, and its kernels on the shelf. It has no state, and is not tuned.
+pub(crate) fn compile_with(
+    shelf: &Shelf,
+    module: &Module,
+    target: &Target,
+    options: &Options,
+) -> Result<(Compiled, Vec<Arc<Built>>)> {
+    let Shelved { plan, constants, code, kernels } = with_shelf(shelf, module, target, options)?;
+    let (library, interface) =
+        (Library::from_code(&tosac_native::join(code, &plan.kernels))?, Interface::of(module));
+    let (inputs, outputs) = interface.sizes();
+    let code = Code::Native(Arc::new(Executable::new(library, plan, constants, inputs, outputs)?));
+    let (interface, target) = (Arc::new(interface), target.name.clone());
+    Ok((Compiled { interface, code, target, threads: options.threads, cached: false }, kernels))
+}
 
 pub(crate) fn compile(
     module: &Module,

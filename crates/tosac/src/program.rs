@@ -1,6 +1,6 @@
 //! One call of the code generator, as the options ask for it.
 
-use tosac_codegen::{Program, Variant};
+use tosac_codegen::{Program, Shelf, Shelved, Variant};
 use tosac_ir::Module;
 use tosac_target::Target;
 
@@ -14,6 +14,27 @@ pub(crate) fn with_variants(
     probes: Probes,
     variants: &[Variant],
 ) -> Result<Program> {
+    let (target, choices) = setting(target, options, probes, variants);
+    tosac_codegen::compile(module, &target, &choices).map_err(|error| ErrorKind::Model.error(error))
+}
+
+pub(crate) fn with_shelf(
+    shelf: &Shelf,
+    module: &Module,
+    target: &Target,
+    options: &Options,
+) -> Result<Shelved> {
+    let (target, choices) = setting(target, options, Probes::None, &[]);
+    tosac_codegen::compile_with(shelf, module, &target, &choices)
+        .map_err(|error| ErrorKind::Model.error(error))
+}
+
+fn setting(
+    target: &Target,
+    options: &Options,
+    probes: Probes,
+    variants: &[Variant],
+) -> (Target, tosac_codegen::Options) {
     let rounding = match options.reading.matching {
         Match::LiteRt => "litert",
         Match::Micro => "micro",
@@ -26,6 +47,5 @@ pub(crate) fn with_variants(
         threads: options.threads,
     };
     let small = options.optimize.map_or(target.small, |goal| goal == Optimize::Size);
-    tosac_codegen::compile(module, &target.clone().optimized(small), &choices)
-        .map_err(|error| ErrorKind::Model.error(error))
+    (target.clone().optimized(small), choices)
 }

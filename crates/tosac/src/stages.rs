@@ -5,11 +5,14 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use tosac_ir::{Digest, Digester};
+use tosac_codegen::{Built, Shelf};
+use tosac_ir::{Digest, Digester, Module};
 use tosac_legalize::{Cut, End, RUN_NUMBER, Slot, Stage};
 use tosac_runtime::Workspace;
 
-use crate::{Data, ErrorKind, Instance, Model, Options, Result, Tensor, TensorType};
+use crate::backend::Maker;
+use crate::route::Route;
+use crate::{Data, ErrorKind, Instance, Model, Options, Result, Tensor, TensorType, native};
 
 /// Compiled graphs that one session keeps. The one that has gone unused longest makes way.
 const MAX_VARIANTS: usize = 256;
@@ -41,6 +44,8 @@ pub(crate) trait Front {
 /// One stage, compiled for the types of a run's inputs and the values that it has learnt so far.
 struct Variant<R> {
     model: Option<Model>,
+    /// Its kernels stay on the shelf for as long as it lasts.
+    _kernels: Vec<Arc<Built>>,
     end: End<R>,
     idle: Mutex<Vec<Instance>>,
     /// See [`Stages::clock`].
@@ -50,6 +55,7 @@ struct Variant<R> {
 pub(crate) struct Stages<F: Front> {
     pub front: F,
     options: Options,
+    shelf: Shelf,
     variants: Mutex<HashMap<Digest, Arc<Variant<F::Rest>>>>,
     /// One for each of the most runs that have been under way at once.
     workspaces: Mutex<Vec<Workspace>>,
@@ -65,7 +71,15 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl<F: Front> Stages<F> {
     pub fn new(front: F, options: &Options) -> Self {
         let (variants, workspaces, runs, clock) = Default::default();
-        Self { front, options: options.clone(), variants, workspaces, runs, clock }
+        Self {
+            front,
+            options: options.clone(),
+            shelf: Shelf::new(tosac_native::compile_one),
+            variants,
+            workspaces,
+            runs,
+            clock,
+        }
     }
 
     fn first(&self, types: &Types) -> Result<Cut<F::Rest>> {
@@ -139,8 +153,14 @@ impl<F: Front> Stages<F> {
         let variant = self.front.with_weights(|| {
             let Stage { module, end } =
                 self.front.stage(&cut()?).map_err(|error| ErrorKind::Model.error(error))?;
-            let model = module.map(|module| Model::from_module(&module, &self.options)).transpose()?;
-            Ok(Arc::new(Variant { model, end, idle: Mutex::default(), last_use: now.into() }))
+            let (model, kernels) = module.map(|module| self.compile(&module)).transpose()?.unzip();
+            Ok(Arc::new(Variant {
+                model,
+                _kernels: kernels.unwrap_or_default(),
+                end,
+                idle: Mutex::default(),
+                last_use: now.into(),
+            }))
         })?;
         let mut variants = locked(&self.variants);
         if variants.len() >= MAX_VARIANTS
@@ -150,6 +170,16 @@ impl<F: Front> Stages<F> {
         }
         variants.insert(key, Arc::clone(&variant));
         Ok(variant)
+    }
+
+    fn compile(&self, module: &Module) -> Result<(Model, Vec<Arc<Built>>)> {
+        let (compiled, kernels) = match Route::choose(&self.options)? {
+            Route::Native(Maker::Native(target)) if !self.options.tune => {
+                native::compile_with(&self.shelf, module, &target, &self.options)?
+            }
+            route => (route.compile(module, &self.options)?, Vec::new()),
+        };
+        Ok((Model(compiled), kernels))
     }
 
     /// A new instance of `model`. If it has memory of its own, those that have gone unused longest make way.
