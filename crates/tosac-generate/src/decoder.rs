@@ -155,6 +155,11 @@ impl Decoder {
         Ok(())
     }
 
+    /// Compiles the step that a long prompt starts with.
+    pub fn prepare_first_chunk(&mut self) -> Result<()> {
+        self.compile(self.next_step(0, self.context()).0)
+    }
+
     fn compile(&mut self, step: Step) -> Result<()> {
         if let Entry::Vacant(entry) = self.models.entry(step) {
             entry.insert(self.file.compile(step)?);

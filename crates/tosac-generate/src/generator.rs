@@ -53,12 +53,16 @@ impl Generator {
         let (tokenizer, decoder) = thread::scope(|scope| {
             let reading = thread::Builder::new().spawn_scoped(scope, || Tokenizer::read(folder));
             let file = File::open(folder.join(&config.decoder.filename), &config, options, context);
-            let decoder = file.and_then(Decoder::new);
+            let mut decoder = file.and_then(Decoder::new)?;
+            // Most prompts will need it, and until the tokenizer is ready there is nothing else to do.
+            if reading.as_ref().is_ok_and(|thread| !thread.is_finished()) {
+                decoder.prepare_first_chunk()?;
+            }
             let tokenizer = match reading {
                 Ok(thread) => thread.join().unwrap_or_else(|cause| panic::resume_unwind(cause)),
                 Err(_) => Tokenizer::read(folder),
             };
-            Ok::<_, Error>((tokenizer?, decoder?))
+            Ok::<_, Error>((tokenizer?, decoder))
         })?;
         let (folder, end_tokens, context) = (folder.to_owned(), config.end_tokens(), decoder.context());
         Ok(Self(Arc::new(Shared {
