@@ -56,6 +56,11 @@ def odd_tail(name: str, function: Function, high: float, degree: int) -> Fit:
     return Fit(name, f"{name.lower()}(x) = x + x^3 P(x^2)", tail, 0, high**2, degree, scale)
 
 
+def log_in_base(base: int) -> Fit:
+    meaning = f"log{base}(1 + f) = f P(f)"
+    return Fit(f"LOG{base}", meaning, lambda f: mp.log(1 + f, base) / f, -0.2929, 0.4143, 8)
+
+
 def bessel_far(order: int) -> Fit:
     scaled = of_inverse(lambda x: mp.besseli(order, x) * mp.exp(-x) * mp.sqrt(x))
     return Fit(f"I{order}_FAR", f"i{order}(x) = exp(x) / sqrt(x) P(1 / x)", scaled, 1 / 100, 1 / 6, 5)
@@ -115,14 +120,25 @@ def fits() -> list[Fit]:
             lambda f: mp.log1p(f) / f**2,
         ),
         Fit("LOG1P_UNIT", "log(1 + e) = e P(e)", lambda e: mp.log1p(e) / e, 0, 1, 8),
+        log_in_base(2),
+        log_in_base(10),
         Fit(
-            "LOG_WIDE",
-            "2 atanh(s) = 2 s + 2/3 s^3 + s^5 P(s^2)",
-            of_square(lambda s: (2 * mp.atanh(s) - 2 * s - 2 * s**3 / 3) / s**5),
+            "LOG2_WIDE",
+            "log2((1 + s) / (1 - s)) = s (2 / ln(2) + s^2 P(s^2))",
+            of_square(lambda s: 2 * (mp.atanh(s) - s) / mp.ln2 / s**3),
             0,
             0.1716**2,
-            2,
-            of_square(lambda s: 2 * mp.atanh(s) / s**5),
+            3,
+            of_square(lambda s: 2 * mp.atanh(s) / mp.ln2 / s**3),
+        ),
+        Fit(
+            "CBRT",
+            "(1 + e)^(-2/3) = 1 + e P(e)",
+            lambda e: (mp.cbrt(1 + e) ** -2 - 1) / e,
+            -0.105,
+            0.105,
+            5,
+            lambda e: 1 / e,
         ),
         odd_tail("SIN", mp.sin, 0.8, 2),
         Fit(
@@ -273,6 +289,7 @@ def quadrant_tables() -> str:
 def main() -> None:
     parts = [
         "//! Polynomial coefficients, lowest first. Written by `scripts/fit.py`: change that, not this.\n"
+        '#![allow(clippy::approx_constant, reason = "a fit may come near a constant")]\n'
     ]
     for fit in fits():
         coefficients, error = solve(fit)

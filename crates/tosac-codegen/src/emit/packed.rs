@@ -41,13 +41,12 @@ impl Packing {
     fn holding(&self, range: Range) -> Option<DType> {
         [self.signed, self.signed.to_unsigned()].into_iter().find(|&dtype| range.within(Range::stored(dtype)))
     }
+}
 
-    /// The first element's place, if the others follow it.
-    fn contiguous(&self, place: &Place) -> Option<Place> {
-        let size = self.signed.size();
-        let fits = place.storage.size() == size && place.bytes.stride(LANE) == Some(size as i64);
-        fits.then(|| Place { bytes: place.bytes.fix(LANE, 0), ..place.clone() })
-    }
+/// The first element's place, if it has this size and the others follow it.
+fn contiguous(place: &Place, size: usize) -> Option<Place> {
+    let fits = place.storage.size() == size && place.bytes.stride(LANE) == Some(size as i64);
+    fits.then(|| Place { bytes: place.bytes.fix(LANE, 0), ..place.clone() })
 }
 
 impl Frame<'_> {
@@ -62,8 +61,15 @@ impl Frame<'_> {
     /// Computes and stores one packed vector, which starts at `first` and runs along `axis`, and returns how many
     /// elements that was. Declines if that is more than `most`, or if a term needs whole lanes.
     pub fn finish_packed(&self, b: &mut Builder, first: &[Index], axis: usize, most: usize) -> Option<usize> {
-        let (lanes, size) =
-            (self.target.widest(), self.graph.edge(self.kernel.destination).layout.storage.size());
+        let size = self.graph.edge(self.kernel.destination).layout.storage.size();
+        let reads_halves = |id: &Id| match self.kernel.body.term(*id) {
+            Term::Load(tensor, _) => self.graph.edge(*tensor).layout.storage.size() == 2,
+            _ => false,
+        };
+        // Bytes that are made from 16-bit elements, such as their comparisons, are computed at that width.
+        let narrows =
+            size == 1 && !self.target.vectors.whole_accesses && self.kernel.terms().iter().any(reads_halves);
+        let (lanes, stored, size) = (self.target.widest(), size, if narrows { 2 } else { size });
         let count = lanes * 4 / size;
         if lanes == 1 || size > 2 || count > most || self.kernel.scatter.is_some() {
             return None;
@@ -73,15 +79,21 @@ impl Frame<'_> {
         let signed = if size == 1 { DType::I8 } else { DType::I16 };
         let mut packing =
             Packing { signed, words: Type { kind: Kind::I32, lanes }, at, values: HashMap::new() };
-        let place = Place { storage: DType::I32, ..packing.contiguous(&self.output(&packing.at))? };
+        let place = contiguous(&self.output(&packing.at), stored)?;
         // In order, so that nothing recurses. A term that declines matters only if the result needs it.
         for id in self.kernel.terms() {
             if let Some(value) = self.packed_term(b, &packing, id) {
                 packing.values.insert(id, value);
             }
         }
-        let words =
+        let mut words =
             packing.values.get(&self.kernel.result).copied().or_else(|| self.in_halves(b, &packing))?;
+        if narrows {
+            let upper = b.with(Op::ShrUnsigned, words, 8);
+            let bytes = [b.with(Op::And, words, 0xff), b.with(Op::And, upper, 0xff00)];
+            words = b.apply(Op::Or, &bytes);
+        }
+        let place = Place { storage: if narrows { DType::U16 } else { DType::I32 }, ..place };
         b.push(Statement::Store { place, values: vec![words], count: lanes, clamp: None });
         Some(count)
     }
@@ -129,7 +141,12 @@ impl Frame<'_> {
                 let place = self.loaded(*tensor, coordinates, &packing.at);
                 let lanes = packing.words.lanes;
                 if place.bytes.mentions(LANE) {
-                    return Some(b.load(packing.contiguous(&place)?, Format::Word, lanes, lanes));
+                    return Some(b.load(
+                        contiguous(&place, packing.signed.size())?,
+                        Format::Word,
+                        lanes,
+                        lanes,
+                    ));
                 }
                 let scalar = b.load(place, Format::Element, 1, 1);
                 let element = b.with(Op::And, scalar, (1 << packing.bits()) - 1);

@@ -1,5 +1,5 @@
 //! Finds costly work that only the chosen side of a select needs, so that it can be skipped when no lane
-//! chooses it. The reduction of huge angles for `sin` is such work.
+//! chooses it. The reduction of huge angles for `sin` is such work, and so are the special cases of `log` and `pow`.
 
 use tosac_opt::expr::{Body, Id, Op, Term};
 
@@ -23,15 +23,22 @@ impl Rare {
     }
 }
 
-/// Work among `needed` that gathers from memory and can be skipped. None of it is needed by work earlier in the list.
+/// Whether a mask marks the numbers outside a range, by a sum that wraps and one comparison.
+fn marks_outliers(body: &Body, mask: Id) -> bool {
+    let Some(&[bound, sum]) = body.as_apply(mask, Op::Less) else { return false };
+    let adds_literal = body.as_apply(sum, Op::Add).is_some_and(|terms| body.as_int(terms[1]).is_some());
+    body.as_int(bound).is_some() && adds_literal && body.as_offset(sum).is_none()
+}
+
+/// Work among `needed` that can be skipped, and that gathers from memory or is for outliers. None of it is needed by
+/// work earlier in the list.
 pub fn find(body: &Body, needed: &[Id]) -> Vec<Rare> {
     let gathers = |id: &Id| matches!(body.term(*id), Term::Gather { .. });
     let mut found: Vec<Rare> = Vec::new();
-    if !needed.iter().any(gathers) {
-        return found;
-    }
+    let has_gathers = needed.iter().any(gathers);
     let mut masks: Vec<Id> =
         needed.iter().filter_map(|&id| Some(body.as_apply(id, Op::Select)?[0])).collect();
+    masks.retain(|&mask| has_gathers || marks_outliers(body, mask));
     masks.sort_by_key(|mask| mask.index());
     masks.dedup();
     for rare in masks.into_iter().map(|mask| behind(body, needed, mask)) {
@@ -39,7 +46,8 @@ pub fn find(body: &Body, needed: &[Id]) -> Vec<Rare> {
         let in_order = || rare.needed(body).iter().all(|id| !rare.selects.contains(id));
         let apart =
             || found.iter().all(|earlier| !earlier.needed(body).iter().any(|id| rare.terms.contains(id)));
-        if rare.terms.len() >= LEAST_TERMS && rare.terms.iter().any(gathers) && in_order() && apart() {
+        let pays = marks_outliers(body, rare.mask) || rare.terms.iter().any(gathers);
+        if rare.terms.len() >= LEAST_TERMS && pays && in_order() && apart() {
             found.push(rare);
         }
     }

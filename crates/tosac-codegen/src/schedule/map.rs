@@ -10,7 +10,7 @@ use super::spread::{moved, spread};
 use super::{Rows, Schedule};
 use crate::emit::{Frame, Span};
 use crate::job::Job;
-use crate::loops::Builder;
+use crate::loops::{Builder, Level, Statement};
 
 /// Bodies with at most this many terms handle several vectors in each round of their loop.
 const SHORT_BODY: usize = 12;
@@ -21,6 +21,8 @@ const LONG_BODY: usize = 96;
 /// The same where 32 registers hold more values. Without it, `pow` waits for its own results.
 const LONG_BODY_IN_32: usize = 256;
 const LEAST_CHAINED_POINTS: usize = 4096;
+const LINE_BYTES: usize = 64;
+const BYTES_AHEAD: usize = 1024;
 
 /// The position of everything that `terms` read.
 pub fn addresses(graph: &KernelGraph, body: &Body, terms: &[Id]) -> Vec<Index> {
@@ -80,10 +82,12 @@ pub struct Map {
     /// The vectors in a round, of lanes and of packed elements.
     vectors: usize,
     packed_vectors: usize,
+    /// Whether the result's lines are fetched early. A store that straddles two absent lines waits for each in turn.
+    prefetches: bool,
 }
 
 impl Map {
-    pub fn plan(Job { kernel, target, .. }: Job) -> Self {
+    pub fn plan(job @ Job { kernel, target, .. }: Job) -> Self {
         let (terms, has_vectors, whole) =
             (kernel.terms().len(), target.widest() > 1, target.vectors.whole_accesses);
         let unrolls = !(target.small || whole);
@@ -92,7 +96,11 @@ impl Map {
             && unrolls
             && (SHORT_BODY + 1..=longest).contains(&terms)
             && kernel.shape.iter().product::<usize>() >= LEAST_CHAINED_POINTS;
+        let (bytes, caches) = (job.edge(kernel.destination).bytes(), target.caches);
+        let is_cached =
+            caches.streams_from_bytes.is_some_and(|most| (caches.l1_bytes..most).contains(&bytes));
         Self {
+            prefetches: is_cached && kernel.shape.len() == 1 && kernel.scatter.is_none(),
             chained,
             vectors: if chained || whole || has_vectors && terms <= SHORT_BODY { 4 } else { 1 },
             packed_vectors: if unrolls && terms <= SHORT_PACKED_BODY { 4 } else { 1 },
@@ -132,6 +140,16 @@ impl Schedule for Map {
         let (axis, in_pairs) = (f.kernel.shape.len() - 1, f.kernel.scatter.is_none() && f.shuffles_lookups());
         let packed = f.packed_width(axis).map_or(0, |width| width * self.packed_vectors);
         spread(f.kernel, b, (axis, packed.max(f.target.widest() * self.vectors)), &mut |b, first, count| {
+            if self.prefetches {
+                let place = f.output(first);
+                let (size, lines) = (place.storage.size(), count * place.storage.size() / LINE_BYTES);
+                for line in 0..lines {
+                    b.push(Statement::Prefetch(
+                        place.plus((BYTES_AHEAD + line * LINE_BYTES) / size),
+                        Level::First,
+                    ));
+                }
+            }
             let mut done = 0;
             while let Some(packed) = f.finish_packed(b, &moved(first, axis, done), axis, count - done) {
                 done += packed;

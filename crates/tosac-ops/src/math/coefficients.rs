@@ -1,4 +1,5 @@
 //! Polynomial coefficients, lowest first. Written by `scripts/fit.py`: change that, not this.
+#![allow(clippy::approx_constant, reason = "a fit may come near a constant")]
 
 /// `exp(r) = 1 + r + r^2 P(r)`; P on -0.347..0.347, relative error 1.4e-08.
 pub const EXP: [f32; 5] = [0.49999997, 0.16666546, 0.041667435, 0.008366265, 0.0013870675];
@@ -20,8 +21,37 @@ pub const LOG1P_UNIT: [f32; 9] = [
     0.003949918,
 ];
 
-/// `2 atanh(s) = 2 s + 2/3 s^3 + s^5 P(s^2)`; P on 0..0.0294, relative error 8.5e-12.
-pub const LOG_WIDE: [f32; 3] = [0.40000153, 0.28547093, 0.23419514];
+/// `log2(1 + f) = f P(f)`; P on -0.293..0.414, relative error 2.8e-08.
+pub const LOG2: [f32; 9] = [
+    1.442695,
+    -0.7213474,
+    0.480909,
+    -0.36070052,
+    0.28795236,
+    -0.23901631,
+    0.21549419,
+    -0.2067793,
+    0.12579288,
+];
+
+/// `log10(1 + f) = f P(f)`; P on -0.293..0.414, relative error 4.5e-08.
+pub const LOG10: [f32; 9] = [
+    0.43429446,
+    -0.21714723,
+    0.14477059,
+    -0.10857976,
+    0.08659602,
+    -0.07195483,
+    0.06574288,
+    -0.062537394,
+    0.035802025,
+];
+
+/// `log2((1 + s) / (1 - s)) = s (2 / ln(2) + s^2 P(s^2))`; P on 0..0.0294, relative error 1.1e-11.
+pub const LOG2_WIDE: [f32; 4] = [0.9617967, 0.5770788, 0.41192728, 0.33648974];
+
+/// `(1 + e)^(-2/3) = 1 + e P(e)`; P on -0.105..0.105, relative error 1.3e-09.
+pub const CBRT: [f32; 6] = [-0.66666675, 0.5555556, -0.4937757, 0.45264897, -0.43080857, 0.40503132];
 
 /// `sin(x) = x + x^3 P(x^2)`; P on 0..0.64, relative error 4.6e-09.
 pub const SIN: [f32; 3] = [-0.16666654, 0.008332095, -0.0001950554];

@@ -139,18 +139,27 @@ pub fn ldexp<'s>(x: Expr<'s>, y: Expr<'s>) -> Expr<'s> {
 
 /// C's `powf`, special cases included.
 pub fn pow<'s>(x: Expr<'s>, y: Expr<'s>) -> Expr<'s> {
-    let base = x.abs();
-    let product = wide_log(base).times(y);
-    let low = product.high.abs().lt(-LOWEST).select(product.low, 0.0);
-    let magnitude = Exponential::of_wide(Wide { high: product.high.clamp(LOWEST, HIGHEST), low }).value();
+    let log = wide_log2(x.abs());
+    let rounded = y.fma(log.high, ROUNDER);
+    let rest = y.fma(log.low, y.fma(log.high, ROUNDER - rounded));
+    let parts = Exponential::from_parts(rounded, rest * LN_2);
+    let scale = power_of_two(parts.power);
+    let marked = (rounded.bits() | (x.bits() & SIGN_BIT)).float_from_bits();
+    let is_unusual = is_outside(marked, ROUNDER as f32 - 125.0, ROUNDER as f32 + 125.0);
+    let power = is_unusual.select(unusual_pow(x, y, y * log.high, parts), parts.tail.fma(scale, scale));
+    // The exponential's last bit could take the largest number to infinity.
+    y.eq(1.0).select(x, power)
+}
 
+/// For any operands, given `log2` of the result's size, and that size where it is within 2^±200.
+fn unusual_pow<'s>(x: Expr<'s>, y: Expr<'s>, log: Expr<'s>, size: Exponential<'s>) -> Expr<'s> {
+    let magnitude = log.abs().lt(200.0).select(size.value(), log.lt(0.0).select(0.0, log * INFINITY));
     let integer = y.floor().eq(y);
     let half = y * 0.5;
     let signed = (integer & half.floor().lt(half)).select(times_sign(magnitude, x), magnitude);
     let undefined = x.lt(0.0) & x.gt(-INFINITY) & !integer;
-    let one = y.eq(0.0) | x.eq(1.0) | (base.eq(1.0) & y.abs().eq(INFINITY));
-    // The exponential's last bit could take the largest number to infinity.
-    one.select(1.0, y.eq(1.0).select(x, undefined.select(NAN, signed)))
+    let one = y.eq(0.0) | x.eq(1.0) | (x.eq(-1.0) & y.abs().eq(INFINITY));
+    one.select(1.0, undefined.select(NAN, signed))
 }
 
 /// A modified Bessel function of `|x|`, given its value for `|x| < 6`.

@@ -1,8 +1,8 @@
 //! Logarithms.
 
-use std::f64::consts::{LN_2, LOG2_E, LOG10_2, LOG10_E};
+use std::f64::consts::{LN_2, LOG2_E, LOG10_2};
 
-use super::coefficients::{LOG, LOG_WIDE};
+use super::coefficients::{LOG, LOG2, LOG2_WIDE, LOG10};
 use super::*;
 
 /// `(1 + fraction) * 2^exponent`, with `1 + fraction` between sqrt(1/2) and sqrt(2).
@@ -19,24 +19,21 @@ impl<'s> Split<'s> {
         Self { exponent: exponent.to_f32(), fraction: significand - 1.0 }
     }
 
+    /// Where `x` has no finite logarithm, the exponent is that logarithm.
     fn of(x: Expr<'s>) -> Self {
         let subnormal = x.lt(f32::MIN_POSITIVE);
-        let split = Self::of_normal(subnormal.select(x * 2f64.powi(24), x));
-        Self { exponent: split.exponent - subnormal.select(24.0, 0.0), ..split }
+        let (usual, scaled) = (Self::of_normal(x), Self::of_normal(subnormal.select(x * 2f64.powi(24), x)));
+        let exponent = with_special_values(x, scaled.exponent - subnormal.select(24.0, 0.0));
+        let is_unusual = is_outside(x, f32::MIN_POSITIVE, f32::MAX);
+        Self {
+            exponent: is_unusual.select(exponent, usual.exponent),
+            fraction: is_unusual.select(scaled.fraction, usual.fraction),
+        }
     }
 
     /// `log(1 + fraction) - fraction`, divided by the fraction.
     fn curve(&self) -> Expr<'s> {
         self.fraction * polynomial(self.fraction, &LOG)
-    }
-
-    fn log_of_significand(&self) -> Expr<'s> {
-        self.curve().fma(self.fraction, self.fraction)
-    }
-
-    /// `log(1 + fraction) * factor`, with the leading term rounded only once.
-    fn scaled_log_of_significand(&self, factor: f64) -> Expr<'s> {
-        self.fraction.fma(factor, self.fraction * self.curve().fma(factor, rounding_residue(factor)))
     }
 }
 
@@ -48,18 +45,19 @@ fn with_special_values<'s>(x: Expr<'s>, ordinary: Expr<'s>) -> Expr<'s> {
 
 pub fn log(x: Expr) -> Expr {
     let split = Split::of(x);
-    with_special_values(x, split.exponent.fma(LN_2, split.log_of_significand()))
+    split.exponent.fma(LN_2, split.curve().fma(split.fraction, split.fraction))
 }
 
 pub fn log2(x: Expr) -> Expr {
-    let split = Split::of(x);
-    with_special_values(x, split.exponent + split.scaled_log_of_significand(LOG2_E))
+    let Split { exponent, fraction } = Split::of(x);
+    fraction.fma(polynomial(fraction, &LOG2), exponent)
 }
 
 pub fn log10(x: Expr) -> Expr {
-    let split = Split::of(x);
-    let rest = split.exponent.fma(rounding_residue(LOG10_2), split.scaled_log_of_significand(LOG10_E));
-    with_special_values(x, split.exponent.fma(LOG10_2, rest))
+    let Split { exponent, fraction } = Split::of(x);
+    // Both parts of the factor are positive, so that an infinite exponent stays infinite.
+    let high = f64::from((LOG10_2 as f32).next_down());
+    exponent.fma(high, fraction.fma(polynomial(fraction, &LOG10), exponent * (LOG10_2 - high)))
 }
 
 pub fn log1p(x: Expr) -> Expr {
@@ -87,24 +85,20 @@ pub fn logit(x: Expr) -> Expr {
     margin.lt(0.0).select(NAN, times_sign(magnitude, signed_distance))
 }
 
-/// `log(x)` to about 34 bits. The low part is meaningless where the high part is not finite.
-pub(super) fn wide_log(x: Expr) -> Wide {
+/// `log2(x)` to about 31 bits. The low part is meaningless where the high part is not finite.
+pub(super) fn wide_log2(x: Expr) -> Wide {
     let Split { exponent, fraction } = Split::of(x);
-    // log(1 + f) = 2 atanh(s) with s = f / (2 + f).
-    let divisor = fraction + 2.0;
-    let s = fraction / divisor;
-    let twice = s + s;
-    let lost_in_s = (-s).fma(fraction, fraction - twice) / divisor;
-    let square = Wide::product(s, s);
-    let cube = square.times(s);
-    let cubic = cube
-        .times_constant(2.0 / 3.0)
-        .plus_low(cube.high, square.high * polynomial(square.high, &LOG_WIDE))
-        .plus_low(lost_in_s, square.high.fma(2.0, 2.0));
+    // log(1 + f) = -2 atanh(s) with s = -f / (2 + f). The signs are those that need no negation.
+    let inverse = -1.0 / (fraction + 2.0);
+    let s = fraction * inverse;
+    let lost_in_s = s.fma(fraction, s.fma(2.0, fraction)) * inverse;
+    let (square, leading) = (s * s, -2.0 * LOG2_E);
+    let curve = polynomial(square, &LOG2_WIDE.map(|coefficient| -coefficient));
+    let factor = square.fma(curve, leading);
+    let lost_in_factor = square.fma(curve, leading - factor) + rounding_residue(leading);
 
-    let whole = Wide::scaled(exponent, LN_2);
-    let first = Wide::ordered_sum(whole.high, twice);
-    let second = Wide::ordered_sum(first.high, cubic.high);
-    let sum = Wide::ordered_sum(second.high, (whole.low + first.low) + (second.low + cubic.low));
-    Wide { high: with_special_values(x, sum.high), low: sum.low }
+    let high = s.fma(factor, exponent);
+    Wide { high, low: s.fma(factor, exponent - high) }
+        .plus_low(s, lost_in_factor)
+        .plus_low(lost_in_s, square.fma(leading, leading))
 }

@@ -45,6 +45,13 @@ fn power_of_two(exponent: Expr) -> Expr {
     ((exponent + EXPONENT_BIAS) << FRACTION_BITS).float_from_bits()
 }
 
+/// Whether the bits of `x` are outside those of `low` to `high`, which are positive. The compiler takes this test
+/// to fail nearly always, and skips long work that only its success needs.
+fn is_outside(x: Expr, low: f32, high: f32) -> Expr {
+    let [low, high] = [low, high].map(|bound| bound.to_bits() as i32);
+    (x.bits() + SIGN_BIT.wrapping_sub(low)).gt(SIGN_BIT + (high - low))
+}
+
 /// Horner's rule; the coefficients come lowest first and there are at least two.
 fn polynomial<'s>(x: Expr<'s>, coefficients: &[f32]) -> Expr<'s> {
     let (&highest, rest) = coefficients.split_last().expect("a polynomial has coefficients");

@@ -1,19 +1,21 @@
 //! Roots other than the square root, which is primitive.
 
+use super::coefficients::CBRT;
 use super::*;
 use crate::DType;
 
 pub fn cbrt(x: Expr) -> Expr {
-    let tiny = x.abs().lt(2f64.powi(-100));
-    let size = tiny.select(x.abs() * 2f64.powi(48), x.abs());
-    // A float's bits are nearly its logarithm, so a third of them is within 4 % of the root.
-    let bias = (2.0 / 3.0 * f64::from(EXPONENT_BIAS) - 0.0331) * 2f64.powi(FRACTION_BITS);
-    let mut root = size.bits().to_f32().fma(1.0 / 3.0, bias).cast(DType::I32).float_from_bits();
-    for _ in 0..3 {
-        root = (size / (root * root) - root).fma(1.0 / 3.0, root);
-    }
-    let ordinary = size.gt(0.0) & size.lt(INFINITY);
-    ordinary.select(times_sign(tiny.select(root * 2f64.powi(-16), root), x), x)
+    // A float's bits are nearly its logarithm, so a third of them gives the inverse root within 3.5 %. Those of a
+    // subnormal number are the number itself, which takes one more conversion.
+    let unit = 2f64.powi(FRACTION_BITS);
+    let (bias, bits) = ((4.0 / 3.0 * f64::from(EXPONENT_BIAS) - 0.0662) * unit, x.abs().bits().to_f32());
+    let of_subnormal = bits.bits().to_f32().fma(-1.0 / 3.0, bias + 149.0 / 3.0 * unit);
+    let guess = bits.lt(unit).select(of_subnormal, bits.fma(-1.0 / 3.0, bias));
+    let inverse = guess.cast(DType::I32).float_from_bits();
+    let rough = x * inverse * inverse;
+    // The polynomial's degree is odd and its last coefficient positive, so infinities come through.
+    let excess = rough.abs().fma(inverse, -1.0);
+    (rough * excess).fma(polynomial(excess, &CBRT), rough)
 }
 
 /// C's `hypotf`: it overflows only if the result does, and infinity wins over NaN.

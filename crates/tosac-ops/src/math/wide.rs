@@ -21,12 +21,6 @@ impl<'s> Wide<'s> {
         Self::product(x, x.constant_like(constant)).plus_low(x, rounding_residue(constant))
     }
 
-    /// Exact when `|larger| >= |smaller|` or `larger` is zero.
-    pub fn ordered_sum(larger: Expr<'s>, smaller: Expr<'s>) -> Self {
-        let high = larger + smaller;
-        Self { high, low: smaller - (high - larger) }
-    }
-
     pub fn sum(a: Expr<'s>, b: Expr<'s>) -> Self {
         let high = a + b;
         let part_of_b = high - a;
