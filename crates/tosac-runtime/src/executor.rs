@@ -197,12 +197,12 @@ impl Executor {
             Some(enough) => memory.insert(enough),
             None => memory.insert(Memory::zeroed(bytes, boundary)?),
         };
-        let arena = memory.as_mut_ptr();
+        let [arena, scratch] =
+            memory.divide(plan.arena_bytes.next_multiple_of(plan.alignment), scratch_start);
         for &(slot, offset) in &self.arena_slots {
             self.bindings.addresses[slot] = arena.wrapping_add(offset).cast();
         }
-        (self.bindings.scratch, self.bindings.scratch_stride) =
-            (arena.wrapping_add(scratch_start), scratch_stride);
+        (self.bindings.scratch, self.bindings.scratch_stride) = (scratch, scratch_stride);
         Ok(())
     }
 
