@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 
 pytestmark = pytest.mark.long
@@ -17,6 +19,15 @@ interpreter.allocate_tensors()
 interpreter.invoke()
 print(interpreter.get_tensor(interpreter.get_output_details()[0]["index"]).shape)
 print(tosac.fuse(tosac.ops.exp2, backend=sys.argv[1])(numpy.float32([3]))[0])
+"""
+PEAKS = """
+<ir_version: 10, opset_import: ["" : 21]>
+main (float[n, 2, h, w] x) => (float[n, 2, 1, 1] y) { y = GlobalMaxPool(x) }
+"""
+FIND_PEAKS = """
+import numpy, tosac.onnxruntime
+session = tosac.onnxruntime.InferenceSession("peaks.onnx")
+print(session.run(None, {"x": numpy.load("x.npy")})[0].ravel().tolist())
 """
 
 
@@ -44,6 +55,8 @@ def test_an_install_classifies_the_example(
     package = sources.get(source) or request.getfixturevalue("wheel")
     scripts, work = tmp_path / "clean environment/bin", tmp_path / "work"
     shutil.copytree(root / "examples/digits", work)
+    onnx.save(onnx.parser.parse_model(PEAKS), work / "peaks.onnx")
+    np.save(work / "x.npy", np.arange(18, dtype=np.float32).reshape(1, 2, 3, 3))
     inherited = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "CC")}
 
     def classify(backend: str) -> None:
@@ -58,6 +71,10 @@ def test_an_install_classifies_the_example(
             "(1, 10)",
             "8.0",
         ]
+        arguments = ["peaks.onnx", "--input", "x.npy", "--output", f"{backend}.npy", "--backend", backend]
+        run(scripts / "tosac", "run", *arguments, cwd=work, env=env)
+        assert np.load(work / f"{backend}.npy").ravel().tolist() == [8, 17]
+        assert run(scripts / "python", "-c", FIND_PEAKS, cwd=work, env=env) == "[8.0, 17.0]\n"
 
     run(sys.executable, "-m", "venv", scripts.parent, cwd=work)
     run(scripts / "python", "-m", "pip", "install", package, cwd=work, env=inherited)
