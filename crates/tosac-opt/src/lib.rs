@@ -18,6 +18,7 @@ mod side_by_side;
 mod verify;
 
 pub use likeness::Likeness;
+pub use rewrite::limits::without_limits;
 pub use rewrite::simplify;
 use tosac_ir::{Module, Result};
 use tosac_target::Target;

@@ -3,7 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
-use tosac_ir::{Builder, Graph, Module, Node, Op, Scalar, Tensor, ValueId};
+use tosac_ir::{Builder, Graph, Module, Node, Op, Tensor, ValueId};
+use tosac_opt::without_limits;
 
 use super::configuration::{Configuration, Extra};
 use super::coverage::Test;
@@ -81,17 +82,6 @@ fn fold(graph: &Graph) -> Result<HashMap<ValueId, Tensor>> {
     Ok(constants)
 }
 
-/// TFLite limits most float results to the largest `f32`. That makes no other configuration of an operator, so a clamp
-/// loses such bounds, and goes if it has no others.
-fn without_limits(op: &Op) -> Option<Op> {
-    let &Op::Clamp { min: Scalar::Float(min), max: Scalar::Float(max), nan_mode } = op else {
-        return Some(op.clone());
-    };
-    let [min, max] =
-        [min, max].map(|it| if it.abs() == f64::from(f32::MAX) { it * f64::INFINITY } else { it });
-    (min.is_finite() || max.is_finite()).then(|| Op::Clamp { min: min.into(), max: max.into(), nan_mode })
-}
-
 /// The nodes of `group` that `outputs` need. What they read from elsewhere becomes an input.
 fn subgraph(
     graph: &Graph,
@@ -120,7 +110,8 @@ fn subgraph(
             copies.insert(*value, copy);
             operands.push(copy);
         }
-        let results = match without_limits(&node.op) {
+        // Limits make no other configuration of an operator.
+        let results = match without_limits(&node.op, outputs.first().map(|&output| graph.ty(output).dtype)) {
             None if group.len() > 1 => operands,
             op => builder.push(op.unwrap_or_else(|| node.op.clone()), &operands)?,
         };

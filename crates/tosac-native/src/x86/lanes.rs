@@ -1,13 +1,8 @@
-//! Shuffles, narrowing and tables.
-
-use tosac_ir::DType;
-use tosac_opt::expr::{Kind, Op, Range};
+//! Shuffles and tables.
 
 use super::X86;
-use super::arithmetic::QUIETLY;
 use super::opcodes::*;
 use crate::code::{Access, Address, Home, Reg};
-use crate::machine::{as_integers, binding_sides};
 
 /// Four choices out of four, as an immediate.
 fn two_bits_each(choices: impl IntoIterator<Item = usize>) -> usize {
@@ -107,65 +102,9 @@ impl X86 {
     }
 
     /// Packs a vector into half its width, in order.
-    fn fold(&mut self, pack: Opcode, vector: Reg, bytes: usize) -> Reg {
+    pub(super) fn fold(&mut self, pack: Opcode, vector: Reg, bytes: usize) -> Reg {
         let upper = if bytes == 32 { self.block(vector, 1) } else { vector };
         self.emit(pack, 16, &[vector, upper])
-    }
-
-    pub(super) fn pack(
-        &mut self,
-        storage: DType,
-        kind: Kind,
-        values: &[Reg],
-        clamp: Option<Range>,
-        bytes: usize,
-    ) -> Option<Reg> {
-        let (size, dtype) = (storage.size(), as_integers(storage));
-        let words = if dtype == DType::U16 { PACK_WORDS_UNSIGNED } else { PACK_WORDS };
-        let halves = if dtype == DType::I8 { PACK_HALVES } else { PACK_HALVES_UNSIGNED };
-        let mut bounds = clamp.unwrap_or(Range::stored(storage));
-        // AVX-512 saturates to an unsigned type only from one, so the lower bound comes first.
-        let mut cut = |this: &mut Self, opcode: Opcode, from: DType, mut value: Reg| {
-            let saturations = if clamp.is_none() {
-                0
-            } else if dtype.is_signed() {
-                1
-            } else {
-                2
-            };
-            if saturations == 2 {
-                let low = this.code.repeated(std::mem::replace(&mut bounds.0, 0), from.size(), 64);
-                value = this.on_integers(Op::Max, from, 64, value, low)?;
-            }
-            Some(this.emit(opcode.moved(-saturations * SATURATED as i8), 64, &[value]))
-        };
-        let mut packed = match (kind, values, size) {
-            (Kind::F32, &[_], 2) => return Some(self.with(TO_HALVES, bytes, values, QUIETLY)),
-            (Kind::F32, ..) => return None,
-            (_, &[a], _) if bytes == 64 => {
-                cut(self, if size == 1 { NARROW_WORDS_TO_BYTES } else { NARROW_WORDS }, DType::I32, a)?
-            }
-            (_, &[a], _) => {
-                let narrower = self.fold(words, a, bytes);
-                if size == 1 { self.fold(halves, narrower, 16) } else { narrower }
-            }
-            (_, &[_, _], _) => match self.emit(words, bytes, values) {
-                narrower if size == 2 => narrower,
-                narrower if bytes == 64 => cut(self, NARROW_HALVES, DType::I16, narrower)?,
-                narrower => self.fold(halves, narrower, bytes),
-            },
-            (_, &[a, b, c, d], 1) => {
-                let narrower = [[a, b], [c, d]].map(|pair| self.emit(words, bytes, &pair));
-                self.emit(halves, bytes, &narrower)
-            }
-            _ => return None,
-        };
-        let bytes = (bytes * values.len() * size / 4).max(16);
-        for (op, bound) in binding_sides(Some(bounds), storage) {
-            let bound = self.code.repeated(bound, size, bytes);
-            packed = self.on_integers(op, dtype, bytes, packed, bound)?;
-        }
-        Some(packed)
     }
 
     /// The even and the odd bytes each fetch the pair of entries that holds theirs, from both halves of the table.

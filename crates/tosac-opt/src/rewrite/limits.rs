@@ -3,13 +3,25 @@
 //! TFLite limits most float results to the largest `f32`. A side goes if no value reaches it, or if it only turns
 //! an infinity into that largest number and every user treats the two alike.
 
-use tosac_ir::{Builder, DType, Graph, NanMode, Node, Op, Result, ValueId};
+use tosac_ir::{Builder, DType, Graph, NanMode, Node, Op, Result, Scalar, ValueId};
 
 use super::interval::{Interval, Intervals};
 use super::renamed;
 
 const OPEN: [f32; 2] = [f32::NEG_INFINITY, f32::INFINITY];
 const LARGEST: [f32; 2] = [f32::MIN, f32::MAX];
+const LARGEST_F16: f64 = 65504.0;
+
+/// `op` without those bounds that are only the largest numbers of its layer's `result` type. `None` for a clamp that
+/// has no others.
+pub fn without_limits(op: &Op, result: Option<DType>) -> Option<Op> {
+    let &Op::Clamp { min: Scalar::Float(min), max: Scalar::Float(max), nan_mode } = op else {
+        return Some(op.clone());
+    };
+    let largest = if result == Some(DType::F16) { LARGEST_F16 } else { LARGEST[1].into() };
+    let [min, max] = [min, max].map(|it| if it.abs() == largest { it * f64::INFINITY } else { it });
+    (min.is_finite() || max.is_finite()).then(|| Op::Clamp { min: min.into(), max: max.into(), nan_mode })
+}
 
 /// The bounds of a node that clamps `f32`.
 fn bounds(graph: &Graph, node: &Node) -> Option<[f32; 2]> {

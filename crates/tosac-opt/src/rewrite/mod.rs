@@ -9,7 +9,7 @@ mod fold;
 mod fourier;
 mod gelu;
 mod interval;
-mod limits;
+pub mod limits;
 mod loops;
 mod pattern;
 mod quantize;

@@ -216,3 +216,13 @@ fn a_limit_before_a_product_stays() {
     let text = "graph(%x: f32[4]) { %a = clamp %x LIMIT  %b = mul %a, f32[1](0.5), i8[1](0)  %y = clamp %b LIMIT  return %y }";
     assert_eq!(limits_left(text), [[f32::MIN, f32::MAX]]);
 }
+
+#[test]
+fn a_limit_is_the_largest_number_of_the_layers_own_type() {
+    use tosac_ir::{DType, Op};
+    let strip = |min, max, dtype| tosac_opt::without_limits(&Op::float_clamp(min, max), Some(dtype));
+    assert_eq!(strip(f32::MIN.into(), f32::MAX.into(), DType::F32), None);
+    assert_eq!(strip(-65504.0, 65504.0, DType::F16), None);
+    assert_eq!(strip(0.0, 65504.0, DType::F16), Some(Op::float_clamp(0.0, f64::INFINITY)));
+    assert_eq!(strip(0.0, 65504.0, DType::F32), Some(Op::float_clamp(0.0, 65504.0)));
+}

@@ -1,4 +1,5 @@
 mod api;
+mod bits;
 #[cfg(target_arch = "x86_64")]
 mod bochs;
 mod gpu;

@@ -7,6 +7,7 @@ use tosac::{Backend, Options, Tensor};
 use tosac_interp::random::{self, Case, Style};
 use tosac_target::Target;
 
+use crate::bits::first_difference;
 use crate::guarded::Guarded;
 use crate::joined::joined;
 use crate::random_graphs::{case, check_batches, check_together};
@@ -27,15 +28,6 @@ fn outputs(cases: &[Case], target: &Target, options: Options) -> Result<Vec<Tens
         all.extend(types.zip(&mut outputs).map(|(ty, output)| Tensor::from_slice(ty, output.bytes())));
     }
     Ok(all)
-}
-
-/// Which of two NaNs an operation passes on depends on the order of its operands, which either backend may swap.
-fn first_difference(native: &Tensor, c: &Tensor) -> Option<usize> {
-    let size = c.ty().dtype.size();
-    let are_nans =
-        |at: usize| c.ty().dtype.is_float() && [native, c].iter().all(|it| it.floats()[at].is_nan());
-    let pairs = native.bytes().chunks(size).zip(c.bytes().chunks(size));
-    pairs.enumerate().find(|(at, (a, b))| a != b && !are_nans(*at)).map(|(at, _)| at)
 }
 
 /// The C side is `reference`, which has the same schedules and results.

@@ -8,6 +8,7 @@ use tosac_interp::random::{self, Case, Style};
 use tosac_ir::{DType, Module, Tensor, TensorType};
 use tosac_target::Target;
 
+use crate::bits::first_difference;
 use crate::joined::joined;
 use crate::networks::network;
 use crate::seeds::seeds;
@@ -29,15 +30,6 @@ fn run(module: &Module, target: &Target, threads: usize, inputs: &[Tensor]) -> V
     let threads = if target.runs_here() { threads } else { 1 };
     let options = Options::new().threads(threads).cache_dir(cache.path().join("cache"));
     compile_for(module, target.clone(), &options).unwrap().instance().unwrap().run(inputs).unwrap()
-}
-
-fn bits(tensor: &Tensor) -> Vec<u64> {
-    match tensor.dtype().is_float() {
-        true => {
-            tensor.floats().into_iter().map(|it| if it.is_nan() { u64::MAX } else { it.to_bits() }).collect()
-        }
-        false => tensor.ints().into_iter().map(|it| it as u64).collect(),
-    }
 }
 
 fn last_sample(tensor: &Tensor) -> Tensor {
@@ -65,7 +57,7 @@ fn check_networks(targets: &[Target], count: u64) {
         let meant = interpreted.instance().unwrap().run(&inputs).unwrap();
         for (at, seed) in seeds.iter().enumerate() {
             assert!(
-                bits(&outputs[at]) == bits(&last_sample(&expected[at])),
+                first_difference(&outputs[at], &last_sample(&expected[at])).is_none(),
                 "seed {seed} on {}",
                 target.name
             );
@@ -91,7 +83,11 @@ fn check_operators(targets: &[Target], count: u64) {
         let (expected, outputs) =
             (run(&module, &Target::host(), 1, &inputs), run(&module, target, 2, &inputs));
         for (at, (expected, output)) in expected.iter().zip(&outputs).enumerate() {
-            assert!(bits(expected) == bits(output), "output {at} of the seeds {seeds:?} on {}", target.name);
+            assert!(
+                first_difference(expected, output).is_none(),
+                "output {at} of the seeds {seeds:?} on {}",
+                target.name
+            );
         }
     }
 }

@@ -7,6 +7,7 @@ use tosac_ir::{Blocks, DType, Module, NanMode, Op, Tensor, TensorType};
 use tosac_legalize::{Attending, Budget, Emitter, Result, Value, decompose, dense_sums};
 use tosac_target::Target;
 
+use crate::bits::first_difference;
 use crate::seeds::seeds;
 
 /// The seeds of `TOSAC_SEEDS=long`.
@@ -90,13 +91,6 @@ fn schedules(module: &Module) -> Vec<String> {
     plan.layers.into_iter().map(|layer| layer.schedule).collect()
 }
 
-fn bits(tensors: &[Tensor]) -> Vec<Vec<Option<u64>>> {
-    let of = |tensor: &Tensor| {
-        tensor.floats().into_iter().map(|it| (!it.is_nan()).then(|| it.to_bits())).collect()
-    };
-    tensors.iter().map(of).collect()
-}
-
 /// `others` must give the host's bits. Every fourth seed also goes through C, and through plain operators.
 fn check(build: Build, schedule: &str, others: &[Target], count: u64) {
     for seed in seeds(count, LONG) {
@@ -108,7 +102,9 @@ fn check(build: Build, schedule: &str, others: &[Target], count: u64) {
             let backend =
                 if seed as usize % (4 * others.len()) == turn { Backend::C } else { Backend::Native };
             let options = Options::new().threads(if target.runs_here() { 2 } else { 1 }).backend(backend);
-            assert!(bits(&run(&whole, target, options)) == bits(&found), "{what} on {}", target.name);
+            for (theirs, ours) in run(&whole, target, options).iter().zip(&found) {
+                assert_eq!(first_difference(theirs, ours), None, "{what} on {}", target.name);
+            }
         }
         if seed % 4 == 0 {
             assert_near(&run(&case(seed, true, build), &Target::host(), Options::new()), &meant, &what);
