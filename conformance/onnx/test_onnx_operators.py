@@ -32,6 +32,11 @@ def test_compiled(family):
     compare(family, range(25, 27), "host")
 
 
+@pytest.mark.parametrize("family", ["grouped_attention", "weights_in_blocks", "embeddings_in_blocks"])
+def test_taken_apart_for_a_gpu(family):
+    compare(family, range(25, 28), "gpu")
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("family", CASES)
 def test_many_compiled(family):

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.long
 
 PACKAGES = {
     "keras": ["tensorflow-cpu==2.22.0", "keras==3.16.0"],
-    "torch": ["litert-torch==0.10.0", "torchvision==0.29.2"],
+    "torch": ["litert-torch==0.10.0", "torchvision==0.29.2", "onnxscript"],
 }
 Converter = Callable[..., None]
 
@@ -89,7 +89,7 @@ model.save(path)
 np.save("m.output.npy", model(x))
 """
 TORCH_FILES = """
-import litert_torch, torch
+import torch
 module, sample_inputs = torch.nn.Sequential(torch.nn.Linear(6, 4), torch.nn.Tanh()).eval(), (torch.tensor(x),)
 path = "m.pt2"
 torch.export.save(torch.export.export(module, sample_inputs), path)
@@ -108,4 +108,6 @@ def test_advice_for_keras(runner: Runner, converter: Converter, tmp_path: Path) 
 def test_advice_for_pytorch(runner: Runner, converter: Converter, tmp_path: Path, name: str) -> None:
     (tmp_path / name).touch()
     converter("torch", "python", "-c", SAMPLE + TORCH_FILES + advice(runner, tmp_path / name))
-    assert_matches_source(runner, tmp_path / "model.tflite", tmp_path / "m")
+    files = [tmp_path / "model.onnx", "--input", tmp_path / "m.input.npy", "--output", tmp_path / "got.npy"]
+    subprocess.run([runner.binary, "run", *files], check=True)
+    assert difference(np.load(tmp_path / "got.npy"), np.load(tmp_path / "m.output.npy")) is None

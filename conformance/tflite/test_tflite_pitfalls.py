@@ -93,11 +93,11 @@ def test_transposed_padding_and_stride(runner: Runner) -> None:
     expect(runner, transposed(graph, graph.constant([1, 4, 1, 1])), [2, 13, 24, 30])
 
 
-def test_a_shape_that_is_an_input_is_checked_at_run_time(runner: Runner) -> None:
+def test_a_shape_that_is_an_input_is_followed(runner: Runner) -> None:
     graph = Graph()
     expect(runner, transposed(graph, graph.input(np.int32([1, 4, 1, 1]))), [2, 13, 24, 30])
-    message = runner.error(serialize(graph), [np.int32([1, 3, 1, 1]), graph.samples[1]])
-    assert "TRANSPOSE_CONV" in message and "[1, 4, 1, 1]" in message
+    graph.samples[0] = np.int32([1, 3, 1, 1])
+    expect(runner, graph, [2, 13, 24])
 
 
 @pytest.mark.parametrize(("centres", "values"), [(True, [10, 30]), (False, [10, 20])])
@@ -213,7 +213,8 @@ def test_slices_that_start_where_an_input_says(runner: Runner) -> None:
     graph.ending_in("STRIDED_SLICE", inputs, np.float32, None, options("StridedSlice", shrinkAxisMask=1))
     graph.tensors[-1].shape = [3]
     expect(runner, graph, [13, 15, 17])
-    assert "a size of 3" in runner.error(serialize(graph), [x, np.int32([0, 3]), np.int32([0, 6])])
+    graph.samples[1] = np.int32([0, 3])
+    expect(runner, graph, [3, 5])
 
 
 def test_empty_tensors(runner: Runner) -> None:

@@ -12,11 +12,10 @@ use crate::{ErrorKind, Result};
 /// The largest model file.
 const MAX_FILE_BYTES: u64 = 4 << 30;
 
-const PYTORCH: &str = "a PyTorch model; convert it to .tflite with \
-    `litert_torch.convert(module, sample_inputs).export(\"model.tflite\")`";
-const EXPORTED: &str = "a PyTorch model; convert it to .tflite with \
-    `program = torch.export.load(path); \
-    litert_torch.convert(program.module(), program.example_inputs[0]).export(\"model.tflite\")`";
+const PYTORCH: &str =
+    "a PyTorch model; export it with `torch.onnx.export(module, sample_inputs, \"model.onnx\")`";
+const EXPORTED: &str =
+    "a PyTorch model; export it with `torch.onnx.export(torch.export.load(path), f=\"model.onnx\")`";
 const KERAS: &str = "a Keras model; convert it to .tflite with \
     `tf.lite.TFLiteConverter.from_keras_model(keras.saving.load_model(path)).convert()`";
 

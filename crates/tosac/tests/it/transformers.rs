@@ -189,6 +189,19 @@ fn emulated_aarch64() {
 }
 
 #[test]
+#[ignore = "needs a cross compiler and QEMU"]
+fn emulated_microcontroller() {
+    for (build, seed) in [(attention as Build, 0), (attention, 1), (table, 0)] {
+        let case = case(seed, false, build);
+        assert_near(
+            &run(&case, &Target::cortex_m55(), Options::new()),
+            &interpret(&case),
+            &format!("seed {seed}"),
+        );
+    }
+}
+
+#[test]
 fn a_token_has_the_same_bits_alone_as_in_a_prompt() {
     let build: Build = |c| {
         let [queries, keys, values] = [4, 2, 2].map(|heads| c.input(&[1, heads, 90, 24]).unwrap());
