@@ -17,7 +17,7 @@ mod numbers;
 mod onnx;
 pub mod output;
 pub mod staged;
-mod table;
+pub mod table;
 
 use std::ffi::OsString;
 use std::sync::OnceLock;
